@@ -1,0 +1,195 @@
+// The op list: the one seam between the engine and a device. A program is a flat array of these
+// already fused ops, run in order over a number of rows. Every pointer is device memory.
+// Sums, norms and softmax are fp32 whatever the stored type.
+#pragma once
+
+#include "base/tensor.h"
+
+// A row-major view; the op says how many columns it uses. `stride` counts elements.
+// "Stream" rows are always fp32, "activation" rows have the back end's type.
+typedef struct {
+  void *data;
+  int64_t stride;
+  DType type;
+} Rows;
+
+// A weight matrix in a back end's own layout. Each back end's record begins with this struct.
+typedef struct {
+  int outputs, inputs;
+  bool gated;  // it holds two halves of `outputs` rows each
+} Matrix;
+
+typedef enum { NORM_NONE, NORM_LAYER, NORM_RMS } NormKind;
+
+typedef struct {
+  NormKind kind;
+  float epsilon;
+  const float *scale;
+  const float *bias;  // may be NULL
+} Norm;
+
+typedef enum {
+  ACTIVATION_NONE,
+  ACTIVATION_RELU,
+  ACTIVATION_GELU,  // the erf form
+  ACTIVATION_GELU_TANH,
+  ACTIVATION_SILU,
+  ACTIVATION_TANH,
+} Activation;
+
+// In a decode step, rows come in groups of `beams`, a group for each request. Row r belongs to slot
+// slots[r / beams], and its state is at index slot * beams + r % beams of the per-beam tables.
+// A slot of -1 marks padding, whose rows are idle.
+typedef struct {
+  const int32_t *slots;
+  int beams;
+} RowMap;
+
+// out = table[token] * scale + position_table[position + position_offset] + bias
+// Packed (map.slots is NULL): row r has tokens[r] and positions[r].
+// Decode: both are per-beam tables, and `positions` holds lengths: the position is one less, and
+// a length of 0 marks an idle row. Idle rows become zeros.
+typedef struct {
+  const Matrix *table;
+  RowMap map;
+  const int32_t *tokens, *positions;
+  float scale;
+  const float *position_table;  // [positions][table->inputs], or NULL
+  int position_offset;
+  int32_t pad_token;  // this token takes row `pad_token` of the position table instead; -1: none
+  const float *bias;  // may be NULL
+  Rows out;           // stream
+} EmbedOp;
+
+// y = activation(scale * norm(in) * weight^T + bias)
+// Gated: y = activation(first half) * second half, each half with its own part of the bias.
+// Without `residual`, out = y. With it, out = residual_norm(out) + y: that norm serves post-norm
+// models, whose stream holds the sum before its norm.
+typedef struct {
+  Rows in;  // stream or activation; always stream if there is a norm
+  Norm norm;
+  const Matrix *weight;
+  float scale;
+  const float *bias;  // [outputs], gated [2 * outputs], or NULL
+  Activation activation;
+  bool residual;
+  Norm residual_norm;
+  Rows out;  // stream or activation; always stream with `residual`; never the same memory as `in`
+} LinearOp;
+
+// out = norm(in), stream to stream, possibly in place.
+typedef struct {
+  Rows in, out;
+  Norm norm;
+  int width;
+} NormOp;
+
+// What both kinds of attention share. Query head h reads key head h / (count / kv_count).
+// score = scale * q.k + bias[h][bias_reach + clamp(key position - query position, +-bias_reach)]
+typedef struct {
+  int count, kv_count, size;
+  float scale;
+  const float *bias;  // [count][2 * bias_reach + 1], or NULL
+  int bias_reach;
+  // [position][rotary_size]: rotary_size / 2 cosines, then the sines; or NULL. Elements i and
+  // i + rotary_size / 2 of each query and key head turn together, and are rounded to their type.
+  const float *rotation;
+  int rotary_size;
+} Heads;
+
+// Attention over packed sequences. Sequence s has query rows [query_starts[s], query_starts[s + 1])
+// and key rows [key_starts[s], key_starts[s + 1]). One with queries has keys. Bias, rotation and
+// `causal` are for self-attention alone, where both tables are the same. Rotation changes q and k
+// in place. Output rows outside every sequence are left as they are.
+typedef struct {
+  Heads heads;
+  Rows q, k, v, out;  // activations
+  const int32_t *query_starts, *key_starts;
+  const int32_t *positions;  // of each row, for bias and rotation
+  bool causal;
+} AttendOp;
+
+// Attention of one new position a row over the cache, whose rows are called cells.
+// Self-attention: `lengths` and `cells` are per-beam tables. The row's length counts the new
+// position; its k and v are rotated and stored in cell cells[length - 1], which no other row reads
+// in this step. Position p is in cells[p]: beams share ancestors by sharing cells.
+// Cross-attention (k.data is NULL): both tables are per slot, and there is no bias or rotation.
+// Idle rows (padding, or a length of 0) give zeros.
+typedef struct {
+  Heads heads;
+  RowMap map;
+  Rows q, k, v, out;  // activations
+  Rows keys, values;  // activations, a row for each cell
+  const int32_t *lengths, *cells;
+  int cells_stride;
+} AttendCacheOp;
+
+// to[to_index[r]] = from[from_index[r]], both of one type. A NULL index means r, and a row whose
+// index is negative is skipped.
+typedef struct {
+  Rows from, to;
+  const int32_t *from_index, *to_index;
+  int width;
+} MoveOp;
+
+typedef enum { POOL_NONE, POOL_MEAN, POOL_FIRST, POOL_MAX } Pooling;
+
+// out[s] = the pooled rows [starts[s], starts[s + 1]) of `in`, stream to stream; zeros if none.
+typedef struct {
+  Rows in, out;
+  const int32_t *starts;
+  Pooling pooling;  // not POOL_NONE
+  int width;
+} PoolOp;
+
+// out[r] = log_softmax(logits[r])[targets[r]]; NaN if any logit of the row is not finite.
+typedef struct {
+  Rows logits;  // stream
+  int vocabulary;
+  const int32_t *targets;
+  float *out;
+} ScoreOp;
+
+// The two halves of a search step; kernels/search.h has the rules and the tables. OP_SELECT sweeps
+// each live row's logits, which it may change, for candidates. OP_ADVANCE picks among them.
+typedef struct {
+  Rows logits;  // stream
+  RowMap map;
+  const struct Search *search;  // the one host pointer; it outlives the plan
+} SearchOp;
+
+typedef enum {
+  OP_EMBED,
+  OP_LINEAR,
+  OP_NORM,
+  OP_ATTEND,
+  OP_ATTEND_CACHE,
+  OP_MOVE,
+  OP_POOL,
+  OP_SCORE,
+  OP_SELECT,
+  OP_ADVANCE,
+} OpKind;
+
+typedef struct {
+  OpKind kind;
+  const char *label;  // a static string, for profiles
+  union {
+    EmbedOp embed;
+    LinearOp linear;
+    NormOp norm;
+    AttendOp attend;
+    AttendCacheOp attend_cache;
+    MoveOp move;
+    PoolOp pool;
+    ScoreOp score;
+    SearchOp search;
+  };
+} Op;
+
+// The size of one run of a program.
+typedef struct {
+  int rows;
+  int sequences;  // packed sequences, or in a decode step requests
+  int longest;    // no sequence has more queries or keys than this
+} Extent;
