@@ -1,0 +1,27 @@
+// Files of a Hugging Face hub repository, kept in the cache that the hub's own client uses.
+#pragma once
+
+#include "weights/load.h"
+
+typedef struct Hub Hub;
+
+// Whether `name` has the form of a hub id: [owner/]model[@revision].
+bool hub_is_id(const char *name);
+
+// Settles which commit `id` means. That takes one request, or none offline or for a full commit
+// hash; when the hub cannot be reached, the cached commit is taken. The options, of which only
+// the progress callback is used, may be NULL.
+Hub *hub_open(const char *id, const LoadOptions *, Error *);
+void hub_close(Hub *);
+
+// The commit's folder in the cache. It holds the files that have been fetched, now or earlier.
+const char *hub_folder(const Hub *);
+
+// Makes `file`, a path inside the repository, appear in the folder. A file that is cached, or
+// known not to exist, costs no request. With `found` NULL the file is required. Otherwise *found
+// says whether the repository has it (offline: whether the cache has it), so fetch small optional
+// files before the weights: then an interrupted download cannot pass for a whole one.
+bool hub_fetch(Hub *, const char *file, bool *found, Error *);
+
+// The cache's root, from HF_HUB_CACHE, HF_HOME, XDG_CACHE_HOME or HOME. The caller frees it.
+char *hub_cache_folder(Error *);
