@@ -1,0 +1,73 @@
+"""What every command-line test shares: running the binary, the device and the fixtures' place."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+FIXTURES = ROOT / "test" / "fixtures"
+XFRUN = Path(os.environ.get("XFRUN", ROOT / "build" / "xfrun")).resolve()
+DEVICE = os.environ.get("XFRUN_DEVICE", "cpu")
+MODEL_COMMANDS = ("translate", "generate", "score", "embed", "classify", "bench")
+
+needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs XFRUN_DEVICE=cuda")
+
+
+def command(*arguments: object) -> list[str]:
+    """The argument list of a run. A command that runs a model gets the device under test, and one
+    thread, since tests run side by side; arguments that say otherwise win."""
+    words = [str(argument) for argument in arguments]
+    if words and words[0] in MODEL_COMMANDS:
+        for flag, value in (("--device", DEVICE), ("--threads", "1")):
+            if not any(word.split("=")[0] == flag for word in words):
+                at = 2 if words[:2] == ["bench", "decoding"] else 1
+                words[at:at] = [flag, value]
+    return [str(XFRUN), *words]
+
+
+def run(
+    *arguments: object,
+    stdin: str | bytes = "",
+    status: int | None = 0,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    timeout: float = 300,
+) -> subprocess.CompletedProcess[str]:
+    """Runs xfrun and checks its exit status, unless `status` is None. `env` adds to the
+    environment. Output is decoded with its line ends as they are."""
+    done = subprocess.run(
+        command(*arguments),
+        input=stdin.encode() if isinstance(stdin, str) else stdin,
+        capture_output=True,
+        env={**os.environ, **(env or {})},
+        cwd=cwd,
+        timeout=timeout,
+        check=False,
+    )
+    out, err = (raw.decode(errors="surrogateescape") for raw in (done.stdout, done.stderr))
+    assert status in (None, done.returncode), f"{done.args} exited {done.returncode}:\n{err}"
+    return subprocess.CompletedProcess(done.args, done.returncode, out, err)
+
+
+def run_jsonl(*arguments: object, **options: Any) -> list[dict[str, Any]]:
+    """The records of a run with `--format jsonl`."""
+    out = run(*arguments, "--format", "jsonl", **options).stdout
+    return [json.loads(line) for line in out.split("\n") if line]
+
+
+def id_lines(rows: Iterable[Iterable[int]]) -> str:
+    """Rows of ids as `--ids` reads them."""
+    return "".join(" ".join(map(str, row)) + "\n" for row in rows)
+
+
+def outside_data(variable: str) -> Path:
+    """The folder that an environment variable names; without one the test is skipped."""
+    folder = os.environ.get(variable)
+    if not folder or not Path(folder).is_dir():
+        pytest.skip(f"{variable} does not name a folder")
+    return Path(folder)
