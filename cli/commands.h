@@ -1,0 +1,28 @@
+// The table of commands, from which main, help, the man page and completion all work.
+#pragma once
+
+#include "cli/options.h"
+#include "cli/report.h"
+
+typedef struct {
+  const char *name;
+  const char *operands;     // what follows the name in the usage line
+  const char *summary;      // one line, without a full stop
+  const char *description;  // lines of at most 80 columns, each ended by a newline
+  const char *examples;     // whole command lines, each ended by a newline
+  bool takes_arguments;
+  ExitStatus (*run)(const Options *);
+} Command;
+
+extern const Command COMMANDS[COMMAND_COUNT];  // indexed by CommandId
+
+ExitStatus command_translate(const Options *);
+ExitStatus command_generate(const Options *);
+ExitStatus command_score(const Options *);
+ExitStatus command_embed(const Options *);
+ExitStatus command_classify(const Options *);
+ExitStatus command_tokenize(const Options *);
+ExitStatus command_bench(const Options *);
+ExitStatus command_convert(const Options *);
+ExitStatus command_inspect(const Options *);
+ExitStatus command_doctor(const Options *);

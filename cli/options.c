@@ -1,0 +1,207 @@
+// Reads a command line by the option table. Abbreviations are not accepted, as getopt would: each
+// one that worked would stand in the way of a later option.
+#include "cli/options.h"
+
+#include "cli/commands.h"
+#include "cli/spelling.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <float.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool option_is(const char *choice, const char *word) { return choice && !strcmp(choice, word); }
+
+bool options_field_given(const Options *options, size_t offset) {
+  for (int i = 0; i < OPTION_COUNT; i++)
+    if (options->given[i] && OPTIONS[i].offset == offset) return true;
+  return false;
+}
+
+// Reads decimal digits and moves past them.
+static bool read_number(const char **text, uint64_t *number) {
+  if (!isdigit((unsigned char)**text)) return false;
+  char *end;
+  errno = 0;
+  *number = strtoull(*text, &end, 10);
+  *text = end;
+  return errno == 0;
+}
+
+static bool read_integer(const char **text, double least, double most, int *integer) {
+  uint64_t number;
+  if (!read_number(text, &number) || (double)number < least || (double)number > most) return false;
+  *integer = (int)number;
+  return true;
+}
+
+static bool parse_list(const Option *option, const char *text, NumberList *list) {
+  for (list->count = 0; list->count < MAX_LIST; text++) {
+    if (!read_integer(&text, option->least, option->most, &list->values[list->count++])) break;
+    if (*text != ',') return !*text;
+  }
+  return false;
+}
+
+static bool parse_real(const Option *option, const char *text, float *real) {
+  char *end;
+  double value = strtod(text, &end);
+  if (end == text || *end || !(value >= option->least && value <= option->most)) return false;
+  *real = (float)value;
+  return true;
+}
+
+static bool parse_size(const char *text, size_t *size) {
+  static const char units[] = "KMGT";
+  char *end;
+  double bytes = strtod(text, &end);
+  const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+  if (unit) {
+    bytes *= (double)(1ULL << 10 * (unit - units + 1));
+    end += 1 + (end[1] == 'i');
+  }
+  if (*end == 'B' || *end == 'b') end++;
+  if (*end || !(bytes >= 1 && bytes < (double)(SIZE_MAX / 2))) return false;
+  *size = (size_t)bytes;
+  return true;
+}
+
+static bool parse_shard(const char *text, Shard *shard) {
+  return read_integer(&text, 1, INT32_MAX, &shard->index) && *text++ == '/' &&
+         read_integer(&text, shard->index, INT32_MAX, &shard->count) && !*text;
+}
+
+static bool is_choice(const char *choices, const char *text) {
+  size_t size = strlen(text);
+  for (const char *word = choices; *word; word += *word == '|') {
+    size_t word_size = strcspn(word, "|");
+    if (word_size == size && !memcmp(word, text, size)) return true;
+    word += word_size;
+  }
+  return false;
+}
+
+static bool parse_value(const Option *option, const char *text, void *field) {
+  switch (option->kind) {
+  case VALUE_NONE: *(bool *)field = true; return true;
+  case VALUE_TEXT: *(const char **)field = text; return true;
+  case VALUE_PATH: *(const char **)field = text; return *text;
+  case VALUE_CHOICE: *(const char **)field = text; return is_choice(option->value, text);
+  case VALUE_TEXTS:
+  case VALUE_PATHS: {
+    TextList *list = field;
+    if (list->count == MAX_LIST) return false;
+    list->values[list->count++] = text;
+    return *text;
+  }
+  case VALUE_INTEGER: return read_integer(&text, option->least, option->most, field) && !*text;
+  case VALUE_LIST: return parse_list(option, text, field);
+  case VALUE_REAL: return parse_real(option, text, field);
+  case VALUE_SEED: return read_number(&text, field) && !*text;
+  case VALUE_SIZE: return parse_size(text, field);
+  case VALUE_SHARD: return parse_shard(text, field);
+  }
+  return false;
+}
+
+static const char *real_range(const Option *option) {
+  if (option->least < 0) return "a number";
+  if (option->most < FLT_MAX) return "a number from 0 to 1";
+  return option->least > 0 ? "a number above 0" : "a number, 0 or more";
+}
+
+static void describe_value(const Option *option, char *text, size_t size) {
+  double least = option->least, most = option->most;
+  switch (option->kind) {
+  case VALUE_CHOICE: snprintf(text, size, "one of %s", option->value); break;
+  case VALUE_TEXTS:
+  case VALUE_PATHS: snprintf(text, size, "some text, at most %d times", MAX_LIST); break;
+  case VALUE_INTEGER: snprintf(text, size, "a whole number from %.0f to %.0f", least, most); break;
+  case VALUE_LIST:
+    snprintf(text, size, "up to %d whole numbers from %.0f to %.0f, separated by commas", MAX_LIST,
+             least, most);
+    break;
+  case VALUE_REAL: snprintf(text, size, "%s", real_range(option)); break;
+  case VALUE_SEED: snprintf(text, size, "a whole number from 0 to 2^64 - 1"); break;
+  case VALUE_SIZE: snprintf(text, size, "a size such as 512M or 8G"); break;
+  case VALUE_SHARD: snprintf(text, size, "K/N with K from 1 to N"); break;
+  default: snprintf(text, size, "a value (%s)", option->value); break;
+  }
+}
+
+static bool refuse_value(const Option *option, const char *text, Error *error) {
+  char wanted[160];
+  describe_value(option, wanted, sizeof wanted);
+  if (!text) return FAIL_USAGE(error, "--%s needs %s", option->name, wanted);
+  return FAIL_USAGE(error, "--%s takes %s, not '%.80s'", option->name, wanted, text);
+}
+
+static bool refuse_option(CommandId command, const char *word, const char *name, Error *error) {
+  const char *command_name = COMMANDS[command].name;
+  Spelling spelling = {.typed = name};
+  for (int i = 0; i < OPTION_COUNT; i++) {
+    if (option_applies(&OPTIONS[i], command))
+      spelling_offer(&spelling, OPTIONS[i].name);
+    else if (word[1] == '-' && !strcmp(OPTIONS[i].name, name))
+      return FAIL_USAGE(error, "%s has no option --%s; see 'xfrun %s --help'", command_name, name,
+                        command_name);
+  }
+  int size = (int)strcspn(word, "=");
+  if (spelling.best && name[0] && name[1])
+    return FAIL_USAGE(error, "unknown option %.*s; did you mean --%s?", size, word, spelling.best);
+  return FAIL_USAGE(error, "unknown option %.*s; see 'xfrun %s --help'", size, word, command_name);
+}
+
+// Finds the row for --name, --name=value, -x or -x=value, and any value that the word holds.
+static const Option *find_option(CommandId command, const char *word, const char **value,
+                                 Error *error) {
+  bool is_long = word[1] == '-';
+  const char *start = word + 1 + is_long, *equals = strchr(start, '=');
+  char name[64];
+  snprintf(name, sizeof name, "%.*s", (int)strcspn(start, "="), start);
+  *value = equals ? equals + 1 : NULL;
+  for (int i = 0; i < OPTION_COUNT; i++) {
+    const Option *option = &OPTIONS[i];
+    bool matches = is_long ? !strcmp(option->name, name) : option->letter == name[0] && !name[1];
+    if (matches && option_applies(option, command)) return option;
+  }
+  (void)refuse_option(command, word, name, error);
+  return NULL;
+}
+
+// Text such as "- item" or "-5 degrees" is an argument.
+static bool looks_like_option(const char *word) {
+  return word[0] == '-' && isalpha((unsigned char)word[word[1] == '-' ? 2 : 1]);
+}
+
+bool options_parse(Options *options, CommandId command, int count, char **words, Error *error) {
+  *options = (Options){.command = command, .arguments = words};
+  bool options_ended = false;
+  for (int i = 0; i < count && !options->help; i++) {
+    if (!options_ended && !strcmp(words[i], "--")) {
+      options_ended = true;
+    } else if (options_ended || !looks_like_option(words[i])) {
+      words[options->argument_count++] = words[i];
+    } else {
+      const char *value;
+      const Option *option = find_option(command, words[i], &value, error);
+      if (!option) return false;
+      if (option->kind == VALUE_NONE) {
+        if (value) return FAIL_USAGE(error, "--%s takes no value", option->name);
+      } else if (!value) {
+        if (i + 1 == count) return refuse_value(option, NULL, error);
+        value = words[++i];
+      }
+      if (!parse_value(option, value ? value : "", (char *)options + option->offset))
+        return refuse_value(option, value, error);
+      options->given[option - OPTIONS] = true;
+    }
+  }
+  if (options->argument_count && !options->help && !COMMANDS[command].takes_arguments)
+    return FAIL_USAGE(error, "%s takes only options, not '%.80s'; usage: xfrun %s %s",
+                      COMMANDS[command].name, words[0], COMMANDS[command].name,
+                      COMMANDS[command].operands);
+  return true;
+}
