@@ -6,7 +6,6 @@
 #pragma weak command_embed
 #pragma weak command_classify
 #pragma weak command_tokenize
-#pragma weak command_bench
 #pragma weak command_convert
 #pragma weak command_inspect
 #pragma weak command_doctor

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 typedef enum { POSITIONS_SINUSOID, POSITIONS_LEARNED, POSITIONS_RELATIVE, POSITIONS_ROTARY } Scheme;
 
@@ -304,5 +305,13 @@ Model *shape_create_decoder(const DecoderShape *d, const ShapeOptions *options, 
       MARIAN,
   };
   shape.post_norm = false;
+  // Allocation succeeds whatever the size, and filling it would get the process killed.
+  double width = shape.decoder.width, layer = 6 * width + 2.0 * d->memory_width + 2.0 * d->ff_size;
+  double bytes = width * ((double)dtype_size(options->type) * (d->layers * layer + d->vocabulary) +
+                          (double)sizeof(float) * d->max_length);
+  if (bytes > (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE) / 2) {
+    error_format(error, FAULT_MEMORY, "%.0f GB of weights are too many for this host", bytes / 1e9);
+    return NULL;
+  }
   return make(&shape, options, error);
 }

@@ -1,0 +1,265 @@
+// `xfrun bench`: times a sweep of batch sizes, lengths and beam widths, or one decoder alone.
+#include "cli/bench_decoding.h"
+#include "cli/bench_inputs.h"
+#include "cli/bench_report.h"
+#include "cli/commands.h"
+#include "cli/setup.h"
+#include "engine/text/language.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+// The first two runs of a job size its memory and capture its graphs.
+enum { DEFAULT_WARMUP = 3, DEFAULT_REPEAT = 10, DEFAULT_LENGTH = 32, MAX_CELL_TOKENS = 1 << 27 };
+
+typedef struct {
+  const Options *options;
+  bool is_decoding;
+  Decoding decoding;
+  NumberList batches, lengths, beams;
+  Setup setup;
+  Tokenizer *tokenizer;  // only if text is read or written
+  Direction direction;
+  Trial trial;
+  Inputs inputs;
+  Results results;
+  FILE *outputs;
+} Bench;
+
+static bool check_options(Bench *b, Error *error) {
+  const Options *o = b->options;
+  b->is_decoding = o->argument_count > 0;
+  if (b->is_decoding && !decoding_parse(o, &b->decoding, error)) return false;
+  if (!b->is_decoding && !o->model == !o->shape)
+    return FAIL_USAGE(error, "give either -m MODEL or --shape NAME");
+  if (!o->model && (o->input || o->tokenizer || o->from || o->to))
+    return FAIL_USAGE(error, "random weights have no tokenizer or languages; use -m for text");
+  if (o->prefix && !o->input) return FAIL_USAGE(error, "--prefix needs text from --input");
+  if (b->setup.replica_count > 1) return FAIL_USAGE(error, "bench times one --device at a time");
+  return true;
+}
+
+static bool make_model(Bench *b, Error *error) {
+  Setup *setup = &b->setup;
+  if (b->options->model) return setup_load(setup, error);
+  EngineOptions *device = &setup->devices[0];
+  if (b->is_decoding && !b->options->dtype) device->dtype = b->decoding.type;
+  ShapeOptions options = {device->dtype ? device->dtype : DTYPE_F16, device->threads};
+  setup->model_name = b->is_decoding ? "decoding" : b->options->shape;
+  setup->model = b->is_decoding ? shape_create_decoder(&b->decoding.shape, &options, error)
+                                : shape_create(b->options->shape, &options, error);
+  return setup->model != NULL;
+}
+
+static bool prepare_text(Bench *b, Error *error) {
+  const Options *o = b->options;
+  const Model *model = b->setup.model;
+  bool directed = o->input || o->from || o->to;
+  if (o->input || ((directed || o->outputs) && tokenizer_present(model))) {
+    b->tokenizer = tokenizer_open(model, error);
+    if (!b->tokenizer) return false;
+  }
+  b->direction = (Direction){.start_id = -1, .forced_first_id = -1};
+  if (directed && !language_direction(model, b->tokenizer, o->from, o->to, &b->direction, error))
+    return false;
+  b->inputs = (Inputs){.model = model,
+                       .seed = o->seed,
+                       .tokenizer = b->tokenizer,
+                       .direction = &b->direction,
+                       .prefix = o->prefix};
+  return !o->input || inputs_read(&b->inputs, o->input, error);
+}
+
+static NumberList list_or(NumberList given, int otherwise) {
+  return given.count ? given : (NumberList){1, {otherwise}};
+}
+
+static void plan_trial(Bench *b) {
+  const Options *o = b->options;
+  const Model *model = b->setup.model;
+  SearchSettings search = b->direction.task ? b->direction.task->search : model->search;
+  if (b->direction.start_id >= 0) search.start_id = b->direction.start_id;
+  if (b->direction.forced_first_id >= 0) search.forced_first_id = b->direction.forced_first_id;
+  if (o->beams.count) search.sample = false;
+  if (b->is_decoding) decoding_apply_search(&b->decoding, &search);
+  Cell usual = {1, DEFAULT_LENGTH, 0, search.sample ? 1 : search.beams};
+  if (b->is_decoding) usual = b->decoding.cell;
+  b->batches = list_or(o->batches, usual.batch);
+  b->lengths = list_or(o->seq_lens, usual.seq_len);
+  b->beams = list_or(o->beams, model->spec.decoder.vocabulary ? usual.beam : 1);
+  b->trial = (Trial){.model = model,
+                     .search = search,
+                     .seed = o->seed,
+                     .warmup = b->is_decoding ? DECODING_RUNS : DEFAULT_WARMUP,
+                     .repeat = b->is_decoding ? DECODING_RUNS : DEFAULT_REPEAT,
+                     .profile = o->profile};
+  if (OPTION_GIVEN(o, warmup)) b->trial.warmup = o->warmup;
+  if (o->repeat) b->trial.repeat = o->repeat;
+}
+
+static int count_cells(const Bench *b) {
+  return b->batches.count * b->lengths.count * b->beams.count;
+}
+
+static Cell cell_at(const Bench *b, int index) {
+  if (b->is_decoding) return b->decoding.cell;
+  Cell cell = {.batch = b->batches.values[index / b->beams.count / b->lengths.count],
+               .seq_len = b->lengths.values[index / b->beams.count % b->lengths.count],
+               .beam = b->beams.values[index % b->beams.count]};
+  if (b->trial.model->spec.decoder.vocabulary)
+    cell.out_len = b->options->out_len ? b->options->out_len : cell.seq_len;
+  return cell;
+}
+
+// The engine would stop at the position limit, and a cell would time less than it says.
+static bool check_cell(const Bench *b, Cell cell, Error *error) {
+  const ModelSpec *spec = &b->trial.model->spec;
+  if (!cell.out_len && (cell.beam > 1 || b->options->out_len))
+    return FAIL_USAGE(error, "this model has no decoder, so it takes no --beam or --out-len");
+  if ((int64_t)cell.batch * (cell.seq_len + cell.out_len) > MAX_CELL_TOKENS)
+    return FAIL_USAGE(error, "--batch %d at --seq-len %d is more than %d tokens in one run",
+                      cell.batch, cell.seq_len, MAX_CELL_TOKENS);
+  int limit = spec->encoder.max_positions;
+  if (limit && cell.seq_len > limit)
+    return FAIL_USAGE(error, "--seq-len %d is past the model's %d positions", cell.seq_len, limit);
+  limit = spec->decoder.max_positions;
+  if (limit && cell.out_len + (spec->encoder.vocabulary ? 1 : cell.seq_len) > limit)
+    return FAIL_USAGE(error, "--seq-len %d with --out-len %d is past the decoder's %d positions",
+                      cell.seq_len, cell.out_len, limit);
+  return true;
+}
+
+static bool same_file(const char *one, const char *other) {
+  struct stat a, b;
+  return other && stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+         a.st_ino == b.st_ino;
+}
+
+static bool open_outputs(Bench *b, Error *error) {
+  const char *path = b->options->outputs;
+  if (!path) return true;
+  if (same_file(path, b->options->input) || same_file(path, b->options->model))
+    return FAIL_USAGE(error, "--outputs would overwrite %s", path);
+  b->outputs = option_is(path, "-") ? stdout : fopen(path, "we");
+  return b->outputs || FAIL(error, "%s: %s", path, strerror(errno));
+}
+
+static json_t *json_ids(const int32_t *ids, int count) {
+  json_t *list = json_array();
+  for (int i = 0; i < count; i++)
+    if (json_array_append_new(list, json_integer(ids[i])) != 0) return json_decref(list), NULL;
+  return list;
+}
+
+static json_t *json_floats(const float *values, int count) {
+  json_t *list = json_array();
+  for (int i = 0; i < count; i++)
+    if (json_array_append_new(list, json_real(values[i])) != 0) return json_decref(list), NULL;
+  return list;
+}
+
+static bool add_result(const Bench *b, const Request *request, json_t *record, Error *error) {
+  if (!request->hypothesis_count)
+    return !json_object_set_new(record, "vector",
+                                json_floats(request->values, request->value_columns)) ||
+           FAIL_MEMORY(error);
+  IdList ids = {request->hypotheses[0].ids, request->hypotheses[0].count};
+  if (json_object_set_new(record, "ids", json_ids(ids.ids, ids.count))) return FAIL_MEMORY(error);
+  if (!b->tokenizer) return true;
+  DecodeOptions options = {0};
+  if (!b->trial.model->spec.encoder.vocabulary) options.prompt = request->input;
+  Text text = {0};
+  bool ok = tokenizer_decode(b->tokenizer, ids, options, &text, error) &&
+            (!json_object_set_new(record, "text",
+                                  json_stringn(text.bytes ? text.bytes : "", text.length)) ||
+             FAIL_MEMORY(error));
+  free(text.bytes);
+  return ok;
+}
+
+static bool write_outputs(const Bench *b, Cell cell, const Measurement *m, Error *error) {
+  for (const Request *request = m->requests; request < m->requests + cell.batch; request++) {
+    json_t *record =
+        json_pack("{s:i, s:i, s:i, s:o}", "batch", cell.batch, "seq_len", cell.seq_len, "beam",
+                  cell.beam, "input", json_ids(request->input.ids, request->input.count));
+    bool ok = record ? add_result(b, request, record, error) : FAIL_MEMORY(error);
+    if (ok) json_dumpf(record, b->outputs, JSON_REAL_PRECISION(9));
+    json_decref(record);
+    if (!ok) return false;
+    fputc('\n', b->outputs);
+  }
+  return (fflush(b->outputs) == 0 && !ferror(b->outputs)) ||
+         FAIL(error, "%s: %s", b->options->outputs, strerror(errno));
+}
+
+static bool prints_decoding(const Bench *b) {
+  const Options *o = b->options;
+  return b->is_decoding && !o->baselines.count && (!o->format || option_is(o->format, "table"));
+}
+
+static bool run_cell(Bench *b, Cell cell, const char *device, Error *error) {
+  int32_t *ids = inputs_make(&b->inputs, cell, error);
+  if (!ids) return false;
+  Measurement measurement;
+  bool ok = cell_measure(&b->trial, cell, ids, &measurement, error) ||
+            FAIL_IN(error, "batch %d, length %d, beam %d", cell.batch, cell.seq_len, cell.beam);
+  report_status_clear();
+  ok = ok && results_add(&b->results, &b->trial, cell, &measurement, error) &&
+       (!b->outputs || write_outputs(b, cell, &measurement, error));
+  if (ok && prints_decoding(b)) decoding_print(&b->decoding, &b->trial, &measurement, device);
+  measurement_clear(&measurement);
+  free(ids);
+  return ok;
+}
+
+static bool run_sweep(Bench *b, Error *error) {
+  b->trial.engine = b->setup.engines[0];
+  if (!results_describe(&b->results, &b->trial, b->setup.model_name, error)) return false;
+  char device[256];
+  setup_describe(&b->setup, device, sizeof device);
+  bool ok = true;
+  for (int i = 0; ok && i < count_cells(b); i++) {
+    Cell cell = cell_at(b, i);
+    report_status((double)i / count_cells(b), "batch %d, length %d, beam %d", cell.batch,
+                  cell.seq_len, cell.beam);
+    ok = run_cell(b, cell, device, error);
+  }
+  // The cells before a failed one still count.
+  if (!prints_decoding(b))
+    results_print(&b->results, b->options);
+  else if (ok)
+    results_print_kernels(&b->results, b->options);
+  fflush(stdout);
+  if (ok && !prints_decoding(b))
+    report_note("%s on %s: %d runs a cell after %d to warm up; floors from %.0f GB/s, %.0f GFLOP/s",
+                b->setup.model_name, device, b->trial.repeat, b->trial.warmup,
+                b->results.rates.bytes_per_second / 1e9,
+                b->results.rates.operations_per_second / 1e9);
+  return ok;
+}
+
+static bool run(Bench *b, Error *error) {
+  if (!setup_begin(&b->setup, b->options, error) || !check_options(b, error) ||
+      !results_begin(&b->results, b->options, error) || !make_model(b, error) ||
+      !prepare_text(b, error))
+    return false;
+  plan_trial(b);
+  for (int i = 0; i < count_cells(b); i++)
+    if (!check_cell(b, cell_at(b, i), error)) return false;
+  return setup_engines(&b->setup, error) && open_outputs(b, error) && run_sweep(b, error);
+}
+
+ExitStatus command_bench(const Options *options) {
+  Bench bench = {.options = options};
+  Error error = {0};
+  bool ok = run(&bench, &error);
+  if (bench.outputs && bench.outputs != stdout) fclose(bench.outputs);
+  results_free(&bench.results);
+  inputs_free(&bench.inputs);
+  if (bench.tokenizer) tokenizer_close(bench.tokenizer);
+  setup_end(&bench.setup);
+  return ok ? EXIT_DONE : report_error(&error);
+}

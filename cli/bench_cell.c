@@ -1,0 +1,139 @@
+#include "cli/bench_cell.h"
+
+#include "cli/report.h"
+
+#include <stdlib.h>
+
+enum { DEVICE_TIMED_RUNS = 3 };
+
+typedef struct {
+  const Trial *trial;
+  Cell cell;
+  const int32_t *ids;
+  Job *job;
+  Measurement *result;
+} Runner;
+
+static void leave_result(void *context, Request *request) { (void)context, (void)request; }
+
+static Job *create_job(const Trial *trial, Cell cell, Error *error) {
+  JobSettings settings = {.kind = JOB_GENERATE, .batch = cell.batch, .done = leave_result};
+  if (cell.out_len) {
+    settings.search = trial->search;
+    settings.search.beams = cell.beam;
+    settings.search.n_best = 1;
+    settings.search.min_tokens = settings.search.max_tokens = cell.out_len;
+  } else {
+    const ModelSpec *spec = &trial->model->spec;
+    settings.kind = JOB_EMBED;
+    settings.pooling = spec->pooling == POOL_NONE ? POOL_MEAN : spec->pooling;
+    settings.normalize = spec->normalize;
+  }
+  return job_create(trial->engine, &settings, error);
+}
+
+static bool run_once(Runner *r, double *seconds, Error *error) {
+  Request *requests = r->result->requests;
+  for (int row = 0; row < r->cell.batch; row++) {
+    request_clear(&requests[row]);
+    requests[row] = request_empty();
+    requests[row].input = (IdList){r->ids + (size_t)row * r->cell.seq_len, r->cell.seq_len};
+    requests[row].seed = r->trial->seed;
+    requests[row].stream = (uint64_t)row + 1;
+  }
+  double start = report_clock();
+  for (int row = 0; row < r->cell.batch; row++) job_submit(r->job, &requests[row]);
+  if (!job_finish(r->job, error)) return false;
+  *seconds = report_clock() - start;
+  for (int row = 0; row < r->cell.batch; row++)
+    if (requests[row].failure) return FAIL(error, "row %d: %s", row + 1, requests[row].failure);
+  return true;
+}
+
+static bool run_untimed(Runner *r, int count, Error *error) {
+  double seconds;
+  for (int i = 0; i < count; i++)
+    if (!run_once(r, &seconds, error)) return false;
+  return true;
+}
+
+static int compare_times(const void *a, const void *b) {
+  double left = *(const double *)a, right = *(const double *)b;
+  return (left > right) - (left < right);
+}
+
+static bool run_timed(Runner *r, Error *error) {
+  int count = r->trial->repeat;
+  double *times = calloc((size_t)count, sizeof *times), sum = 0;
+  if (!times) return FAIL_MEMORY(error);
+  bool ok = true;
+  for (int i = 0; ok && i < count; i++) {
+    ok = run_once(r, &times[i], error);
+    sum += times[i];
+  }
+  qsort(times, (size_t)count, sizeof *times, compare_times);
+  r->result->median = (times[(count - 1) / 2] + times[count / 2]) / 2;
+  r->result->mean = sum / count;
+  r->result->least = times[0];
+  r->result->most = times[count - 1];
+  free(times);
+  return ok;
+}
+
+// Timing a device that runs ahead of the host puts events between its launches, so there the split
+// into encoder and steps comes from runs of its own.
+static bool time_runs(Runner *r, Error *error) {
+  bool apart = engine_backend(r->trial->engine)->run_ahead > 0;
+  int runs = r->trial->repeat;
+  if (apart && runs > DEVICE_TIMED_RUNS) runs = DEVICE_TIMED_RUNS;
+  if (apart && !run_timed(r, error)) return false;
+  job_time_device(r->job);
+  if (!(apart ? run_untimed(r, runs, error) : run_timed(r, error))) return false;
+  JobStatus status = job_status(r->job);
+  r->result->encode_seconds = status.encode_seconds / runs;
+  r->result->step_seconds = status.step_seconds / runs;
+  if (status.batch_lowered)
+    report_warning("memory holds only %d of the %d rows at a time", status.batch, r->cell.batch);
+  return true;
+}
+
+static bool run_profiled(Runner *r, Error *error) {
+  Backend *backend = engine_backend(r->trial->engine);
+  backend->profile = &r->result->profile;
+  bool ok = run_untimed(r, 1, error);
+  backend->profile = NULL;
+  return ok;
+}
+
+static void count_tokens(Cell cell, Measurement *result) {
+  for (int row = 0; row < cell.batch; row++) {
+    const Request *request = &result->requests[row];
+    int count = request->hypothesis_count ? request->hypotheses[0].count : 0;
+    if (count > result->steps) result->steps = count;
+    result->tokens += cell.out_len ? count : cell.seq_len;
+  }
+  if (cell.out_len && result->tokens != (int64_t)cell.batch * cell.out_len)
+    report_warning("the model's search settings did not give every row %d tokens", cell.out_len);
+}
+
+bool cell_measure(const Trial *trial, Cell cell, const int32_t *ids, Measurement *result,
+                  Error *error) {
+  *result = (Measurement){.requests = calloc((size_t)cell.batch, sizeof(Request))};
+  if (!result->requests) return FAIL_MEMORY(error);
+  result->request_count = cell.batch;
+  Backend *backend = engine_backend(trial->engine);
+  backend->peak = backend->used;
+  Runner runner = {trial, cell, ids, create_job(trial, cell, error), result};
+  if (!runner.job) return false;
+  bool ok = run_untimed(&runner, trial->warmup, error) && time_runs(&runner, error) &&
+            (!trial->profile || run_profiled(&runner, error));
+  result->memory = backend->peak;
+  job_destroy(runner.job);
+  if (ok) count_tokens(cell, result);
+  return ok;
+}
+
+void measurement_clear(Measurement *result) {
+  for (int row = 0; row < result->request_count; row++) request_clear(&result->requests[row]);
+  free(result->requests);
+}

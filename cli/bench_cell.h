@@ -1,0 +1,38 @@
+// One cell of a sweep: a batch of equal rows, run again and again on one job and timed.
+#pragma once
+
+#include "engine/engine.h"
+
+typedef struct {
+  int batch, seq_len, out_len, beam;  // an encoder alone has an out_len of 0
+} Cell;
+
+// What all the cells of a sweep share.
+typedef struct {
+  const Model *model;
+  Engine *engine;
+  SearchSettings search;  // a cell sets its beams and lengths
+  uint64_t seed;
+  int warmup, repeat;
+  bool profile;
+} Trial;
+
+// Times are seconds for one run.
+typedef struct {
+  double median, mean, least, most;
+  double encode_seconds, step_seconds;  // as the device counts them
+  int steps;                            // the tokens of the longest output
+  int64_t tokens;                       // of all outputs; for an encoder alone, of all inputs
+  size_t memory;                        // the device's peak, weights included
+  Profile profile;
+  Request *requests;  // one for each row, with the last run's results
+  int request_count;
+} Measurement;
+
+// `ids` holds the rows one after another. Clear the measurement even after a failure.
+bool cell_measure(const Trial *, Cell, const int32_t *ids, Measurement *, Error *);
+void measurement_clear(Measurement *);
+
+// The seconds that the work needs at the device's full rates.
+double floor_of_work(Rates, double bytes, double operations);
+double floor_of_cell(const Trial *, Cell, Rates);

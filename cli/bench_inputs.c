@@ -1,0 +1,98 @@
+#include "cli/bench_inputs.h"
+
+#include "weights/shapes.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_LINES = 1 << 16 };
+
+bool inputs_read(Inputs *inputs, const char *path, Error *error) {
+  FILE *file = fopen(path, "r");
+  if (!file) return FAIL(error, "%s: cannot open", path);
+  inputs->lines = calloc(MAX_LINES, sizeof *inputs->lines);
+  char *line = NULL;
+  size_t size = 0;
+  while (inputs->line_count < MAX_LINES && getline(&line, &size, file) > 0)
+    if (line[0] != '\n') inputs->lines[inputs->line_count++] = strndup(line, strcspn(line, "\n"));
+  free(line);
+  fclose(file);
+  return inputs->line_count || FAIL(error, "%s has no text", path);
+}
+
+void inputs_free(Inputs *inputs) {
+  for (int i = 0; i < inputs->line_count; i++) free(inputs->lines[i]);
+  free(inputs->lines);
+}
+
+static bool encode_lines(const Inputs *inputs, int first, int count, Tokens *tokens, Error *error) {
+  char *text = NULL;
+  size_t size = 0;
+  FILE *joined = open_memstream(&text, &size);
+  if (!joined) return FAIL_MEMORY(error);
+  if (inputs->prefix) fputs(inputs->prefix, joined);
+  for (int i = 0; i < count; i++)
+    fprintf(joined, "%s%s", i ? " " : "", inputs->lines[(first + i) % inputs->line_count]);
+  EncodeOptions options = {.role = TEXT_INPUT, .direction = inputs->direction};
+  bool ok = (fclose(joined) == 0 || FAIL_MEMORY(error)) &&
+            tokenizer_encode(inputs->tokenizer, text, size, options, tokens, error);
+  free(text);
+  return ok;
+}
+
+// Takes twice as many lines each time until there are enough, going round a short file.
+static bool cut_row(const Inputs *inputs, int *line, int length, Tokens *tokens, Error *error) {
+  for (int count = 1, before = -1;; count *= 2) {
+    if (!encode_lines(inputs, *line, count, tokens, error)) return false;
+    if (tokens->count >= length) {
+      *line = (*line + count) % inputs->line_count;
+      break;
+    }
+    if (count > 2 * inputs->line_count && tokens->count <= before)
+      return FAIL(error, "the text of --input gives no tokens");
+    before = tokens->count;
+  }
+  if (length <= tokens->opening + tokens->closing)
+    return FAIL_USAGE(error, "--seq-len %d leaves no room for text", length);
+  tokens_truncate(tokens, length);
+  return true;
+}
+
+static bool cut_rows(const Inputs *inputs, Cell cell, int32_t *ids, Error *error) {
+  Tokens tokens = {0};
+  bool ok = true;
+  for (int row = 0, line = 0; ok && row < cell.batch; row++) {
+    ok = cut_row(inputs, &line, cell.seq_len, &tokens, error);
+    if (ok) memcpy(ids + (size_t)row * cell.seq_len, tokens.ids, cell.seq_len * sizeof *ids);
+  }
+  tokens_free(&tokens);
+  return ok;
+}
+
+static void draw_rows(const Inputs *inputs, size_t count, int32_t *ids) {
+  const ModelSpec *spec = &inputs->model->spec;
+  int vocabulary = spec->encoder.vocabulary ? spec->encoder.vocabulary : spec->decoder.vocabulary;
+  int first = vocabulary > SHAPE_FIRST_WORD ? SHAPE_FIRST_WORD : 0;
+  uint64_t seed = inputs->seed;
+  unsigned short state[3] = {seed >> 32 ^ seed >> 48, seed, seed >> 16};
+  for (size_t i = 0; i < count; i++) {
+    ids[i] = first + (int32_t)(nrand48(state) % (vocabulary - first));
+    // The engine would leave this one out, and so do less work than it is timed for.
+    if (ids[i] == spec->masked_id) ids[i] = (ids[i] + 1) % vocabulary;
+  }
+}
+
+int32_t *inputs_make(const Inputs *inputs, Cell cell, Error *error) {
+  size_t count = (size_t)cell.batch * (size_t)cell.seq_len;
+  int32_t *ids = calloc(count, sizeof *ids);
+  if (!ids) {
+    (void)FAIL_MEMORY(error);
+  } else if (!inputs->line_count) {
+    draw_rows(inputs, count, ids);
+  } else if (!cut_rows(inputs, cell, ids, error)) {
+    free(ids);
+    ids = NULL;
+  }
+  return ids;
+}

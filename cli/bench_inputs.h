@@ -1,0 +1,24 @@
+// The input ids of a cell: random, or cut from a text file.
+#pragma once
+
+#include "cli/bench_cell.h"
+#include "engine/text/tokenizer.h"
+
+typedef struct {
+  const Model *model;
+  uint64_t seed;
+  // The rest serves real text alone.
+  const Tokenizer *tokenizer;
+  const Direction *direction;
+  const char *prefix;  // may be NULL
+  char **lines;
+  int line_count;
+} Inputs;
+
+// Keeps the first lines that are not blank, more than any sweep needs.
+bool inputs_read(Inputs *, const char *path, Error *);
+void inputs_free(Inputs *);
+
+// `cell.batch` rows of `cell.seq_len` ids, for the caller to free. A row of text begins at a line,
+// runs on into the next ones and is cut to length inside the model's template.
+int32_t *inputs_make(const Inputs *, Cell, Error *);
