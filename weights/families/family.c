@@ -1,0 +1,93 @@
+#include "weights/families/family.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+static const Family *const GROUPS[] = {T5_FAMILIES, BART_FAMILIES, GPT2_FAMILIES, LLAMA_FAMILIES,
+                                       BERT_FAMILIES};
+
+// The first ending that matches counts.
+static const struct {
+  const char *ending;
+  ModelClass class;
+} CLASSES[] = {
+    {"ForSequenceClassification", CLASS_SEQUENCE},
+    {"ForTokenClassification", CLASS_TOKEN},
+    {"EncoderModel", CLASS_ENCODER},
+    {"ForConditionalGeneration", CLASS_PLAIN},
+    {"ForCausalLM", CLASS_PLAIN},
+    {"ForMaskedLM", CLASS_PLAIN},
+    {"ForPreTraining", CLASS_PLAIN},
+    {"Model", CLASS_PLAIN},
+};
+
+// auto_map names Python code that replaces the family's own.
+static const char *const UNIMPLEMENTED[] = {"add_cross_attention", "auto_map",   "pruned_heads",
+                                            "quantization_config", "is_decoder", NULL};
+
+static const Family *find_family(Config *config) {
+  const char *type = config_string(config, "model_type", NULL);
+  char known[512] = "";
+  for (size_t i = 0; i < sizeof GROUPS / sizeof GROUPS[0]; i++) {
+    for (const Family *family = GROUPS[i]; family->model_type; family++) {
+      if (type && strcmp(type, family->model_type) == 0) return family;
+      size_t used = strlen(known);
+      snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", family->model_type);
+    }
+  }
+  if (type)
+    config_fail(config, "xfrun does not implement the architecture '%.80s'; it has %s", type,
+                known);
+  config_fail(config, "model_type is missing");
+  return NULL;
+}
+
+static ModelClass find_class(const Family *family, Config *config) {
+  const char *name = json_string_value(json_array_get(config_get(config, "architectures"), 0));
+  if (!name) return CLASS_PLAIN;
+  for (size_t i = 0; i < sizeof CLASSES / sizeof *CLASSES; i++) {
+    size_t length = strlen(name), tail = strlen(CLASSES[i].ending);
+    if (length < tail || strcmp(name + length - tail, CLASSES[i].ending) != 0) continue;
+    if (family->classes & CLASSES[i].class) return CLASSES[i].class;
+    break;
+  }
+  config_fail(config, "xfrun does not implement the architecture '%.80s'", name);
+  return CLASS_PLAIN;
+}
+
+static void read_labels(Model *model, Config *config) {
+  const char *problem = config_string(config, "problem_type", "single_label_classification");
+  if (strcmp(problem, "single_label_classification") != 0) config_refuse(config, "problem_type");
+  Config labels = config_enter(config, config_get(config, "id2label"), "id2label");
+  for (size_t i = 0; i < json_object_size(labels.json) && !labels.failed; i++) {
+    char key[24];
+    snprintf(key, sizeof key, "%zu", i);
+    const char *label = json_string_value(config_get(&labels, key));
+    if (!label) config_fail(&labels, "id2label has no name for label %s", key);
+    labels.failed = !label || !model_add_label(model, label, config->error);
+  }
+  config_leave(config, &labels);
+}
+
+const Family *family_describe(Model *model, Config *config) {
+  const Family *family = find_family(config);
+  if (!family) return NULL;
+  ModelClass class = find_class(family, config);
+  config_refuse_if_set(config, UNIMPLEMENTED);
+  model->family = family->model_type;
+  const char *trained = config_string(config, "dtype", config_string(config, "torch_dtype", ""));
+  model->spec.overflows_fp16 = strcmp(trained, "bfloat16") == 0;
+  family->describe(&model->spec, config, class, family->traits);
+  if (model->spec.head != HEAD_NONE) read_labels(model, config);
+  return config->failed ? NULL : family;
+}
+
+void family_split_heads(ModelSpec *spec, StackSpec *stack, Config *config, const char *heads_key) {
+  stack->heads = stack->kv_heads = config_size(config, heads_key, REQUIRED);
+  stack->head_size = stack->width / stack->heads;
+  if (stack->width % stack->heads)
+    config_fail(config, "%s is %d, which does not divide the width, %d", heads_key, stack->heads,
+                stack->width);
+  spec->attention_scale = (float)(1 / sqrt(stack->head_size));
+}

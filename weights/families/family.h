@@ -1,0 +1,35 @@
+// The model families of Hugging Face checkpoints. A family turns config.json into a description,
+// and gives its tensors the names of engine/model.h. It has no forward pass of its own.
+#pragma once
+
+#include "weights/checkpoint/config.h"
+#include "weights/families/import.h"
+
+// What the checkpoint's class adds to the family's stacks, from the end of the class's name.
+typedef enum {
+  CLASS_PLAIN = 1,  // the stacks alone, or with the output matrix
+  CLASS_ENCODER = 2,
+  CLASS_SEQUENCE = 4,
+  CLASS_TOKEN = 8,
+} ModelClass;
+
+// One pair of functions may serve several families, which `traits` tells apart.
+typedef struct {
+  const char *model_type;
+  const char *prefix;  // see Import
+  unsigned classes;    // those that xfrun implements
+  unsigned traits;
+  void (*describe)(ModelSpec *, Config *, ModelClass, unsigned traits);
+  void (*import)(Import *, Config *, unsigned traits);
+} Family;
+
+// Each ends with an empty row.
+extern const Family T5_FAMILIES[], BART_FAMILIES[], GPT2_FAMILIES[], LLAMA_FAMILIES[],
+    BERT_FAMILIES[];
+
+// Finds the family of a config.json, and sets the model's description and labels. NULL on failure.
+const Family *family_describe(Model *, Config *);
+
+// For the usual case, in which the heads share the width evenly and each has its own keys. Sets the
+// stack's heads and the attention scale; the stack's width must be set.
+void family_split_heads(ModelSpec *, StackSpec *, Config *, const char *heads_key);

@@ -1,0 +1,260 @@
+#include "weights/families/import.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { NAME_BYTES = 256, MAX_COMPUTED = 1 << 25, TILE = 32 };
+
+// Tensors that checkpoints carry but that inference has no use for: buffers, and other heads.
+static const char *const EXPECTED_LEFTOVERS[] = {
+    "position_ids",
+    "token_type_ids",
+    ".attn.bias",
+    ".masked_bias",
+    ".inv_freq",
+    "embed_positions.",
+    "coder.version",
+    "pooler.",
+    "cls.",
+    "lm_head.",
+    "vocab_transform",
+    "vocab_layer_norm",
+    "vocab_projector",
+    "EncDecAttention.relative_attention_bias",
+};
+
+#define IMPORT_FAIL(import, ...) \
+  ((import)->failed = (import)->failed || !FAIL((import)->error, __VA_ARGS__))
+
+StoredTensor *import_find(Import *import, const char *theirs) {
+  if (!theirs) return NULL;
+  char name[NAME_BYTES];
+  snprintf(name, sizeof name, "%s%s", import->prefix, theirs);
+  StoredTensor *found = state_dict_find(import->dict, name);
+  if (!found) found = state_dict_find(import->dict, theirs);
+  if (found) found->used = true;
+  return found;
+}
+
+static bool usable(Import *import, const StoredTensor *stored) {
+  if (stored->type == DTYPE_NONE)
+    IMPORT_FAIL(import, "tensor %s has type %.40s; xfrun reads fp32, fp16 and bf16", stored->name,
+                stored->type_name);
+  if (stored->rank < 1 || stored->rank > 2 || stored->rows == 0 || stored->columns == 0)
+    IMPORT_FAIL(import, "tensor %s is not a vector or a matrix", stored->name);
+  return !import->failed;
+}
+
+// A copy of their tensor's record, to be reshaped at will.
+static bool require(Import *import, const char *theirs, StoredTensor *view) {
+  const StoredTensor *stored = import_find(import, theirs);
+  if (!stored) IMPORT_FAIL(import, "tensor %s is missing", theirs);
+  if (stored) *view = *stored;
+  return stored && usable(import, stored);
+}
+
+static bool is_row_major(const StoredTensor *view) {
+  return (view->columns == 1 || view->column_stride == 1) &&
+         (view->rows == 1 || view->row_stride == view->columns);
+}
+
+// Tile by tile, so that a transposition reads and writes whole cache lines. Inlined, since `size`
+// is then a constant and the copy of an element a single move.
+static inline void gather(const StoredTensor *view, char *restrict out, int64_t size) {
+  const int64_t rows = view->rows, columns = view->columns;
+  const int64_t down = view->row_stride, across = view->column_stride;
+  const char *in = view->data;
+  for (int64_t top = 0; top < rows; top += TILE)
+    for (int64_t left = 0; left < columns; left += TILE)
+      for (int64_t row = top; row < rows && row < top + TILE; row++)
+        for (int64_t column = left; column < columns && column < left + TILE; column++)
+          memcpy(out + (row * columns + column) * size, in + (row * down + column * across) * size,
+                 (size_t)size);
+}
+
+static Tensor as_tensor(const char *name, const StoredTensor *view) {
+  return (Tensor){name, view->type, view->rows, view->columns, view->data, NULL, true};
+}
+
+static bool make_row_major(Import *import, const StoredTensor *view, Tensor *tensor) {
+  *tensor = as_tensor(tensor->name, view);
+  // Names may share bytes, but a file of a few tensors must not pass for a huge model. A tied
+  // group has four names at most.
+  import->taken_bytes += tensor_bytes(tensor);
+  if (import->taken_bytes / 4 > import->dict->file_bytes)
+    IMPORT_FAIL(import, "tensor %s and others overlap in the file", view->name);
+  if (import->failed || is_row_major(view)) return !import->failed;
+  char *copy = model_allocate(import->model, tensor_bytes(tensor), import->error);
+  import->failed = !copy;
+  if (!copy) return false;
+  if (view->type == DTYPE_F32)
+    gather(view, copy, 4);
+  else
+    gather(view, copy, 2);
+  Tensor span = *tensor;
+  span.rows = 1;
+  span.columns = (view->rows - 1) * view->row_stride + (view->columns - 1) * view->column_stride;
+  tensor_evict(&span);
+  tensor->data = copy;
+  tensor->mapped = false;
+  return true;
+}
+
+static void add(Import *import, Tensor tensor) {
+  import->failed = import->failed || !model_add_tensor(import->model, tensor, import->error);
+  // What was trained in bf16 has never had to keep its activations inside fp16's range.
+  if (tensor.type == DTYPE_BF16) import->model->spec.overflows_fp16 = true;
+}
+
+static void add_view(Import *import, const char *ours, const StoredTensor *view) {
+  Tensor tensor = {.name = ours};
+  if (make_row_major(import, view, &tensor)) add(import, tensor);
+}
+
+void import_tensor(Import *import, const char *ours, const char *theirs) {
+  import_rows(import, ours, theirs, INT64_MAX);
+}
+
+void import_rows(Import *import, const char *ours, const char *theirs, int64_t rows) {
+  StoredTensor view;
+  if (!require(import, theirs, &view)) return;
+  if (view.rows > rows) view.rows = rows;
+  add_view(import, ours, &view);
+}
+
+static void import_member(Import *import, Module module, bool bias) {
+  bool norm = module.kind == LAYER_NORM || module.kind == RMS_NORM;
+  const char *member = bias ? "bias" : "weight";
+  char ours[NAME_BYTES], theirs[NAME_BYTES];
+  snprintf(ours, sizeof ours, "%s.%s", module.ours, norm && !bias ? "scale" : member);
+  snprintf(theirs, sizeof theirs, "%s.%s", module.theirs, bias ? "beta" : "gamma");  // early BERTs
+  if (!norm || !import_find(import, theirs))
+    snprintf(theirs, sizeof theirs, "%s.%s", module.theirs, member);
+  StoredTensor view;
+  if (!require(import, theirs, &view)) return;
+  if (module.kind >= LINEAR_FIRST_THIRD) {
+    if (view.columns % 3) IMPORT_FAIL(import, "tensor %s does not divide into three", theirs);
+    view.columns /= 3;
+    int64_t skipped = (module.kind - LINEAR_FIRST_THIRD) * view.columns * view.column_stride;
+    view.data += skipped * (int64_t)dtype_size(view.type);
+  }
+  if (module.kind >= LINEAR_TRANSPOSED && !bias) {
+    StoredTensor stored = view;
+    view.rows = stored.columns;
+    view.columns = stored.rows;
+    view.row_stride = stored.column_stride;
+    view.column_stride = stored.row_stride;
+  }
+  add_view(import, ours, &view);
+}
+
+void import_module(Import *import, Module module) {
+  import_member(import, module, false);
+  if (module.kind != LINEAR_NO_BIAS && module.kind != RMS_NORM) import_member(import, module, true);
+}
+
+void import_layers(Import *import, const char *stack, const char *theirs, int layers,
+                   const Module *table) {
+  for (int layer = 0; layer < layers && !import->failed; layer++) {
+    for (const Module *row = table; row->ours; row++) {
+      char our_name[NAME_BYTES / 2], their_name[NAME_BYTES / 2];
+      snprintf(our_name, sizeof our_name, "%s.%d.%s", stack, layer, row->ours);
+      snprintf(their_name, sizeof their_name, "%s.%d.%s", theirs, layer, row->theirs);
+      import_module(import, (Module){our_name, their_name, row->kind});
+    }
+  }
+}
+
+// Adds `stored` as `ours` unless it equals the model's tensor `fallback`. Says whether it differed.
+static bool add_if_different(Import *import, const char *ours, const StoredTensor *stored,
+                             const Tensor *fallback) {
+  Tensor tensor = {.name = ours};
+  if (!usable(import, stored) || !make_row_major(import, stored, &tensor)) return false;
+  if (fallback && tensor.type == fallback->type && tensor.rows == fallback->rows &&
+      tensor.columns == fallback->columns) {
+    if (tensor.data == fallback->data) return false;
+    if (memcmp(tensor.data, fallback->data, tensor_bytes(&tensor)) == 0) {
+      tensor_evict(&tensor);
+      return false;
+    }
+  }
+  add(import, tensor);
+  return fallback != NULL;
+}
+
+void import_embeddings(Import *import, Embeddings names) {
+  const StoredTensor *shared = import_find(import, names.shared);
+  const StoredTensor *encoder = import_find(import, names.encoder);
+  const StoredTensor *decoder = import_find(import, names.decoder);
+  const StoredTensor *output = import_find(import, names.output);
+  if (names.shared && !shared) shared = encoder ? encoder : decoder;
+  if (names.shared && !shared && names.tied) shared = output;
+  if (!encoder) encoder = shared;
+  if (!decoder) decoder = shared || !names.tied ? shared : output;
+  const char *missing = names.output && !output && !names.tied ? names.output : NULL;
+  if (names.decoder && !decoder) missing = names.shared ? names.shared : names.decoder;
+  if (names.encoder && !encoder) missing = names.shared ? names.shared : names.encoder;
+  if (missing) IMPORT_FAIL(import, "tensor %s is missing", missing);
+
+  const Model *model = import->model;
+  if (names.encoder && encoder) add_if_different(import, "encoder.embedding", encoder, NULL);
+  if (!names.decoder || !decoder) return;
+  add_if_different(import, "decoder.embedding", decoder, model_tensor(model, "encoder.embedding"));
+  const Tensor *embedding = model_tensor(model, "decoder.embedding");
+  if (!embedding) embedding = model_tensor(model, "encoder.embedding");
+  if (!output) output = shared;
+  if (output && add_if_different(import, "decoder.output.weight", output, embedding) && names.tied)
+    import_warn(import,
+                "config.json ties %s to the embedding, but the two differ; like transformers, "
+                "xfrun uses each as stored",
+                names.output);
+}
+
+float *import_computed(Import *import, const char *ours, int64_t rows, int64_t columns) {
+  if (rows * columns > MAX_COMPUTED)
+    IMPORT_FAIL(import, "%s would have %lld rows of %lld, too many to compute", ours,
+                (long long)rows, (long long)columns);
+  if (import->failed) return NULL;
+  Tensor tensor = {.name = ours, .type = DTYPE_F32, .rows = rows, .columns = columns};
+  float *values = model_allocate(import->model, tensor_bytes(&tensor), import->error);
+  import->failed = !values;
+  tensor.data = values;
+  add(import, tensor);
+  return import->failed ? NULL : values;
+}
+
+void import_alias(Import *import, const char *ours, const char *existing) {
+  if (import->failed) return;
+  Tensor tensor = *model_tensor(import->model, "%s", existing);
+  tensor.name = ours;
+  add(import, tensor);
+}
+
+void import_warn(Import *import, const char *format, ...) {
+  char text[1024];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  import->failed = import->failed || !model_add_warning(import->model, text, import->error);
+}
+
+static bool is_expected_leftover(const char *name) {
+  for (size_t i = 0; i < sizeof EXPECTED_LEFTOVERS / sizeof *EXPECTED_LEFTOVERS; i++)
+    if (strstr(name, EXPECTED_LEFTOVERS[i])) return true;
+  return false;
+}
+
+bool import_finish(Import *import) {
+  const char *first = NULL;
+  int count = 0;
+  for (int i = 0; i < import->dict->count; i++) {
+    const StoredTensor *stored = &import->dict->tensors[i];
+    if (stored->used || is_expected_leftover(stored->name)) continue;
+    if (count++ == 0) first = stored->name;
+  }
+  if (first)
+    import_warn(import, "config.json has no place for %d of the tensors, such as %s", count, first);
+  return !import->failed;
+}

@@ -1,0 +1,61 @@
+// Moves a checkpoint's tensors into a model, under the names of engine/model.h. Tensors stay in the
+// mapped file unless they must be rearranged. As with Config, the first failure is kept and later
+// calls do nothing. Shapes are left to model_check.
+#pragma once
+
+#include "weights/checkpoint/state_dict.h"
+
+typedef struct {
+  Model *model;
+  StateDict *dict;
+  const char *prefix;  // such as "bert.": their names may have it or not
+  Error *error;
+  bool failed;
+  size_t taken_bytes;
+} Import;
+
+typedef enum {
+  LINEAR,
+  LINEAR_NO_BIAS,
+  LAYER_NORM,
+  RMS_NORM,
+  LINEAR_TRANSPOSED,   // stored [inputs, outputs], with a bias
+  LINEAR_FIRST_THIRD,  // one of three such products that are stored side by side
+  LINEAR_SECOND_THIRD,
+  LINEAR_LAST_THIRD,
+} ModuleKind;
+
+// A module's tensors are its name plus ".weight" and ".bias". A table ends with an empty row.
+typedef struct {
+  const char *ours, *theirs;
+  ModuleKind kind;
+} Module;
+
+// Their tensor, or NULL.
+StoredTensor *import_find(Import *, const char *theirs);
+void import_tensor(Import *, const char *ours, const char *theirs);
+// Only the first `rows` rows of their matrix.
+void import_rows(Import *, const char *ours, const char *theirs, int64_t rows);
+void import_module(Import *, Module);
+// For each layer N, the table's modules from "`theirs`.N." to "`stack`.N.".
+void import_layers(Import *, const char *stack, const char *theirs, int layers,
+                   const Module *table);
+
+// Their names for the token embeddings and the output matrix; NULL for those the model lacks.
+typedef struct {
+  const char *shared, *encoder, *decoder, *output;
+  bool tied;  // the output may be left out of the file, and is expected to equal the embedding
+} Embeddings;
+
+// A file holds any one of the names of a tied group, or several. If they differ, each is used as
+// it is stored, as transformers does.
+void import_embeddings(Import *, Embeddings);
+
+// A new fp32 tensor of zeros for the caller to fill in; NULL after a failure.
+float *import_computed(Import *, const char *ours, int64_t rows, int64_t columns);
+// Gives a second name to one of the model's tensors.
+void import_alias(Import *, const char *ours, const char *existing);
+void import_warn(Import *, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// Warns of tensors that were left over, and says whether all went well.
+bool import_finish(Import *);

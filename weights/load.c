@@ -1,0 +1,73 @@
+#include "weights/load.h"
+
+#include "weights/checkpoint/checkpoint.h"
+#include "weights/checkpoint/state_dict.h"
+#include "weights/tokenizer_files.h"
+#include "weights/weight_file.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+// Whether a name that is not on disk was meant to be, so that asking the hub would only confuse.
+static bool looks_like_a_file(const char *name) {
+  static const char *const ENDINGS[] = {".pb", ".gz", ".h5", ".hdf5", ".bin", ".safetensors"};
+  const char *ending = strrchr(name, '.');
+  for (size_t i = 0; ending && i < sizeof ENDINGS / sizeof *ENDINGS; i++)
+    if (strcmp(ending, ENDINGS[i]) == 0) return true;
+  return !hub_is_id(name);
+}
+
+static bool holds_state_dict(const char *path) {
+  char head[32];
+  FILE *file = fopen(path, "rb");
+  if (!file) return false;
+  size_t size = fread(head, 1, sizeof head, file);
+  fclose(file);
+  return state_dict_recognise(head, size);
+}
+
+static bool read_checkpoint(Model *model, const char *name, Folder folder, const char *weights,
+                            const LoadOptions *options, Error *error) {
+  return checkpoint_read(model, &folder, weights, !options->tokenizer, error) ||
+         FAIL_IN(error, "%s", name);
+}
+
+static bool read_from_hub(Model *model, const char *id, const LoadOptions *options, Error *error) {
+  Hub *hub = hub_open(id, options, error);
+  if (!hub) return false;
+  bool ok = read_checkpoint(model, id, (Folder){hub_folder(hub), hub}, NULL, options, error);
+  hub_close(hub);
+  return ok;
+}
+
+static bool read_model(Model *model, const char *name, const LoadOptions *options, Error *error) {
+  struct stat status;
+  if (stat(name, &status) != 0) {
+    int cause = errno;
+    if (cause != ENOENT || looks_like_a_file(name))
+      return FAIL(error, "%s: %s", name, strerror(cause));
+    return read_from_hub(model, name, options, error);
+  }
+  if (S_ISDIR(status.st_mode))
+    return read_checkpoint(model, name, (Folder){name, NULL}, NULL, options, error);
+  if (!S_ISREG(status.st_mode) || !holds_state_dict(name))
+    return weight_file_read(model, name, error);
+  char copy[PATH_MAX];
+  snprintf(copy, sizeof copy, "%s", name);
+  return read_checkpoint(model, name, (Folder){dirname(copy), NULL}, name, options, error);
+}
+
+Model *model_load(const char *name, const LoadOptions *options, Error *error) {
+  static const LoadOptions DEFAULTS;
+  if (!options) options = &DEFAULTS;
+  Model *model = model_create(error);
+  if (model && read_model(model, name, options, error) &&
+      (!options->tokenizer || tokenizer_files_attach(model, options->tokenizer, true, error)) &&
+      (model_check(model, error) || FAIL_IN(error, "%s", name)))
+    return model;
+  model_destroy(model);
+  return NULL;
+}
