@@ -1,0 +1,184 @@
+// The CPU as a back end. Device memory is host memory, and a run is over when the call returns.
+#include "kernels/backend.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/cpu/machine.h"
+#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/rates.h"
+#include "kernels/cpu/stages.h"
+
+typedef struct {
+  Backend base;
+  Crew crew;  // its scratch memory serves every plan, and grows to suit the largest
+  Slab *open_slab;
+} Cpu;
+
+// One allocation holds a plan: this, MAX_STAGES stages for each op, then the ops.
+struct Plan {
+  int count;
+  Op *ops;
+  Stage stages[];
+};
+
+static void *allocate(Backend *backend, size_t bytes, Error *error) {
+  if (!backend_charge(backend, bytes, error)) return NULL;
+  void *memory = pages_allocate(bytes);
+  if (memory) return memory;
+  backend->used -= bytes;
+  (void)FAIL_MEMORY(error);
+  return NULL;
+}
+
+static void release(Backend *backend, void *memory) {
+  if (memory) backend->used -= pages_size(memory);
+  pages_free(memory);
+}
+
+static size_t free_memory(Backend *backend) {
+  (void)backend;
+  return machine_free_memory();
+}
+
+static bool copy(Backend *backend, void *to, const void *from, size_t bytes, Error *error) {
+  (void)backend, (void)error;
+  if (bytes) memcpy(to, from, bytes);
+  return true;
+}
+
+static Matrix *pack(Backend *backend, const MatrixSource *source, Error *error) {
+  Cpu *cpu = (Cpu *)backend;
+  Packed *matrix =
+      matrix_pack(cpu->crew.kernels, source, cpu->crew.threads, &cpu->open_slab, error);
+  if (!matrix) return NULL;
+  if (backend_charge(backend, matrix->bytes, error)) return &matrix->shape;
+  matrix_free(matrix);
+  return NULL;
+}
+
+static void release_matrix(Backend *backend, Matrix *matrix) {
+  if (!matrix) return;
+  backend->used -= ((Packed *)matrix)->bytes;
+  matrix_free((Packed *)matrix);
+}
+
+static bool grow_scratch(Cpu *cpu, size_t bytes, Error *error) {
+  Crew *crew = &cpu->crew;
+  bytes = (bytes / 256 + 1) * 256;
+  if (bytes <= crew->scratch_bytes) return true;
+  char *scratch = allocate(&cpu->base, bytes * crew->threads, error);
+  if (!scratch) return false;
+  release(&cpu->base, crew->scratch);
+  crew->scratch = scratch;
+  crew->scratch_bytes = bytes;
+  return true;
+}
+
+static Plan *compile(Backend *backend, const Op *ops, int count, Extent capacity, Error *error) {
+  for (int i = 0; i < count; i++)
+    if (!grow_scratch((Cpu *)backend, op_scratch(&ops[i], capacity), error)) return NULL;
+  Plan *plan =
+      allocate(backend, sizeof *plan + count * (MAX_STAGES * sizeof(Stage) + sizeof(Op)), error);
+  if (!plan) return NULL;
+  plan->count = count;
+  plan->ops = (Op *)(plan->stages + (size_t)count * MAX_STAGES);
+  for (int i = 0; i < count; i++) plan->ops[i] = ops[i];
+  return plan;
+}
+
+static void release_plan(Backend *backend, Plan *plan) { release(backend, plan); }
+
+static int round_count(int count) { return count; }
+
+static void record_times(const Stage *stages, int count, Extent extent, double start,
+                         Profile *profile) {
+  for (int i = 0; i < count; i++) {
+    bool ends_op = i + 1 == count || stages[i + 1].op != stages[i].op;
+    if (!ends_op || stages[i].items == 0) continue;
+    op_profile(stages[i].op, extent, stages[i].finished - start, profile);
+    start = stages[i].finished;
+  }
+}
+
+static bool run(Backend *backend, Plan *plan, Extent extent, Error *error) {
+  (void)error;
+  Crew *crew = &((Cpu *)backend)->crew;
+  int count = 0;
+  for (int i = 0; i < plan->count; i++)
+    count += op_stages(crew->kernels, &plan->ops[i], extent, plan->stages + count);
+  crew->timed = backend->profile != NULL;
+  double start = machine_seconds();
+  crew_run(crew, plan->stages, count, extent);
+  if (crew->timed) record_times(plan->stages, count, extent, start, backend->profile);
+  return true;
+}
+
+static bool mark(Backend *backend, uint64_t *made, Error *error) {
+  (void)backend, (void)error;
+  *made = 0;
+  return true;
+}
+
+static bool wait_for(Backend *backend, uint64_t made, Error *error) {
+  (void)backend, (void)made, (void)error;
+  return true;
+}
+
+static bool measure_rates(Backend *backend, Rates *rates, Error *error) {
+  const Crew *crew = &((Cpu *)backend)->crew;
+  return measure_host_rates(crew->kernels, crew->threads, rates, error);
+}
+
+static void destroy(Backend *backend) {
+  Cpu *cpu = (Cpu *)backend;
+  release(backend, cpu->crew.scratch);
+  slab_close(cpu->open_slab);
+  free(cpu);
+}
+
+static const BackendCalls CALLS = {
+    .destroy = destroy,
+    .allocate = allocate,
+    .release = release,
+    .allocate_shared = allocate,
+    .release_shared = release,
+    .free_memory = free_memory,
+    .put = copy,
+    .get = copy,
+    .pack = pack,
+    .release_matrix = release_matrix,
+    .compile = compile,
+    .release_plan = release_plan,
+    .round_count = round_count,
+    .run = run,
+    .mark = mark,
+    .wait = wait_for,
+    .measure_rates = measure_rates,
+};
+
+static bool check_options(const BackendOptions *options, const Kernels *kernels, Error *error) {
+  if (options->type != DTYPE_NONE && options->type != DTYPE_F32)
+    return FAIL(error, "the CPU computes in fp32, not %s; use --dtype fp32, or --quantize int8",
+                dtype_name(options->type));
+  return kernels || FAIL(error, "this processor has no '%s' instructions", options->instructions);
+}
+
+Backend *cpu_backend_create(const BackendOptions *options, Error *error) {
+  const Kernels *kernels = kernels_find(options->instructions);
+  if (!check_options(options, kernels, error)) return NULL;
+  Cpu *cpu = calloc(1, sizeof *cpu);
+  if (!cpu) {
+    (void)FAIL_MEMORY(error);
+    return NULL;
+  }
+  int threads = options->threads > 0 ? options->threads : machine_threads();
+  cpu->base = (Backend){.calls = &CALLS, .type = DTYPE_F32};
+  cpu->crew = (Crew){.kernels = kernels, .threads = threads};
+  char processor[80];
+  machine_name(processor, sizeof processor);
+  (void)snprintf(cpu->base.name, sizeof cpu->base.name, "%s (%s, %d thread%s)", processor,
+                 kernels->name, threads, threads == 1 ? "" : "s");
+  return &cpu->base;
+}

@@ -1,0 +1,18 @@
+// The floating-point primitives of AVX-512, with or without VNNI: tiles of 8 x 32.
+#pragma once
+
+#include <immintrin.h>
+
+enum { LANES = 16, PANEL_VECTORS = 2, TILE_ROWS = 8 };
+#include "kernels/cpu/simd/vector.h"
+
+static bool has_avx512(void) {
+  return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+}
+
+INLINE Vec splat(float value) { return _mm512_set1_ps(value); }
+INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE Vec larger(Vec a, Vec b) { return _mm512_max_ps(a, b); }
+INLINE float sum_lanes(Vec v) { return _mm512_reduce_add_ps(v); }
+INLINE bool any_lane(Ints mask) { return _mm512_movepi32_mask((__m512i)mask) != 0; }

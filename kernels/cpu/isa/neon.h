@@ -1,0 +1,14 @@
+// The floating-point primitives of NEON, with or without the dot product: tiles of 5 x 16.
+#pragma once
+
+#include <arm_neon.h>
+
+#define TARGET
+enum { LANES = 4, PANEL_VECTORS = 4, TILE_ROWS = 5 };
+#include "kernels/cpu/simd/vector.h"
+
+INLINE Vec splat(float value) { return vdupq_n_f32(value); }
+INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
+INLINE Vec larger(Vec a, Vec b) { return vmaxq_f32(a, b); }
+INLINE float sum_lanes(Vec v) { return vaddvq_f32(v); }
+INLINE bool any_lane(Ints mask) { return vmaxvq_u32((uint32x4_t)mask) != 0; }

@@ -1,0 +1,46 @@
+// How the vector kernels cut their ops into items and lay out a thread's scratch memory. The plan
+// sizes things by these functions and the kernels index by them.
+#pragma once
+
+#include "kernels/cpu/matrix.h"
+
+// A linear op's block of input rows, normalised and ready for the micro-kernels. Each row is one
+// plane of numbers, or with int8 weights sometimes two; see quantize_row.
+typedef struct {
+  int planes_before[MAX_BLOCK_ROWS + 1];
+  float steps[2 * MAX_BLOCK_ROWS];     // int8: the value of one unit of the plane
+  int32_t starts[2 * MAX_BLOCK_ROWS];  // int8: cancels the weight offset
+  _Alignas(64) char data[];            // one spare fp32 row, then the planes
+} Block;
+
+// An odd number of cache lines, so that the rows of a tile fall in different sets of the cache.
+static inline size_t padded_bytes(int count, size_t size) {
+  return ((round_up(count, MAX_LANES) * size + 63) / 64 | 1) * 64;
+}
+
+// Even blocks of whole tiles, small enough to stay in the second-level cache beside a panel.
+static inline int block_rows(const Kernels *kernels, const Packed *matrix, int rows) {
+  int most = matrix->depth <= 512 ? MAX_BLOCK_ROWS : MAX_BLOCK_ROWS / 2;
+  return round_up(divide_up(rows, divide_up(rows, most)), kernels->tile_rows);
+}
+
+static inline size_t linear_scratch(const Packed *matrix, int rows) {
+  return sizeof(Block) +
+         (least(rows, MAX_BLOCK_ROWS) + 1) * (padded_bytes(matrix->depth, sizeof(float)) + 128);
+}
+
+// Floats in one row of attention scores.
+static inline size_t score_stride(int longest) {
+  return padded_bytes(round_up(longest, MAX_PANEL), sizeof(float)) / sizeof(float);
+}
+
+// A tile of scores, then one head's keys and values as panels.
+static inline size_t attend_scratch(const Heads *heads, int longest) {
+  return (MAX_TILE_ROWS + 2 * round_up(heads->size, MAX_PANEL)) * score_stride(longest) *
+         sizeof(float);
+}
+
+// Scores and the rotated query of every head.
+static inline size_t attend_cache_scratch(const Heads *heads, int longest) {
+  return heads->count * (score_stride(longest) + heads->size) * sizeof(float);
+}

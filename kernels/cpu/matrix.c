@@ -1,0 +1,215 @@
+#include "kernels/cpu/matrix.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Source pages are dropped after about this many weights, so a model is resident only once.
+enum { SLICE_WEIGHTS = 1 << 18 };
+
+// A 32-bit lane holds the bf16 weights of two vectors, which a shift and a mask take apart.
+static int bf16_place(const Kernels *kernels, int column) {
+  int lanes = kernels->lanes, vector = column / lanes;
+  return vector / 2 * 2 * lanes + column % lanes * 2 + vector % 2;
+}
+
+static int panel_outputs(const Kernels *kernels, const Packed *matrix) {
+  return matrix->shape.gated ? kernels->panel / 2 : kernels->panel;
+}
+
+// Rows [first, first + count) of the stacked parts that lie in part `index`.
+static Tensor part_rows(const MatrixSource *source, int index, int64_t first, int64_t count) {
+  for (int i = 0; i < index; i++) first -= source->parts[i]->rows;
+  Tensor view = *source->parts[index];
+  int64_t end = first + count < view.rows ? first + count : view.rows;
+  if (first < 0) first = 0;
+  view.rows = end > first ? end - first : 0;
+  if (view.rows == 0) return view;
+  view.data = (const char *)view.data + first * view.columns * dtype_size(view.type);
+  if (view.scales) view.scales = (const char *)view.scales + first * sizeof(float);
+  return view;
+}
+
+// The source of one column of a panel. It has no rows past the last output.
+static Tensor source_row(const Kernels *kernels, const MatrixSource *source, const Packed *matrix,
+                         int panel, int column) {
+  int width = panel_outputs(kernels, matrix), output = panel * width + column % width;
+  int64_t row = output + (int64_t)(column / width) * matrix->shape.outputs;
+  Tensor view = {0};
+  for (int i = 0; output < matrix->shape.outputs && view.rows == 0; i++)
+    view = part_rows(source, i, row, 1);
+  return view;
+}
+
+static void scatter_fp32(const float *row, int depth, float *to, size_t step) {
+  for (int i = 0; i < depth; i++) to[i * step] = row[i];
+}
+
+// Returns whether nothing was lost.
+static bool scatter_bf16(const float *row, int depth, uint16_t *to, size_t step) {
+  uint32_t all = 0;
+  for (int i = 0; i < depth; i++) {
+    uint32_t bits;
+    memcpy(&bits, row + i, sizeof bits);
+    all |= bits;
+    to[i * step] = (uint16_t)(bits >> 16);
+  }
+  return (all & 0xffff) == 0;
+}
+
+static void scatter_int8(const Kernels *kernels, const uint8_t *row, int depth, uint8_t *to) {
+  int group = kernels->group, offset = kernels->weight_offset;
+  size_t step = (size_t)kernels->panel * group;
+  for (int member = 0; member < group; member++) {
+    uint8_t *at = to + member;
+    for (int i = member; i < depth; i += group, at += step) *at = (uint8_t)(row[i] + offset);
+  }
+}
+
+// Leaves the row's int8 values in `bytes` and returns its scale.
+static float read_int8(const Tensor *row, float *floats, uint8_t *bytes) {
+  float scale = 1;
+  if (row->type != DTYPE_I8) {
+    tensor_read_rows(row, 0, 1, floats);
+    return dtype_quantize_row(DTYPE_I8, floats, bytes, (size_t)row->columns);
+  }
+  memcpy(bytes, row->data, (size_t)row->columns);
+  if (row->scales) memcpy(&scale, row->scales, sizeof scale);
+  return scale;
+}
+
+// `floats` has room for a row of floats and then a row of bytes. Fails if bf16 would lose bits.
+static bool pack_panel(const Kernels *kernels, const MatrixSource *source, Packed *matrix,
+                       int panel, float *floats) {
+  char *to = matrix->data + panel * matrix->panel_bytes;
+  uint8_t *bytes = (uint8_t *)(floats + matrix->depth);
+  for (int column = 0; column < kernels->panel; column++) {
+    Tensor row = source_row(kernels, source, matrix, panel, column);
+    if (row.rows == 0) memset(floats, 0, matrix->depth * (sizeof *floats + 1));
+    if (matrix->type == DTYPE_I8) {
+      matrix->scales[panel * kernels->panel + column] =
+          row.rows ? read_int8(&row, floats, bytes) : 0;
+      scatter_int8(kernels, bytes, matrix->depth, (uint8_t *)to + (size_t)column * kernels->group);
+      continue;
+    }
+    if (row.rows) tensor_read_rows(&row, 0, 1, floats);
+    if (matrix->type == DTYPE_F32)
+      scatter_fp32(floats, matrix->depth, (float *)to + column, kernels->panel);
+    else if (!scatter_bf16(floats, matrix->depth, (uint16_t *)to + bf16_place(kernels, column),
+                           kernels->panel))
+      return false;
+  }
+  return true;
+}
+
+static void evict_outputs(const MatrixSource *source, const Packed *matrix, int first, int count) {
+  for (int half = 0; half <= matrix->shape.gated; half++) {
+    for (int i = 0; i < source->count; i++) {
+      Tensor view = part_rows(source, i, first + (int64_t)half * matrix->shape.outputs, count);
+      if (view.rows) tensor_evict(&view);
+    }
+  }
+}
+
+typedef enum { PACKED, INEXACT, NO_MEMORY } Outcome;
+
+static Outcome pack_slice(const Kernels *kernels, const MatrixSource *source, Packed *matrix,
+                          int first, int end) {
+  float *floats = calloc((size_t)matrix->depth, sizeof *floats + 1);
+  if (!floats) return NO_MEMORY;
+  bool exact = true;
+  for (int panel = first; exact && panel < end; panel++)
+    exact = pack_panel(kernels, source, matrix, panel, floats);
+  free(floats);
+  int width = panel_outputs(kernels, matrix);
+  if (exact) evict_outputs(source, matrix, first * width, (end - first) * width);
+  return exact ? PACKED : INEXACT;
+}
+
+static Outcome pack_as(DType type, const Kernels *kernels, const MatrixSource *source,
+                       Packed *matrix, int threads, Slab **open_slab) {
+  matrix->type = type;
+  matrix->depth = round_up(matrix->shape.inputs, type == DTYPE_I8 ? kernels->group : 1);
+  matrix->panel_bytes = (size_t)matrix->depth * kernels->panel * dtype_size(type);
+  size_t data_bytes = matrix->panels * matrix->panel_bytes;
+  size_t scale_count = type == DTYPE_I8 ? (size_t)matrix->panels * kernels->panel : 0;
+  matrix->bytes = data_bytes + scale_count * sizeof(float);
+  matrix->data = slab_take(open_slab, matrix->bytes);
+  if (!matrix->data) return NO_MEMORY;
+  matrix->slab = *open_slab;
+  matrix->scales = scale_count ? (float *)(matrix->data + data_bytes) : NULL;
+
+  int slice = greatest(1, SLICE_WEIGHTS / kernels->panel / matrix->depth);
+  _Atomic Outcome outcome = PACKED;
+#pragma omp parallel for schedule(dynamic) num_threads(threads) if (matrix->panels > slice)
+  for (int first = 0; first < matrix->panels; first += slice) {
+    if (outcome != PACKED) continue;
+    Outcome mine = pack_slice(kernels, source, matrix, first, least(first + slice, matrix->panels));
+    if (mine != PACKED) outcome = mine;
+  }
+  if (outcome != PACKED) slab_return(matrix->slab, matrix->data, matrix->bytes);
+  return outcome;
+}
+
+static bool check_source(const MatrixSource *source, int64_t rows, Error *error) {
+  const Tensor *first = source->parts[0];
+  if (rows < 1 || rows > 1 << 30 || first->columns < 1 || first->columns > 1 << 20)
+    return FAIL(error, "a matrix of %lld x %lld is outside what the CPU back end takes",
+                (long long)rows, (long long)first->columns);
+  // Weights that are stored in FP8 are widened, but rounding to it here would only lose precision.
+  if (source->quantize == DTYPE_FP8 && first->type != DTYPE_FP8)
+    return FAIL(error, "the CPU has no FP8 arithmetic; use --quantize int8");
+  return true;
+}
+
+Packed *matrix_pack(const Kernels *kernels, const MatrixSource *source, int threads,
+                    Slab **open_slab, Error *error) {
+  int64_t rows = 0;
+  for (int i = 0; i < source->count; i++) rows += source->parts[i]->rows;
+  if (!check_source(source, rows, error)) return NULL;
+  Packed *matrix = calloc(1, sizeof *matrix);
+  Outcome outcome = NO_MEMORY;
+  if (matrix) {
+    matrix->shape = (Matrix){(int)(source->gated ? rows / 2 : rows), (int)source->parts[0]->columns,
+                             source->gated};
+    matrix->panels = divide_up(matrix->shape.outputs, panel_outputs(kernels, matrix));
+    DType type = source->quantize == DTYPE_I8 ? DTYPE_I8 : DTYPE_BF16;
+    outcome = pack_as(type, kernels, source, matrix, threads, open_slab);
+    if (outcome == INEXACT)
+      outcome = pack_as(DTYPE_F32, kernels, source, matrix, threads, open_slab);
+  }
+  if (outcome != PACKED) {
+    free(matrix);
+    (void)FAIL_MEMORY(error);
+    return NULL;
+  }
+  // The system maps pages around each one touched, some of them in slices already dropped.
+  for (int i = 0; i < source->count; i++) tensor_evict(source->parts[i]);
+  return matrix;
+}
+
+void matrix_free(Packed *matrix) {
+  slab_return(matrix->slab, matrix->data, matrix->bytes);
+  free(matrix);
+}
+
+void matrix_read_row(const Kernels *kernels, const Packed *matrix, int row, float *out) {
+  const char *panel = matrix->data + row / kernels->panel * matrix->panel_bytes;
+  int column = row % kernels->panel, inputs = matrix->shape.inputs, group = kernels->group;
+  size_t step = kernels->panel;
+  if (matrix->type == DTYPE_F32) {
+    for (int i = 0; i < inputs; i++) out[i] = ((const float *)panel)[i * step + column];
+  } else if (matrix->type == DTYPE_BF16) {
+    const uint16_t *from = (const uint16_t *)panel + bf16_place(kernels, column);
+    for (int i = 0; i < inputs; i++) {
+      uint32_t bits = (uint32_t)from[i * step] << 16;
+      memcpy(out + i, &bits, sizeof bits);
+    }
+  } else {
+    for (int member = 0; member < group; member++) {
+      const char *from = panel + (size_t)column * group + member;
+      for (int i = member; i < inputs; i += group, from += step * group)
+        out[i] = (float)(int8_t)(*from - kernels->weight_offset) * matrix->scales[row];
+    }
+  }
+}

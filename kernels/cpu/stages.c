@@ -1,0 +1,182 @@
+// The ops that are light enough to need no vector code of their own are written out here.
+#include "kernels/cpu/stages.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "kernels/cpu/layout.h"
+#include "kernels/cpu/select.h"
+#include "kernels/search.h"
+
+static void embed_token(const Kernels *kernels, const EmbedOp *op, int token, int position,
+                        float *out) {
+  int64_t width = op->table->inputs;
+  int64_t place = token == op->pad_token ? token : position + op->position_offset;
+  matrix_read_row(kernels, (const Packed *)op->table, token, out);
+  for (int i = 0; i < width; i++) {
+    out[i] *= op->scale;
+    if (op->position_table) out[i] += op->position_table[place * width + i];
+    if (op->bias) out[i] += op->bias[i];
+  }
+}
+
+static void embed_rows(Work *work, int first, int end) {
+  const EmbedOp *op = &work->op->embed;
+  for (int r = first; r < end; r++) {
+    int row = op->map.slots ? state_row(op->map, r) : r;
+    int position = row < 0 ? -1 : op->positions[row] - (op->map.slots != NULL);
+    if (position < 0)
+      memset(row_at(op->out, r), 0, op->table->inputs * sizeof(float));
+    else
+      embed_token(work->kernels, op, op->tokens[row], position, row_at(op->out, r));
+  }
+}
+
+static void norm_rows(Work *work, int first, int end) {
+  const NormOp *op = &work->op->norm;
+  for (int r = first; r < end; r++)
+    work->kernels->normalize(&op->norm, row_at(op->in, r), row_at(op->out, r), op->width);
+}
+
+static void norm_residual(Work *work, int first, int end) {
+  const LinearOp *op = &work->op->linear;
+  for (int r = first; r < end; r++)
+    work->kernels->normalize(&op->residual_norm, row_at(op->out, r), row_at(op->out, r),
+                             op->weight->outputs);
+}
+
+static void rotate_rows(Work *work, int first, int end) {
+  const AttendOp *op = &work->op->attend;
+  const Heads *heads = &op->heads;
+  end = least(end, op->query_starts[work->extent.sequences]);
+  for (int r = greatest(first, op->query_starts[0]); r < end; r++) {
+    float *query = row_at(op->q, r), *key = row_at(op->k, r);
+    for (int h = 0; h < heads->count; h++, query += heads->size)
+      rotate_head(heads, op->positions[r], query, query);
+    for (int h = 0; h < heads->kv_count; h++, key += heads->size)
+      rotate_head(heads, op->positions[r], key, key);
+  }
+}
+
+static void move_rows(Work *work, int first, int end) {
+  const MoveOp *op = &work->op->move;
+  for (int r = first; r < end; r++) {
+    int from = op->from_index ? op->from_index[r] : r, to = op->to_index ? op->to_index[r] : r;
+    if (from >= 0 && to >= 0)
+      memmove(row_at(op->to, to), row_at(op->from, from), op->width * sizeof(float));
+  }
+}
+
+static void pool_sequence(const PoolOp *op, int first, int count, float *out) {
+  memcpy(out, row_at(op->in, first), op->width * sizeof *out);
+  for (int r = 1; op->pooling != POOL_FIRST && r < count; r++) {
+    const float *in = row_at(op->in, first + r);
+    for (int i = 0; i < op->width; i++) {
+      if (op->pooling == POOL_MEAN)
+        out[i] += in[i];
+      else if (in[i] > out[i] || isnan(in[i]))
+        out[i] = in[i];
+    }
+  }
+  for (int i = 0; op->pooling == POOL_MEAN && i < op->width; i++) out[i] /= (float)count;
+}
+
+static void pool_sequences(Work *work, int first, int end) {
+  const PoolOp *op = &work->op->pool;
+  for (int s = first; s < end; s++) {
+    int count = op->starts[s + 1] - op->starts[s];
+    if (count > 0)
+      pool_sequence(op, op->starts[s], count, row_at(op->out, s));
+    else
+      memset(row_at(op->out, s), 0, op->width * sizeof(float));
+  }
+}
+
+static void score_rows(Work *work, int first, int end) {
+  const ScoreOp *op = &work->op->score;
+  for (int r = first; r < end; r++) {
+    const float *logits = row_at(op->logits, r);
+    float best = work->kernels->finite_max(logits, op->vocabulary);
+    op->out[r] = logits[op->targets[r]] - best -
+                 logf(work->kernels->sum_exp(logits, op->vocabulary, best, 1));
+  }
+}
+
+static int set_stage(Stage *stage, const Op *op, Job *job, int items) {
+  atomic_init(&stage->taken, 0);
+  atomic_init(&stage->done, 0);
+  stage->job = job;
+  stage->op = op;
+  stage->items = items;
+  stage->finished = 0;
+  return 1;
+}
+
+static int linear_items(const Kernels *kernels, const LinearOp *op, int rows) {
+  const Packed *matrix = (const Packed *)op->weight;
+  return rows ? divide_up(rows, block_rows(kernels, matrix, rows)) * matrix->panels : 0;
+}
+
+int op_stages(const Kernels *kernels, const Op *op, Extent extent, Stage *stages) {
+  int rows = extent.rows, sequences = extent.sequences, count = 0;
+  switch (op->kind) {
+  case OP_EMBED: return set_stage(stages, op, embed_rows, rows);
+  case OP_LINEAR:
+    if (op->linear.residual && op->linear.residual_norm.kind != NORM_NONE)
+      count = set_stage(stages, op, norm_residual, rows);
+    return count +
+           set_stage(stages + count, op, kernels->linear, linear_items(kernels, &op->linear, rows));
+  case OP_NORM: return set_stage(stages, op, norm_rows, rows);
+  case OP_ATTEND:
+    if (op->attend.heads.rotation) count = set_stage(stages, op, rotate_rows, rows);
+    return count +
+           set_stage(stages + count, op, kernels->attend, sequences * op->attend.heads.count);
+  case OP_ATTEND_CACHE:
+    return set_stage(stages, op, kernels->attend_cache,
+                     rows / op->attend_cache.map.beams * op->attend_cache.heads.kv_count);
+  case OP_MOVE: return set_stage(stages, op, move_rows, rows);
+  case OP_POOL: return set_stage(stages, op, pool_sequences, sequences);
+  case OP_SCORE: return set_stage(stages, op, score_rows, rows);
+  case OP_SELECT: return set_stage(stages, op, select_rows, rows);
+  case OP_ADVANCE: return set_stage(stages, op, advance_requests, rows / op->search.map.beams);
+  }
+  return 0;
+}
+
+size_t op_scratch(const Op *op, Extent capacity) {
+  switch (op->kind) {
+  case OP_LINEAR: return linear_scratch((const Packed *)op->linear.weight, capacity.rows);
+  case OP_ATTEND: return attend_scratch(&op->attend.heads, capacity.longest);
+  case OP_ATTEND_CACHE:
+    return attend_cache_scratch(&op->attend_cache.heads, op->attend_cache.cells_stride);
+  case OP_SELECT: return select_scratch(op->search.search);
+  case OP_ADVANCE: return advance_scratch();
+  default: return 0;
+  }
+}
+
+// Only products are costed: what attention reads depends on tables that the run has since changed.
+void op_profile(const Op *op, Extent extent, double seconds, Profile *profile) {
+  static const char *const KINDS[] = {
+      [OP_EMBED] = "embed",
+      [OP_LINEAR] = "linear",
+      [OP_NORM] = "norm",
+      [OP_ATTEND] = "attend",
+      [OP_ATTEND_CACHE] = "attend_cache",
+      [OP_MOVE] = "move",
+      [OP_POOL] = "pool",
+      [OP_SCORE] = "score",
+      [OP_SELECT] = "select",
+      [OP_ADVANCE] = "advance",
+  };
+  double bytes = 0, operations = 0;
+  if (op->kind == OP_LINEAR) {
+    const Matrix *shape = op->linear.weight;
+    bytes = (double)((const Packed *)shape)->bytes;
+    operations = 2.0 * extent.rows * shape->inputs * shape->outputs * (shape->gated ? 2 : 1);
+  }
+  char name[sizeof profile->kernels[0].name];
+  (void)snprintf(name, sizeof name, "%s: %s", op->label ? op->label : "op", KINDS[op->kind]);
+  profile_add(profile, name, seconds, bytes, operations);
+}
