@@ -1,0 +1,123 @@
+"""Translates many copies of newstest2014, text file to text file, in the default precision.
+
+The parts: xfrun's rate and how busy it keeps the card; transformers' rate on one copy; a second
+run; fixed batches; a tenth of the lines; and other batch sizes.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from harness import Run, Study, integers, make_parser, read_lines, write_lines
+from translation import DIRECTION, TestSet, add_options, count_equal
+from usage import Usage, run_watched
+
+PARTS = ["rate", "repeat", "fixed", "scaling", "batches", "transformers"]
+
+
+@dataclass
+class Pass:
+    lines: list[str]
+    run: Run
+    usage: Usage
+
+    @property
+    def seconds(self) -> float:
+        return self.run.closing("s")
+
+    @property
+    def rate(self) -> float:
+        return self.run.closing("tokens/s")
+
+
+class Corpus:
+    def __init__(self, study: Study) -> None:
+        self.study, self.copies = study, study.args.copies
+        self.test = TestSet(study.args)
+
+    def translate(self, name: str, copies: int, *options: object) -> Pass:
+        study = self.study
+        source = write_lines(study.scratch / f"{name}.en", self.test.sources * copies)
+        output = source.with_suffix(".de")
+        files = ["-m", study.convert(study.args.model, "model.pb"), "-i", source, "-o", output]
+        command = study.command("translate", *files, *DIRECTION, *options)
+        run, usage = run_watched(study, command, busy=name == "whole")
+        study.keep(name, {"stderr": run.stderr, "wall_seconds": run.wall_seconds, **vars(usage)})
+        lines = read_lines(output)
+        if len(lines) != copies * len(self.test.sources):
+            raise RuntimeError(f"{len(lines)} lines came out of {name}")
+        return Pass(lines, run, usage)
+
+    @cached_property
+    def whole(self) -> Pass:
+        return self.translate("whole", self.copies)
+
+    def rate(self) -> None:
+        whole = self.whole
+        note = f"{len(whole.lines):,} lines in {whole.seconds:.2f} s"
+        note += f"; {whole.run.wall_seconds:.2f} s with loading"
+        self.study.figure("xfrun, tokens a second", whole.rate, note)
+        self.study.figure("xfrun, BLEU", self.test.bleu(whole.lines[: len(self.test.sources)]))
+        if whole.usage.busy_seconds:
+            share = 100 * whole.usage.busy_seconds / whole.seconds
+            self.study.figure("card busy, % of the time after loading", share, least=90)
+
+    def repeat(self) -> None:
+        lines, again = self.whole.lines, self.translate("again", self.copies)
+        changed = len(lines) - count_equal(lines, again.lines)
+        self.study.figure("lines that differ in a second run", changed, f"{again.seconds:.2f} s", most=0)
+
+    def fixed(self) -> None:
+        rate, fixed = self.whole.rate, self.translate("fixed", self.copies, "--fixed-batches")
+        note = f"fixed: {fixed.rate:,.0f} tokens a second"
+        self.study.figure("speed-up over fixed batches", rate / fixed.rate, note)
+
+    def scaling(self) -> None:
+        whole, tenth = self.whole, self.translate("tenth", self.copies // 10)
+        for name, large, small, unit, most in [
+            ("time", whole.seconds, tenth.seconds, "s", 11),
+            ("host memory", whole.usage.host_mb, tenth.usage.host_mb, "MB", 1.05),
+            ("device memory", whole.usage.device_mb, tenth.usage.device_mb, "MB", 1.05),
+        ]:
+            if small:
+                note = f"{large:.5g} against {small:.5g} {unit}"
+                self.study.figure(f"ten times the lines, {name} ratio", large / small, note, most=most)
+
+    def batches(self) -> None:
+        usual = self.translate("one", 1).lines
+        for batch in self.study.args.batches:
+            other = self.translate(f"batch-{batch}", 1, "--batch", batch)
+            changed = len(usual) - count_equal(usual, other.lines)
+            note = f"of {len(usual)}; BLEU {self.test.bleu(other.lines):.2f}; {other.seconds:.2f} s"
+            self.study.figure(f"lines that change with --batch {batch}", changed, note)
+
+    def transformers(self) -> None:
+        from peer_translation import Translator
+
+        args, dtype = self.study.args, "bfloat16" if self.study.on_card else "float32"
+        translator = Translator(args.model, args.device, dtype)
+        rates, texts = {}, {}
+        for batch in args.peer_batches:
+            result = translator.timed(self.test.sources, batch)
+            rates[batch], texts[batch] = result["tokens"] / result["seconds"], result["texts"]
+            self.study.keep("rates", rates)
+        best = max(rates, key=rates.__getitem__)
+        note = "; ".join(f"batch {batch}: {rate:,.0f}" for batch, rate in rates.items())
+        self.study.figure(f"transformers {dtype} on one copy, tokens a second", rates[best], note)
+        self.study.figure("transformers, BLEU", self.test.bleu(texts[best]))
+        self.study.figure("speed-up over transformers", self.whole.rate / rates[best], least=10)
+
+
+def main() -> None:
+    parser = make_parser(__doc__, PARTS)
+    add_options(parser)
+    parser.add_argument("--copies", type=int, default=30, choices=range(10, 1001, 10), metavar="N")
+    parser.add_argument("--batches", type=integers, default=[32, 256], help="for xfrun")
+    parser.add_argument("--peer-batches", type=integers, default=[256, 512, 1024])
+    study = Study("corpus", parser.parse_args())
+    corpus = Corpus(study)
+    study.run({part: getattr(corpus, part) for part in PARTS})
+    study.finish()
+
+
+if __name__ == "__main__":
+    main()
