@@ -16,7 +16,7 @@ typedef struct {
   Activation activation;
   Scheme positions;
   float norm_epsilon;
-  bool post_norm, biases, gated, embedding_norm, output_bias;
+  bool post_norm, biases, gated, embedding_norm, embedding_bias, output_bias;
   bool t5;  // no scale on attention scores, one on the logits, and too large for fp16
 } Shape;
 
@@ -42,7 +42,7 @@ static const Shape SHAPES[] = {
      .biases = true},
     {"bert-base", .encoder = STACK(30522, 12, 768, 12, 12, 64, 3072, 512, 0), .norm = NORM_LAYER,
      .activation = ACTIVATION_GELU, .positions = POSITIONS_LEARNED, .norm_epsilon = 1e-12F,
-     .post_norm = true, .biases = true, .embedding_norm = true},
+     .post_norm = true, .biases = true, .embedding_norm = true, .embedding_bias = true},
     {"llama-1b", .decoder = STACK(128256, 16, 2048, 32, 8, 64, 8192, 131072, 0), .norm = NORM_RMS,
      .activation = ACTIVATION_SILU, .positions = POSITIONS_ROTARY, .norm_epsilon = 1e-5F,
      .gated = true},
@@ -235,7 +235,8 @@ static bool add_stack(Maker *m, const char *stack, const StackSpec *s, bool own_
   bool ok = (!own_embedding ||
              add_random(m, stack, "embedding", s->vocabulary, s->width, 0, deviation)) &&
             add_positions(m, stack, s, deviation) &&
-            (!shape->embedding_norm || add_norm(m, stack, "embedding_norm", s->width)) &&
+            (!shape->embedding_bias || add_random(m, stack, "embedding_bias", 1, s->width, 0, 0.02F)) &&
+      (!shape->embedding_norm || add_norm(m, stack, "embedding_norm", s->width)) &&
             (shape->post_norm || add_norm(m, stack, "final_norm", s->width));
   for (int layer = 0; ok && layer < s->layers; layer++) ok = add_layer(m, stack, s, layer);
   return ok;
@@ -281,8 +282,6 @@ static Model *make(const Shape *shape, const ShapeOptions *options, Error *error
   model_destroy(m.model);
   return NULL;
 }
-
-const char *shape_name(int index) { return index < SHAPE_COUNT ? SHAPES[index].name : NULL; }
 
 Model *shape_create(const char *name, const ShapeOptions *options, Error *error) {
   char names[256] = "";

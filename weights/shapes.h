@@ -9,10 +9,8 @@ typedef struct {
   int threads;  // 0: OpenMP's default
 } ShapeOptions;
 
-// The names in turn, then NULL. "tiny" is an encoder-decoder of a few hundred kilobytes.
-const char *shape_name(int index);
-
 // A checked model. An unknown name is FAULT_USAGE. Ids from SHAPE_FIRST_WORD up are ordinary.
+// "tiny" is an encoder-decoder of under a megabyte.
 Model *shape_create(const char *name, const ShapeOptions *, Error *);
 
 enum { SHAPE_FIRST_WORD = 3 };

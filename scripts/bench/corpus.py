@@ -4,6 +4,7 @@ The parts: xfrun's rate and how busy it keeps the card; transformers' rate on on
 run; fixed batches; a tenth of the lines; and other batch sizes.
 """
 
+import importlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -115,6 +116,8 @@ def main() -> None:
     parser.add_argument("--peer-batches", type=integers, default=[256, 512, 1024])
     study = Study("corpus", parser.parse_args())
     corpus = Corpus(study)
+    if "transformers" in study.args.parts:
+        importlib.import_module("peer_translation")  # now, while other scripts have the device
     study.run({part: getattr(corpus, part) for part in PARTS})
     study.finish()
 
