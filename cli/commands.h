@@ -16,12 +16,7 @@ typedef struct {
 
 extern const Command COMMANDS[COMMAND_COUNT];  // indexed by CommandId
 
-ExitStatus command_translate(const Options *);
-ExitStatus command_generate(const Options *);
-ExitStatus command_score(const Options *);
-ExitStatus command_embed(const Options *);
-ExitStatus command_classify(const Options *);
-ExitStatus command_tokenize(const Options *);
+ExitStatus command_lines(const Options *);  // every command that reads lines
 ExitStatus command_bench(const Options *);
 ExitStatus command_convert(const Options *);
 ExitStatus command_inspect(const Options *);

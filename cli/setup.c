@@ -1,9 +1,9 @@
 #include "cli/setup.h"
 
 #include "cli/report.h"
+#include "engine/text/language.h"
 #include "weights/load.h"
 
-#include <ctype.h>
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -101,22 +101,14 @@ static void show_download(void *context, const char *file, int64_t done, int64_t
     report_status(-1, "%.1f MB  %s", (double)done / 1e6, file);
 }
 
-static bool is_language_code(const char *text) {
-  size_t size = 0;
-  while (isalpha((unsigned char)text[size]) || text[size] == '_') size++;
-  return size > 0 && size < 32 && !text[size];
-}
-
 static bool choose_pair_model(Setup *setup, Error *error) {
   const Options *options = setup->options;
   if (!options->from || !options->to)
     return FAIL_USAGE(error, "give a model with -m: a weight file, a folder or a hub id%s",
                       options->command == COMMAND_TRANSLATE ? "; or give --from and --to" : "");
-  if (!is_language_code(options->from) || !is_language_code(options->to))
-    return FAIL_USAGE(error,
-                      "without -m, --from and --to must be language codes such as en and de");
-  snprintf(setup->pair_model, sizeof setup->pair_model, "Helsinki-NLP/opus-mt-%s-%s", options->from,
-           options->to);
+  if (!language_opus_model(options->from, options->to, setup->pair_model, sizeof setup->pair_model,
+                           error))
+    return false;
   setup->model_name = setup->pair_model;
   report_note("no model given: using %s", setup->model_name);
   return true;

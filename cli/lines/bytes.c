@@ -1,0 +1,235 @@
+#include "cli/lines/bytes.h"
+
+#include "cli/report.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <iconv.h>
+#include <math.h>
+#include <poll.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+#include <zlib.h>
+
+enum { STAGE_BYTES = 1 << 16, SIGNATURE_BYTES = 6, GZIP_WINDOW = 16 + MAX_WBITS };
+
+typedef struct {
+  char data[STAGE_BYTES];
+  size_t start, end;
+  bool ended;       // no more will be added
+  bool recognised;  // its first bytes have been looked at
+} Stage;
+
+// Bytes go from the file to `raw`, through gzip to `plain`, and through iconv to the caller.
+struct Bytes {
+  const char *name;
+  int fd;
+  struct stat file;
+  off_t origin;
+  Stage raw, plain;
+  bool gzip, inside_member, converts;
+  z_stream inflater;
+  iconv_t converter;
+};
+
+typedef struct {
+  const char *bytes;
+  size_t size;
+  const char *name;
+} Signature;
+
+static const Signature PACKINGS[] = {{"\x28\xb5\x2f\xfd", 4, "zstd"},
+                                     {"\xfd\x37zXZ", 5, "xz"},
+                                     {"BZh91A", 6, "bzip2"},
+                                     {"PK\x03\x04", 4, "zip"}};
+static const Signature MARKS[] = {{"\xff\xfe\0\0", 4, "UTF-32LE"},
+                                  {"\0\0\xfe\xff", 4, "UTF-32BE"},
+                                  {"\xff\xfe", 2, "UTF-16LE"},
+                                  {"\xfe\xff", 2, "UTF-16BE"}};
+
+static size_t held(const Stage *stage) { return stage->end - stage->start; }
+
+static const char *match(const Stage *stage, const Signature *signatures, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (held(stage) >= signatures[i].size &&
+        !memcmp(stage->data, signatures[i].bytes, signatures[i].size))
+      return signatures[i].name;
+  return NULL;
+}
+
+// A short first line on a pipe must not wait for the bytes after it.
+static bool can_recognise(const Stage *stage) {
+  return stage->ended || held(stage) >= SIGNATURE_BYTES || memchr(stage->data, '\n', stage->end);
+}
+
+static size_t make_room(Stage *stage) {
+  memmove(stage->data, stage->data + stage->start, held(stage));
+  stage->end -= stage->start;
+  stage->start = 0;
+  return STAGE_BYTES - stage->end;
+}
+
+static size_t take(Stage *stage, char *to, size_t room) {
+  size_t size = MIN(room, held(stage));
+  memcpy(to, stage->data + stage->start, size);
+  stage->start += size;
+  return size;
+}
+
+static ReadResult fail(const Bytes *bytes, const char *reason, Error *error) {
+  error_format(error, FAULT_FAILED, "%s: %s", bytes->name, reason);
+  return READ_FAILED;
+}
+
+// This and fill_plain give READ_SOME after any step forward, the end of the data included.
+static ReadResult fill_raw(Bytes *bytes, double deadline, Error *error) {
+  if (!S_ISREG(bytes->file.st_mode)) {
+    struct pollfd wanted = {.fd = bytes->fd, .events = POLLIN};
+    double seconds = fmin(fmax(deadline - report_clock(), 0), 60);
+    if (poll(&wanted, 1, (int)ceil(seconds * 1000)) <= 0) return READ_NOTHING_YET;
+  }
+  Stage *raw = &bytes->raw;
+  size_t room = make_room(raw);
+  ssize_t size = read(bytes->fd, raw->data + raw->end, room);
+  if (size < 0 && (errno == EINTR || errno == EAGAIN)) return READ_NOTHING_YET;
+  if (size < 0) return fail(bytes, strerror(errno), error);
+  raw->end += (size_t)size;
+  raw->ended = size == 0;
+  return READ_SOME;
+}
+
+static ReadResult recognise_packing(Bytes *bytes, Error *error) {
+  bytes->raw.recognised = true;
+  const char *packing = match(&bytes->raw, PACKINGS, sizeof PACKINGS / sizeof *PACKINGS);
+  if (packing) {
+    error_format(error, FAULT_FAILED, "%s is a %s file; unpack it, or pack it with gzip",
+                 bytes->name, packing);
+    return READ_FAILED;
+  }
+  if (!match(&bytes->raw, &(Signature){"\x1f\x8b", 2, "gzip"}, 1)) return READ_SOME;
+  bytes->inflater = (z_stream){0};
+  bytes->gzip = inflateInit2(&bytes->inflater, GZIP_WINDOW) == Z_OK;
+  return bytes->gzip ? READ_SOME : fail(bytes, "out of host memory", error);
+}
+
+static ReadResult inflate_some(Bytes *bytes, double deadline, Error *error) {
+  Stage *raw = &bytes->raw, *plain = &bytes->plain;
+  z_stream *stream = &bytes->inflater;
+  stream->avail_out = (uInt)make_room(plain);
+  stream->next_out = (Bytef *)plain->data + plain->end;
+  stream->next_in = (Bytef *)raw->data + raw->start;
+  stream->avail_in = (uInt)held(raw);
+  int status = inflate(stream, Z_SYNC_FLUSH);
+  raw->start = raw->end - stream->avail_in;
+  plain->end = STAGE_BYTES - stream->avail_out;
+  if (status == Z_BUF_ERROR)
+    return raw->ended ? fail(bytes, "the gzip data is cut off", error)
+                      : fill_raw(bytes, deadline, error);
+  if (status != Z_OK && status != Z_STREAM_END)
+    return fail(bytes, "the gzip data is damaged", error);
+  bytes->inside_member = status == Z_OK;
+  if (!bytes->inside_member) inflateReset(stream);
+  return READ_SOME;
+}
+
+static ReadResult fill_plain(Bytes *bytes, double deadline, Error *error) {
+  Stage *raw = &bytes->raw, *plain = &bytes->plain;
+  if (!raw->recognised)
+    return can_recognise(raw) ? recognise_packing(bytes, error) : fill_raw(bytes, deadline, error);
+  if (bytes->gzip && (bytes->inside_member || held(raw)))
+    return inflate_some(bytes, deadline, error);
+  if (!held(raw) && !raw->ended) return fill_raw(bytes, deadline, error);
+  size_t room = make_room(plain);
+  plain->ended = !held(raw);
+  plain->end += take(raw, plain->data + plain->end, room);
+  return READ_SOME;
+}
+
+// The byte-order mark is converted with the rest, and dropped by whoever cuts lines.
+static ReadResult recognise_encoding(Bytes *bytes, Error *error) {
+  Stage *plain = &bytes->plain;
+  plain->recognised = true;
+  const char *encoding = match(plain, MARKS, sizeof MARKS / sizeof *MARKS), *head = plain->data;
+  if (!encoding && held(plain) >= 4 && ((!head[0] && !head[2]) || (!head[1] && !head[3])))
+    return fail(bytes,
+                "it begins with NUL bytes; if it is UTF-16 without a byte-order mark, convert it "
+                "with iconv",
+                error);
+  if (!encoding) return READ_SOME;
+  bytes->converter = iconv_open("UTF-8", encoding);
+  bytes->converts = (intptr_t)bytes->converter != -1;
+  return bytes->converts ? READ_SOME : fail(bytes, "this system's iconv cannot read UTF-16", error);
+}
+
+static size_t convert(Bytes *bytes, char *to, size_t room) {
+  Stage *plain = &bytes->plain;
+  char *in = plain->data + plain->start, *out = to;
+  size_t left = held(plain);
+  bool stuck = iconv(bytes->converter, &in, &left, &out, &room) == (size_t)-1 && out == to;
+  if (stuck && (errno == EILSEQ || plain->ended)) {
+    // A byte that UTF-8 never has stands for the broken character, so that only its line fails.
+    *out++ = '\xff';
+    left -= MIN(left, 2);
+  }
+  plain->start = plain->end - left;
+  return (size_t)(out - to);
+}
+
+ReadResult bytes_read(Bytes *bytes, char *to, size_t room, size_t *size, double deadline,
+                      Error *error) {
+  Stage *plain = &bytes->plain;
+  ReadResult result = READ_SOME;
+  while (result == READ_SOME) {
+    if (plain->recognised) {
+      *size = bytes->converts ? convert(bytes, to, room) : take(plain, to, room);
+      if (*size) break;
+      if (plain->ended) return READ_END;
+    }
+    result = !plain->recognised && can_recognise(plain) ? recognise_encoding(bytes, error)
+                                                        : fill_plain(bytes, deadline, error);
+  }
+  return result;
+}
+
+static void forget_content(Bytes *bytes) {
+  if (bytes->gzip) inflateEnd(&bytes->inflater);
+  if (bytes->converts) iconv_close(bytes->converter);
+  bytes->gzip = bytes->inside_member = bytes->converts = false;
+  memset(&bytes->raw, 0, sizeof bytes->raw);
+  memset(&bytes->plain, 0, sizeof bytes->plain);
+}
+
+bool bytes_rewind(Bytes *bytes, Error *error) {
+  forget_content(bytes);
+  if (lseek(bytes->fd, bytes->origin, SEEK_SET) >= 0) return true;
+  return FAIL(error, "%s: %s", bytes->name, strerror(errno));
+}
+
+Bytes *bytes_open(const char *path, Error *error) {
+  Bytes *bytes = calloc(1, sizeof *bytes);
+  if (!bytes) return (void)FAIL_MEMORY(error), NULL;
+  bool standard = !path || !strcmp(path, "-");
+  bytes->name = standard ? "standard input" : path;
+  bytes->fd = standard ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
+  bool opened = bytes->fd >= 0 && fstat(bytes->fd, &bytes->file) == 0;
+  if (!opened || S_ISDIR(bytes->file.st_mode)) {
+    (void)FAIL(error, "cannot read %s: %s", bytes->name, strerror(opened ? EISDIR : errno));
+    bytes_close(bytes);
+    return NULL;
+  }
+  bytes->origin = lseek(bytes->fd, 0, SEEK_CUR);
+  return bytes;
+}
+
+void bytes_close(Bytes *bytes) {
+  if (!bytes) return;
+  forget_content(bytes);
+  if (bytes->fd > STDIN_FILENO) close(bytes->fd);
+  free(bytes);
+}
+
+const char *bytes_name(const Bytes *bytes) { return bytes->name; }
+const struct stat *bytes_file(const Bytes *bytes) { return &bytes->file; }

@@ -1,0 +1,25 @@
+// A file or a pipe as a stream of UTF-8 bytes. Gzip and UTF-16 are recognised by content and
+// undone. A pipe is never asked for more than it has, so a line is seen as soon as it is written.
+#pragma once
+
+#include "base/error.h"
+
+#include <stddef.h>
+#include <sys/stat.h>
+
+typedef enum { READ_SOME, READ_NOTHING_YET, READ_END, READ_FAILED } ReadResult;
+
+typedef struct Bytes Bytes;
+
+// NULL or "-" is standard input.
+Bytes *bytes_open(const char *path, Error *);
+void bytes_close(Bytes *);
+
+const char *bytes_name(const Bytes *);
+const struct stat *bytes_file(const Bytes *);
+
+// `room` is at least 4. A pipe or terminal is waited for until `deadline`, on report_clock.
+ReadResult bytes_read(Bytes *, char *to, size_t room, size_t *size, double deadline, Error *);
+
+// For a regular file only.
+bool bytes_rewind(Bytes *, Error *);

@@ -1,0 +1,240 @@
+// translate, generate, score, embed, classify and tokenize: one run of the pipeline, from opening
+// its files to the closing line. They differ only in their Work and in what results.c prints.
+#include "cli/commands.h"
+#include "cli/lines/fingerprint.h"
+#include "cli/lines/prepare.h"
+#include "cli/lines/replica.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <omp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+// A card needs thousands of requests in flight and gets through a window in under a second. The CPU
+// runs dozens, and a window is what a reader waits for and what an interrupted run loses.
+enum { CARD_WINDOW = 16384, CPU_WINDOW = 128, SMALLEST_WINDOW = 32, LARGEST_WINDOW = 1 << 18 };
+enum { TOKENIZE_WINDOW = 2048, TOKEN_VECTORS_WINDOW = 1024, MOST_TEXT_THREADS = 6 };
+
+typedef struct {
+  const Options *options;
+  Setup setup;
+  Work work;
+  Pipeline pipeline;
+  Replica replicas[MAX_REPLICAS];
+} Run;
+
+static bool is_same_file(const char *path, const struct stat *file) {
+  struct stat other;
+  return path && stat(path, &other) == 0 && S_ISREG(file->st_mode) &&
+         other.st_dev == file->st_dev && other.st_ino == file->st_ino;
+}
+
+static bool check_overwriting(const Run *run, Error *error) {
+  const Options *options = run->options;
+  bool standard = !options->output || option_is(options->output, "-");
+  struct stat file;
+  if ((standard ? fstat(STDOUT_FILENO, &file) : stat(options->output, &file)) != 0) return true;
+  if (source_is_file(&run->pipeline.input, &file) || source_is_file(&run->pipeline.target, &file))
+    return FAIL_USAGE(error,
+                      "the output is the same file as the input, which is never overwritten");
+  if (is_same_file(options->model, &file) || is_same_file(options->tokenizer, &file))
+    return FAIL_USAGE(error, "the output is the same file as the model or its tokenizer");
+  return true;
+}
+
+static bool open_inputs(Run *run, Error *error) {
+  const Options *options = run->options;
+  Source *input = &run->pipeline.input, *target = &run->pipeline.target;
+  bool reads_standard =
+      !options->argument_count && (!options->input || option_is(options->input, "-"));
+  if (reads_standard && option_is(options->target, "-"))
+    return FAIL_USAGE(error, "the input and --target cannot both be standard input");
+  if (!source_open(input, options->input, options->arguments, options->argument_count, error) ||
+      (options->target && !source_open(target, options->target, NULL, 0, error)))
+    return false;
+  if (options->shard.count && !source_is_whole(input))
+    return FAIL_USAGE(error,
+                      "--shard has to count the lines first: give a file with -i, not a pipe");
+  if (options->resume && !(source_is_whole(input) && source_is_whole(target)))
+    return FAIL_USAGE(error,
+                      "--resume has to check the input first: give a file with -i, not a pipe");
+  if (options->resume && !output_is_file(options))
+    return FAIL_USAGE(error, "--resume needs an output file: give one with -o");
+  if (run->work.output_format == FORMAT_NPY && !output_is_file(options))
+    return FAIL_USAGE(error, "an .npy array must go to a regular file");
+  return check_overwriting(run, error);
+}
+
+// Lines before the K-th of N parts. The parts differ by one line at most.
+static int64_t shard_start(int64_t total, int64_t part, int64_t parts) {
+  return total / parts * part + total % parts * part / parts;
+}
+
+// Reading a file through takes under a hundredth of the time of running it, but is still left out
+// where nothing needs the count.
+static bool survey_inputs(Run *run, Error *error) {
+  const Options *options = run->options;
+  Pipeline *pipeline = &run->pipeline;
+  Source *input = &pipeline->input, *target = &pipeline->target;
+  bool needed = output_is_file(options) || options->shard.count || options->target ||
+                (!options->quiet && isatty(STDERR_FILENO));
+  if (!needed || !source_is_whole(input)) return true;
+  if (!source_survey(input, error)) return false;
+  if (options->target && source_is_whole(target)) {
+    if (!source_survey(target, error)) return false;
+    if (target->total != input->total)
+      return FAIL(error, "%s has %" PRId64 " lines, but the input has %" PRId64,
+                  bytes_name(target->bytes), target->total, input->total);
+  }
+  Shard shard = options->shard;
+  if (shard.count)
+    pipeline->first_line = shard_start(input->total, shard.index - 1, shard.count) + 1;
+  // The reader checks the length of a piped target when it meets the input's end.
+  if (shard.count || source_is_whole(target))
+    pipeline->last_line =
+        shard.count ? shard_start(input->total, shard.index, shard.count) : input->total;
+  return true;
+}
+
+static bool check_target_prefix(const Work *work, Error *error) {
+  if (work->no_direction.fault) return true;
+  Tokens tokens = {0};
+  bool ok =
+      prepare_target_prefix(work, &work->direction, work->options->target_prefix, &tokens, error);
+  tokens_free(&tokens);
+  if (!ok) error->fault = FAULT_USAGE;
+  return ok;
+}
+
+static bool open_replicas(Run *run, Error *error) {
+  if (run->options->command == COMMAND_TOKENIZE) return true;
+  if (!setup_engines(&run->setup, error)) return false;
+  run->pipeline.replica_count = run->setup.replica_count;
+  for (int i = 0; i < run->setup.replica_count; i++)
+    if (!replica_open(&run->replicas[i], &run->pipeline, run->setup.engines[i], i, error))
+      return false;
+  return true;
+}
+
+static void size_windows(Run *run) {
+  const Options *options = run->options;
+  Pipeline *pipeline = &run->pipeline;
+  bool on_cpu = false;
+  for (int i = 0; i < pipeline->replica_count; i++)
+    on_cpu |= run->setup.devices[i].device == DEVICE_CPU;
+  int64_t lines = on_cpu ? CPU_WINDOW : CARD_WINDOW, batch = options->batch;
+  if (option_is(options->pooling, "none")) lines = MIN(lines, TOKEN_VECTORS_WINDOW);
+  if (batch) lines = on_cpu ? MAX(4 * batch, SMALLEST_WINDOW) : MAX(2 * batch, lines);
+  pipeline->window_lines =
+      pipeline->replica_count ? (int)MIN(lines, LARGEST_WINDOW) : TOKENIZE_WINDOW;
+  // The CPU engine wants every core, and one thread tokenizes far faster than it computes.
+  pipeline->text_threads = on_cpu ? 1 : MAX(1, MIN(omp_get_num_procs() / 2, MOST_TEXT_THREADS));
+}
+
+static bool open_output(Run *run, Error *error) {
+  Pipeline *pipeline = &run->pipeline;
+  if (!output_is_file(run->options))
+    return output_open(&pipeline->output, &run->work, O_WRONLY | O_APPEND, error);
+  char precision[32] = "";
+  Engine *engine = run->setup.engines[0];
+  if (engine)
+    snprintf(precision, sizeof precision, "%s %s", dtype_name(engine_backend(engine)->type),
+             dtype_name(engine_quantization(engine)));
+  char *fingerprint =
+      fingerprint_run(&run->work, &pipeline->input, &pipeline->target, precision, error);
+  int64_t skipped = pipeline->first_line - 1;
+  bool ok = fingerprint && resume_open(&pipeline->marker, &pipeline->output, &run->work,
+                                       fingerprint, skipped, pipeline->last_line - skipped, error);
+  free(fingerprint);
+  pipeline->first_line += pipeline->marker.lines_kept;
+  return ok;
+}
+
+static void start_thread(Pipeline *pipeline, pthread_t *threads, int *count, void *(*body)(void *),
+                         void *context) {
+  int failure = pthread_create(&threads[*count], NULL, body, context);
+  *count += !failure;
+  if (!failure) return;
+  Error error;
+  error_format(&error, FAULT_FAILED, "cannot start a thread: %s", strerror(failure));
+  pipeline_stop(pipeline, &error);
+}
+
+static bool run_threads(Run *run, Error *error) {
+  Pipeline *pipeline = &run->pipeline;
+  pthread_t threads[MAX_REPLICAS + 1];
+  int count = 0;
+  size_windows(run);
+  pipeline->start_time = report_clock();
+  start_thread(pipeline, threads, &count, reader_run, pipeline);
+  start_thread(pipeline, threads, &count, writer_run, pipeline);
+  for (int i = 1; i < pipeline->replica_count; i++)
+    start_thread(pipeline, threads, &count, replica_run, &run->replicas[i]);
+  // The first replica stays on this thread, whose OpenMP workers already exist.
+  if (pipeline->replica_count) replica_run(&run->replicas[0]);
+  for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
+  *error = pipeline->stopped ? pipeline->error : pipeline->input_error;
+  return !error->fault;
+}
+
+static void report_run(const Run *run, double seconds) {
+  const Pipeline *pipeline = &run->pipeline;
+  char device[256];
+  if (pipeline->replica_count) setup_describe(&run->setup, device, sizeof device);
+  for (int i = 0; run->options->verbose && i < pipeline->replica_count; i++)
+    replica_report(&run->replicas[i], seconds);
+  tally_report(&pipeline->tally, &run->work, seconds, pipeline->replica_count ? device : NULL);
+}
+
+static bool run_lines(Run *run, Error *error) {
+  Pipeline *pipeline = &run->pipeline;
+  Marker *marker = &pipeline->marker;
+  if (marker->was_finished) {
+    report_note("%s is already finished", pipeline->output.name);
+    return true;
+  }
+  if (marker->lines_kept)
+    report_note("resuming %s after %" PRId64 " lines", pipeline->output.name, marker->lines_kept);
+  if (marker->first_failed)
+    report_warning("some of those had failed, the first being line %" PRId64, marker->first_failed);
+  if (!run_threads(run, error)) return false;
+  double seconds = report_clock() - pipeline->start_time;
+  if (!output_finish(&pipeline->output, error) || !resume_finish(marker, error)) return false;
+  report_run(run, seconds);
+  return true;
+}
+
+static void end_run(Run *run) {
+  if (TEARS_DOWN) {
+    for (int i = 0; i < run->pipeline.replica_count; i++) replica_close(&run->replicas[i]);
+    pipeline_free(&run->pipeline);
+    work_end(&run->work);
+  }
+  output_close(&run->pipeline.output);
+  resume_close(&run->pipeline.marker);
+  source_close(&run->pipeline.input);
+  source_close(&run->pipeline.target);
+  setup_end(&run->setup);
+}
+
+ExitStatus command_lines(const Options *options) {
+  // A closed pipe then shows as a failed write, and ends the run without a word.
+  signal(SIGPIPE, SIG_IGN);
+  Run run = {.options = options};
+  Error error = {0};
+  pipeline_init(&run.pipeline, &run.work);
+  bool ok = work_begin(&run.work, options, &error) && open_inputs(&run, &error) &&
+            setup_begin(&run.setup, options, &error) && setup_load(&run.setup, &error) &&
+            work_set_model(&run.work, run.setup.model, &error) &&
+            check_target_prefix(&run.work, &error) && survey_inputs(&run, &error) &&
+            open_replicas(&run, &error) && open_output(&run, &error) && run_lines(&run, &error);
+  ExitStatus status = run.pipeline.marker.first_failed ? EXIT_SOME_LINES_FAILED : EXIT_DONE;
+  if (!ok && !run.pipeline.output.reader_gone) status = report_error(&error);
+  end_run(&run);
+  return status;
+}

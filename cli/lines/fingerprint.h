@@ -1,0 +1,10 @@
+// Checksums of all that decides a run's results, so that a resumed run can be told from another.
+#pragma once
+
+#include "cli/lines/source.h"
+#include "cli/lines/work.h"
+
+// Lines of a checksum and what it covers, such as "1c291ca3 --beam", which the caller frees.
+// `precision` names the types in use, which under `auto` depend on the device.
+char *fingerprint_run(const Work *, const Source *input, const Source *target,
+                      const char *precision, Error *);

@@ -1,0 +1,13 @@
+// Token ids as text: decimal numbers separated by spaces.
+#pragma once
+
+#include "engine/text/tokenizer.h"
+
+#include <stdio.h>
+
+bool ids_append(Tokens *, int32_t id, Error *);
+// Appends an id that a user gave, if the vocabulary has it.
+bool ids_append_checked(Tokens *, long long id, int vocabulary, Error *);
+// `text` is followed by a NUL.
+bool ids_parse(const char *text, size_t length, int vocabulary, Tokens *, Error *);
+void ids_print(FILE *, IdList);

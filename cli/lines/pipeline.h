@@ -1,0 +1,69 @@
+// The threads of a run and the windows between them:
+//
+//   reader: reads, tokenizes, sorts  ->  replicas: window N goes to replica N mod R  ->  writer
+//
+// With a file as input, windows are cut by counts alone and a replica waits for its next one rather
+// than going on without it. The engine then gets the same calls in every run, however fast the
+// threads are.
+#pragma once
+
+#include "cli/lines/resume.h"
+#include "cli/lines/source.h"
+#include "cli/lines/tally.h"
+#include "cli/setup.h"
+
+#include <stdatomic.h>
+
+// A replica works on this many windows at most. The reader may be further ahead than all replicas
+// together, so the replica that the writer waits for is never itself left waiting for the reader.
+enum { REPLICA_WINDOWS = 3, SPARE_WINDOWS = 1 };
+enum { MAX_WINDOWS = REPLICA_WINDOWS * MAX_REPLICAS + SPARE_WINDOWS };
+
+typedef struct {
+  const Work *work;
+  Source input, target;
+  Output output;
+  Marker marker;
+  int64_t first_line, last_line;  // this run's part of the input; INT64_MAX if the end is unknown
+  int replica_count;              // 0 for tokenize
+  int window_lines;
+  int text_threads;  // that share the tokenizing of a window, and as many its decoding
+
+  double start_time;
+  atomic_int_fast64_t lines_done;
+  Tally tally;        // the writer's
+  Error input_error;  // the reader's; the lines before it are still answered
+
+  pthread_mutex_t lock;
+  pthread_cond_t changed;
+  Window *windows[MAX_WINDOWS];
+  bool finished[MAX_WINDOWS];
+  int64_t windows_read, windows_written;
+  bool input_ended;
+  atomic_bool stopped;
+  Error error;  // why it stopped
+} Pipeline;
+
+void pipeline_init(Pipeline *, const Work *);
+// Frees the windows that a stopped run leaves.
+void pipeline_free(Pipeline *);
+
+// Ends the run for every thread. The first error is kept.
+void pipeline_stop(Pipeline *, const Error *);
+
+// The reader's side. The first is false if the run has stopped.
+bool pipeline_wait_for_room(Pipeline *);
+void pipeline_add(Pipeline *, Window *);
+void pipeline_end_input(Pipeline *);
+
+// A replica's side. READ_END means that the window will never come.
+ReadResult pipeline_take(Pipeline *, int64_t index, bool wait, Window **);
+void pipeline_finish(Pipeline *, int64_t index);
+
+// The writer's side: the oldest window once it is finished, waiting for it a fraction of a second.
+ReadResult pipeline_oldest(Pipeline *, Window **);
+void pipeline_drop_oldest(Pipeline *);
+
+// The threads, each of which takes the Pipeline.
+void *reader_run(void *pipeline);
+void *writer_run(void *pipeline);

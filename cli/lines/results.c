@@ -1,0 +1,252 @@
+#include "cli/lines/results.h"
+
+#include "cli/lines/clean.h"
+#include "cli/lines/generated.h"
+#include "cli/lines/ids.h"
+#include "cli/lines/labels.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Nine digits give back every fp32 value exactly.
+enum { DIGITS = 9 };
+
+// Each command's result goes to `record` if there is one, and otherwise to `out` as text.
+typedef struct {
+  const Work *work;
+  const Line *line;
+  const Request *request;  // of the first piece; empty for a blank line
+  FILE *out;
+  json_t *record;
+  Error error;
+} Result;
+
+static bool put(Result *result, json_t *object, const char *name, json_t *value) {
+  return json_object_set_new_nocheck(object, name, value) == 0 || FAIL_MEMORY(&result->error);
+}
+
+static json_t *number(double value) { return isfinite(value) ? json_real(value) : json_null(); }
+
+// Gives NULL, and frees the array, on any failure, so that a loop need not check each step.
+static json_t *appended(json_t *array, json_t *value) {
+  if (json_array_append_new(array, value) == 0) return array;
+  json_decref(array);
+  return NULL;
+}
+
+static json_t *id_array(IdList ids) {
+  json_t *array = json_array();
+  for (int i = 0; i < ids.count; i++) array = appended(array, json_integer(ids.ids[i]));
+  return array;
+}
+
+static json_t *number_array(const float *values, int count) {
+  json_t *array = json_array();
+  for (int i = 0; i < count; i++) array = appended(array, number(values[i]));
+  return array;
+}
+
+static void print_escaped(FILE *out, const char *text, size_t length) {
+  for (size_t i = 0; i < length; i++) {
+    char byte = text[i];
+    if (byte == '\n' || byte == '\r' || byte == '\\') fputc_unlocked('\\', out);
+    fputc_unlocked(byte == '\n' ? 'n' : byte == '\r' ? 'r' : byte, out);
+  }
+}
+
+static bool put_hypothesis(Result *result, json_t *object, const Generated *generated) {
+  static const char *const finishes[] = {[FINISH_NONE] = "length",
+                                         [FINISH_EOS] = "eos",
+                                         [FINISH_LENGTH] = "length",
+                                         [FINISH_STOP] = "stop"};
+  const Text *text = &generated->text;
+  return (!result->work->writes_text ||
+          put(result, object, "text", json_stringn(text->bytes, text->length))) &&
+         put(result, object, "ids", id_array((IdList){generated->ids.ids, generated->ids.count})) &&
+         put(result, object, "logprob", number(generated->logprob)) &&
+         put(result, object, "score", number(generated->score)) &&
+         put(result, object, "finish", json_string(finishes[generated->finish]));
+}
+
+static bool put_hypotheses(Result *result) {
+  json_t *all = json_array();
+  bool ok = put(result, result->record, "hypotheses", all);
+  for (int rank = 0; ok && rank < generated_count(result->line); rank++) {
+    Generated generated;
+    json_t *object = json_object();
+    if (json_array_append_new(all, object) != 0) return FAIL_MEMORY(&result->error);
+    ok = generated_join(result->work, result->line, rank, &generated, &result->error) &&
+         put_hypothesis(result, object, &generated);
+    generated_free(&generated);
+  }
+  return ok;
+}
+
+static void print_generated(const Result *result, const Generated *best) {
+  size_t streamed = result->line->streamed;
+  if (!result->work->writes_text)
+    ids_print(result->out, (IdList){best->ids.ids, best->ids.count});
+  else if (!result->work->streams)
+    print_escaped(result->out, best->text.bytes, best->text.length);
+  else if (best->text.length > streamed)
+    fwrite(best->text.bytes + streamed, 1, best->text.length - streamed, result->out);
+}
+
+static bool write_generated(Result *result) {
+  Generated best;
+  bool ok = generated_join(result->work, result->line, 0, &best, &result->error);
+  if (ok && result->record)
+    ok = put_hypothesis(result, result->record, &best) &&
+         (!result->work->options->n_best || put_hypotheses(result));
+  else if (ok)
+    print_generated(result, &best);
+  generated_free(&best);
+  return ok;
+}
+
+static bool write_score(Result *result) {
+  const Request *request = result->request;
+  int count = request->value_rows * request->value_columns;
+  double sum = 0;
+  for (int i = 0; i < count; i++) sum += request->values[i];
+  if (result->record)
+    return put(result, result->record, "score", number(sum)) &&
+           put(result, result->record, "token_scores", number_array(request->values, count));
+  if (result->line->piece_count) fprintf(result->out, "%.6f", sum);
+  return true;
+}
+
+static bool write_vectors(Result *result) {
+  const Request *request = result->request;
+  size_t width = (size_t)request->value_columns;
+  if (!result->record) {
+    for (size_t i = 0; i < (size_t)request->value_rows * width; i++) {
+      if (i) fputc(i % width ? ' ' : '\t', result->out);
+      fprintf(result->out, "%.*g", DIGITS, request->values[i]);
+    }
+    return true;
+  }
+  if (!option_is(result->work->options->pooling, "none"))
+    return put(result, result->record, "vector", number_array(request->values, (int)width));
+  json_t *rows = json_array();
+  for (int i = 0; i < request->value_rows; i++)
+    rows = appended(rows, number_array(request->values + (size_t)i * width, (int)width));
+  return put(result, result->record, "vectors", rows);
+}
+
+// A message or a label may quote a file, whose bytes JSON might not be able to hold.
+static json_t *lenient_string(const char *text) {
+  char *copy = strdup(text);
+  if (!copy) return NULL;
+  size_t length = strlen(copy);
+  for (size_t at = 0; (at += clean_valid_length(copy + at, length - at)) < length;) copy[at] = '?';
+  json_t *string = json_string(copy);
+  free(copy);
+  return string;
+}
+
+static bool put_tags(Result *result) {
+  const Model *model = result->work->model;
+  const Line *line = result->line;
+  json_t *tags = json_array();
+  LabelBuffer buffer;
+  for (int i = 0; i < result->request->value_rows; i++)
+    tags = appended(tags, lenient_string(label_name(model, result->request->tags[i], &buffer)));
+  if (!put(result, result->record, "tags", tags)) return false;
+  if (line->piece_count ? !line->pieces[0].input.spans : !result->work->writes_text) return true;
+  return put(result, result->record, "entities",
+             line->piece_count ? label_entities(model, line) : json_array());
+}
+
+static bool write_labels(Result *result) {
+  const Request *request = result->request;
+  const Model *model = result->work->model;
+  LabelBuffer buffer;
+  if (!result->record) {
+    for (int i = 0; i < request->value_rows; i++) {
+      const char *name = label_name(model, request->tags[i], &buffer);
+      if (i) fputc(' ', result->out);
+      print_escaped(result->out, name, strlen(name));
+    }
+    return true;
+  }
+  if (result->work->tags_tokens) return put_tags(result);
+  bool blank = !request->value_rows;
+  const char *name = blank ? "" : label_name(model, request->tags[0], &buffer);
+  return put(result, result->record, "label", lenient_string(name)) &&
+         put(result, result->record, "score", number(blank ? 0 : label_probability(request, 0)));
+}
+
+static bool write_tokens(Result *result) {
+  IdList ids = result->request->input;
+  if (!result->work->options->decode) {
+    if (result->record) return put(result, result->record, "ids", id_array(ids));
+    ids_print(result->out, ids);
+    return true;
+  }
+  Text text = {0};
+  bool ok =
+      tokenizer_decode(result->work->tokenizer, ids, (DecodeOptions){0}, &text, &result->error);
+  if (ok && result->record)
+    ok = put(result, result->record, "text",
+             json_stringn(text.length ? text.bytes : "", text.length));
+  else if (ok)
+    print_escaped(result->out, text.bytes, text.length);
+  free(text.bytes);
+  return ok;
+}
+
+static bool write_result(Result *result) {
+  switch (result->work->options->command) {
+  case COMMAND_SCORE: return write_score(result);
+  case COMMAND_EMBED: return write_vectors(result);
+  case COMMAND_CLASSIFY: return write_labels(result);
+  case COMMAND_TOKENIZE: return write_tokens(result);
+  default: return write_generated(result);
+  }
+}
+
+static void write_array_row(const Result *result) {
+  size_t width = (size_t)result->work->vector_width;
+  if (!result->line->failed && result->request->values)
+    fwrite(result->request->values, sizeof(float), width, result->out);
+  else
+    for (size_t i = 0; i < width * sizeof(float); i++) fputc_unlocked(0, result->out);
+}
+
+static bool start_record(Result *result) {
+  const Line *line = result->line;
+  json_decref(result->record);
+  result->record = json_object();
+  return put(result, result->record, "line", json_integer(line->number)) &&
+         (!line->id || put(result, result->record, "id", json_incref(line->id)));
+}
+
+static bool write_record(Result *result, Line *line) {
+  if (!line->failed && !(start_record(result) && write_result(result)))
+    line_fail(line, result->error.message);
+  bool ok = !line->failed || (start_record(result) && put(result, result->record, "error",
+                                                          lenient_string(line_failure(line))));
+  ok = ok && json_dumpf(result->record, result->out, JSON_REAL_PRECISION(DIGITS)) == 0;
+  json_decref(result->record);
+  return ok;
+}
+
+bool results_print(const Work *work, Line *line, FILE *out) {
+  static const Request none;
+  for (int i = 0; i < line->piece_count; i++)
+    if (line->pieces[i].request.failure) line_fail(line, line->pieces[i].request.failure);
+  Result result = {.work = work, .line = line, .out = out};
+  result.request = line->piece_count ? &line->pieces[0].request : &none;
+  if (work->output_format == FORMAT_NPY) {
+    write_array_row(&result);
+    return !ferror(out);
+  }
+  if (work->output_format == FORMAT_JSONL) {
+    if (!write_record(&result, line)) return false;
+  } else if (!line->failed && !write_result(&result)) {
+    line_fail(line, result.error.message);
+  }
+  return fputc('\n', out) != EOF && !ferror(out);
+}
