@@ -233,7 +233,7 @@ static bool write_record(Result *result, Line *line) {
   return ok;
 }
 
-bool results_print(const Work *work, Line *line, FILE *out) {
+bool line_print_result(const Work *work, Line *line, FILE *out) {
   static const Request none;
   for (int i = 0; i < line->piece_count; i++)
     if (line->pieces[i].request.failure) line_fail(line, line->pieces[i].request.failure);

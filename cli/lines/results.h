@@ -7,4 +7,4 @@
 
 // The line fails if one of its requests did, or if its result cannot be written as text. False
 // means that memory ran out.
-bool results_print(const Work *, Line *, FILE *);
+bool line_print_result(const Work *, Line *, FILE *);

@@ -59,7 +59,7 @@ static Chunk print_lines(const Work *work, Line *lines, int count) {
   Chunk chunk = {0};
   FILE *out = open_memstream(&chunk.bytes, &chunk.size);
   chunk.ok = out != NULL;
-  for (int i = 0; chunk.ok && i < count; i++) chunk.ok = results_print(work, &lines[i], out);
+  for (int i = 0; chunk.ok && i < count; i++) chunk.ok = line_print_result(work, &lines[i], out);
   if (out && fclose(out) != 0) chunk.ok = false;
   return chunk;
 }
