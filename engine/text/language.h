@@ -10,6 +10,18 @@
 bool language_direction(const Model *, const Tokenizer *, const char *from, const char *to,
                         Direction *, Error *);
 
+// The same for a caller that only tokenizes inputs, and so needs no --to for the decoder.
+bool language_input_direction(const Model *, const Tokenizer *, const char *from, const char *to,
+                              Direction *, Error *);
+
+// The direction of a model that names no languages.
+Direction language_none(void);
+
+// What goes before one input: the direction's prefix, or "" if the text starts with a language tag
+// of its own. FAULT_USAGE if the model needs a tag and neither has one.
+bool language_prefix(const Tokenizer *, const Direction *, Slice text, const char **prefix,
+                     Error *);
+
 // Whether translating is all that the model does, so that long lines can be split. T5 has
 // translation among its tasks but is no translation model.
 bool language_translates(const Tokenizer *);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "engine/text/text.h"
 
 enum { MAX_TEXT_BYTES = 1 << 26 };  // in one call of tokenizer_encode
 
@@ -22,8 +23,8 @@ int32_t tokenizer_unknown_id(const Tokenizer *);
 
 // What a choice of languages means for a request. engine/text/language.h makes one.
 typedef struct {
-  const Task *task;    // if not NULL, its search settings replace the model's
-  const char *prefix;  // text that tokenizer_encode puts before each input, or NULL
+  const Task *task;                   // if not NULL, its search settings replace the model's
+  const char *prefix;                 // text that tokenizer_encode puts before each input, or NULL
   int32_t source_id, target_id;       // the languages' tokens, for the templates; -1: none
   int32_t start_id, forced_first_id;  // for the Request; -1: the job's
 } Direction;
@@ -41,7 +42,8 @@ typedef struct {
   bool spans;
 } EncodeOptions;
 
-// Code points [start, end) of the text as given. Empty for a token that the text did not make.
+// Code points [start, end) of the text as given, without spaces at either end. Empty for a token
+// that is only space, or that the text did not make.
 typedef struct {
   int32_t start, end;
 } Span;
@@ -64,13 +66,6 @@ bool tokenizer_encode(const Tokenizer *, const char *text, size_t length, Encode
 // ones. Returns whether any were dropped.
 bool tokens_truncate(Tokens *, int limit);
 void tokens_free(Tokens *);
-
-// Growing bytes. Starts zeroed; the owner frees `bytes`. Once written it is followed by a NUL, but
-// it may hold NULs too.
-typedef struct {
-  char *bytes;
-  size_t length, capacity;
-} Text;
 
 typedef struct {
   // What the ids continue, in a model without an encoder. Only the text after it is given, with
