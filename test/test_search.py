@@ -1,0 +1,97 @@
+"""Greedy search, beam search and sampling against transformers' generate()."""
+
+import collections
+import math
+from pathlib import Path
+from typing import Any
+
+import pytest
+from conftest import FIXTURES, id_lines, run_jsonl
+from expected import FLAGS, cases, expected, having, search_arguments, search_command, variant
+
+pytestmark = pytest.mark.device
+DRAWS = 6000
+
+
+def check_search(arguments: list[object], name: str, case: Any) -> None:
+    """An input whose result is null is too close to call, and only keeps the others company."""
+    records = run_jsonl(*arguments, stdin=id_lines(expected(name)["inputs"]))
+    for record, wanted in zip(records, case["results"], strict=True):
+        if wanted is None:
+            continue
+        got = record["hypotheses"] if len(wanted) > 1 else [record]
+        where = f"line {record['line']} with {case['settings']}"
+        for field in ("ids", "finish"):
+            assert [h[field] for h in got] == [h[field] for h in wanted], where
+        for field in ("logprob", "score"):
+            close = pytest.approx([h[field] for h in wanted], rel=1e-5, abs=1e-4)
+            assert [h[field] for h in got] == close, f"{field} of {where}"
+
+
+@pytest.mark.parametrize(("name", "case"), cases("searches"))
+def test_search_gives_the_reference_ids_batched_and_alone(
+    name: str, case: Any, tmp_path: Path
+) -> None:
+    arguments = search_arguments(name, case["settings"], tmp_path)
+    check_search(arguments, name, case)
+    check_search([*arguments, "--batch", 1], name, case)
+
+
+@pytest.mark.parametrize("name", ["t5", "marian", "gpt2"])
+def test_a_waiting_request_takes_over_a_finished_one_s_slot(name: str, tmp_path: Path) -> None:
+    case = next(c for c in expected(name)["searches"] if c["settings"]["num_beams"] == 5)
+    check_search([*search_arguments(name, case["settings"], tmp_path), "--batch", 2], name, case)
+
+
+@pytest.mark.parametrize("key", sorted(FLAGS.keys() - {"prefix", "top_k", "top_p", "temperature"}))
+def test_a_checkpoint_s_setting_acts_like_its_flag(key: str, tmp_path: Path) -> None:
+    searches = expected("flan-t5")["searches"]
+    case = [case for case in searches if key in case["settings"]][-1]
+    settings = dict(case["settings"])
+    prefix = " ".join(map(str, settings.pop("prefix", [])))
+    model = variant("flan-t5", tmp_path, {"generation_config.json": settings})
+    arguments: list[object] = ["translate", "-m", model, "--ids", "--dtype", "fp32"]
+    if prefix:
+        arguments += ["--target-prefix", prefix]
+    check_search(arguments, "flan-t5", case)
+
+
+@pytest.mark.parametrize("name", having("searches"))
+def test_the_score_of_an_output_is_its_logprob(name: str, tmp_path: Path) -> None:
+    inputs = id_lines(expected(name)["inputs"])
+    model = ["-m", FIXTURES / name, "--ids", "--dtype", "fp32"]
+    search = ["--beam", 3, "--min-tokens", 30, "--max-tokens", 40, "--repetition-penalty", 1.3]
+    outputs = run_jsonl(search_command(name), *model, *search, stdin=inputs)
+    target = tmp_path / "target"
+    target.write_text(id_lines(output["ids"] for output in outputs))
+    scores = run_jsonl("score", *model, "--target", target, stdin=inputs)
+    logprobs = [output["logprob"] for output in outputs]
+    assert [score["score"] for score in scores] == pytest.approx(logprobs, abs=1e-3)
+
+
+def chi_squared_excess(counts: collections.Counter[str], chances: dict[str, float]) -> float:
+    """Pearson's statistic in standard deviations, by Wilson and Hilferty's cube root. Rare outputs
+    are pooled until every cell expects at least ten draws."""
+    cells = [[0.0, 0.0]]
+    for output in sorted(chances, key=lambda output: chances[output]):
+        if cells[-1][1] >= 10:
+            cells.append([0.0, 0.0])
+        cells[-1][0] += counts[output]
+        cells[-1][1] += chances[output] * counts.total()
+    freedom = len(cells) - 1
+    statistic = sum((seen - due) ** 2 / due for seen, due in cells)
+    variance = 2 / (9 * freedom)
+    return float(((statistic / freedom) ** (1 / 3) - 1 + variance) / math.sqrt(variance))
+
+
+@pytest.mark.parametrize(("name", "case"), cases("samplings"))
+def test_sampled_frequencies_fit_the_filtered_distribution(
+    name: str, case: Any, tmp_path: Path
+) -> None:
+    arguments = search_arguments(name, case["settings"], tmp_path)
+    records = run_jsonl(*arguments, "--seed", 7, stdin=id_lines([case["input"]] * DRAWS))
+    counts = collections.Counter(" ".join(map(str, record["ids"])) for record in records)
+    assert counts.total() == DRAWS
+    assert counts.keys() <= case["outputs"].keys(), "an output that the filters rule out"
+    # A fair sampler fails one seed in two thousand. Too good a fit means dependent draws.
+    assert abs(chi_squared_excess(counts, case["outputs"])) < 3.5
