@@ -146,7 +146,7 @@ def encoder_values(model: Any, fixture: Fixture, folder: Path) -> dict[str, Any]
     return values
 
 
-def is_lively(model: Any, fixture: Fixture) -> bool:
+def is_lively(model: Any, fixture: Fixture, folder: Path) -> bool:
     """Whether outputs differ and end at different steps, or inputs get different labels."""
     inputs = random_ids(model, LENGTHS, 0)
     if "Classification" in fixture.architecture:
@@ -156,7 +156,11 @@ def is_lively(model: Any, fixture: Fixture) -> bool:
         return True
     outputs = searches.greedy_outputs(model, inputs)
     lengths = {len(row) for row in outputs}
-    return len(lengths) >= 4 and max(lengths) > 10 and len(set(itertools.chain(*outputs))) >= 15
+    if len(lengths) < 4 or max(lengths) <= 10 or len(set(itertools.chain(*outputs))) < 15:
+        return False
+    if fixture.tokenizer:
+        return len({case["text"] for case in generator_texts(model, folder)}) == len(TEXTS)
+    return True
 
 
 def write_expected(path: Path, values: dict[str, Any]) -> None:
@@ -177,15 +181,15 @@ def make(name: str) -> None:
     fixture, folder = FIXTURES[name], ROOT / name
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    for seed in range(200):
+    if fixture.tokenizer:
+        vocabularies.WRITERS[fixture.tokenizer](folder)
+    for seed in range(1000):
         checkpoints.write(fixture, seed, folder)
         model = checkpoints.read(fixture, folder)
-        if is_lively(model, fixture):
+        if is_lively(model, fixture, folder):
             break
     else:
         raise SystemExit(f"{name}: no seed gives varied outputs")
-    if fixture.tokenizer:
-        vocabularies.WRITERS[fixture.tokenizer](folder)
     compute = generator_values if model.can_generate() else encoder_values
     write_expected(folder / "expected.json", compute(model, fixture, folder))
     if fixture.storage == "legacy":
