@@ -1,25 +1,49 @@
+# Builds build/xfrun. `make help` lists the targets and variables; docs/install.md explains them.
 BUILD ?= build
-CUDA ?= 1
-PACKAGES = libprotobuf-c hdf5 zlib sentencepiece libpcre2-8 libutf8proc jansson libcurl
 CFLAGS ?= -O2 -g
-FLAGS = -I. -I$(BUILD) -D_GNU_SOURCE -Wall -Wextra -MMD -fopenmp $(shell pkg-config --cflags $(PACKAGES))
-LIBS = $(shell pkg-config --libs $(PACKAGES)) -fopenmp -lstdc++ -lm -ldl -lpthread
-PROTO = $(patsubst proto/%.proto,$(BUILD)/proto/%.pb-c.c,$(wildcard proto/*.proto))
-SOURCES = $(shell find base kernels engine weights -name '*.c' -o -name '*.cc')
-OBJECTS = $(SOURCES:%=$(BUILD)/%.o) $(PROTO:%=%.o)
-$(BUILD)/xfrun: $(patsubst %,$(BUILD)/%.o,$(shell find cli -name '*.c')) $(BUILD)/libxfrun.a
-	$(CC) -o $@ $^ $(LIBS)
-$(BUILD)/test/%: $(BUILD)/test/%.c.o $(BUILD)/libxfrun.a
-	$(CC) -o $@ $^ $(LIBS) -lcmocka
-$(BUILD)/libxfrun.a: $(OBJECTS)
-	rm -f $@ && ar rcs $@ $^
-$(BUILD)/proto/%.pb-c.c: proto/%.proto
-	@mkdir -p $(@D) && protoc-c -Iproto --c_out=$(@D) $<
-$(BUILD)/proto/%.c.o: $(BUILD)/proto/%.c
-	$(CC) -std=c11 $(FLAGS) $(CFLAGS) -c -o $@ $<
-$(BUILD)/%.c.o: %.c | $(PROTO)
-	@mkdir -p $(@D) && $(CC) -std=c11 $(FLAGS) $(CFLAGS) -c -o $@ $<
-$(BUILD)/%.cc.o: %.cc
-	@mkdir -p $(@D) && $(CXX) -std=c++17 $(FLAGS) $(CFLAGS) -c -o $@ $<
+PKG_CONFIG ?= pkg-config
+PROTOC_C ?= protoc-c
+# One driver compiles both languages, so that setting CC alone switches compiler or platform.
+ifeq ($(origin CXX),default)
+CXX = $(CC)
+endif
+CXXFLAGS ?= $(CFLAGS)
+
+CORES := $(shell nproc 2>/dev/null || echo 1)
+ifeq ($(MAKELEVEL)$(filter clean,$(MAKECMDGOALS)),0)
+MAKEFLAGS += -j$(CORES)
+endif
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+.DELETE_ON_ERROR:
 .SECONDARY:
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+
+comma := ,
+quote = '$(subst ','\'',$1)'
+find = $(sort $(shell find $1 -name '$2' 2>/dev/null))
+ifeq ($(V),1)
+step = mkdir -p $(@D) &&
+else
+step = @mkdir -p $(@D) && printf '  %-5s %s\n' $1 $2 &&
+endif
+# Writes $1 to the target only if it differs, so that what depends on it is rebuilt on a change.
+remember = @mkdir -p $(@D); echo $(call quote,$1) | cmp -s - $@ || echo $(call quote,$1) >$@
+
+.PHONY: all run clean help FORCE
+all: $(BUILD)/xfrun
+
+include mk/cuda.mk mk/compile.mk mk/test.mk
+
+DEPENDENCIES = CC=$(call quote,$(CC)) CXX=$(call quote,$(CXX)) \
+  PKG_CONFIG=$(call quote,$(PKG_CONFIG)) PROTOC_C=$(call quote,$(PROTOC_C)) scripts/dependencies.sh
+
+# A target that installs packages builds in a second make, which then finds them.
+run:
+	@$(DEPENDENCIES) install build run
+	@$(MAKE) all
+	$(BUILD)/xfrun translate -m google-t5/t5-small --from en --to de "The house is wonderful."
+
+clean:
+	rm -rf $(BUILD)
+
+help:
+	@cat mk/help.txt

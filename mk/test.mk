@@ -1,0 +1,59 @@
+# The test suites, the GPU bundle, the speed-up table and the linters.
+.PHONY: test test-programs run-tests run-pytest test-gpu gpu-bundle test-models speedup-table lint
+PYTEST ?= pytest
+C_TESTS := $(basename $(wildcard test/test_*.c))
+DEVICE_TESTS := $(basename $(shell grep -ls XFRUN_DEVICE test/test_*.c))
+
+test:
+	@$(DEPENDENCIES) install build test
+	@$(MAKE) test-programs
+	@$(MAKE) --keep-going --output-sync=target run-tests
+
+test-programs: $(BUILD)/xfrun $(C_TESTS:%=$(BUILD)/%)
+
+# Tests run side by side, so their idle threads must sleep rather than spin.
+run-tests: export OMP_WAIT_POLICY = passive
+run-tests: run-pytest $(C_TESTS:test/%=run-%)
+
+run-pytest:
+	XFRUN=$(BUILD)/xfrun $(PYTEST) $(PYTEST_FLAGS)
+
+run-test_%: $(BUILD)/test/test_%
+	$(EMULATOR) $< 2>&1
+
+test-models:
+	@$(DEPENDENCIES) install build run python
+	@$(MAKE) all
+	XFRUN=$(BUILD)/xfrun scripts/with_python.sh reference python3 -m pytest test/models $(PYTEST_FLAGS)
+
+# Where a bundle has been unpacked, its programs are used and nothing is built.
+ifneq ($(wildcard bundle/xfrun),)
+PROGRAMS := bundle
+else
+PROGRAMS := $(BUILD)
+test-gpu: $(BUILD)/xfrun $(DEVICE_TESTS:%=$(BUILD)/%)
+speedup-table: $(BUILD)/xfrun
+endif
+
+test-gpu:
+	@PYTEST_FLAGS=$(call quote,$(PYTEST_FLAGS)) scripts/test_gpu.sh $(PROGRAMS) $(DEVICE_TESTS)
+
+speedup-table:
+	XFRUN=$(PROGRAMS)/xfrun scripts/with_python.sh reference python3 scripts/speedup_table.py $(TABLE_FLAGS)
+
+# DT_RPATH, unlike DT_RUNPATH, also serves the libraries' own dependencies.
+bundled = -s -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/$1'
+$(BUILD)/bundle/xfrun: $(PROGRAM_INPUTS) $(CLI_OBJECTS)
+	$(call link,$(call bundled,lib))
+$(BUILD)/bundle/test/%: $(BUILD)/test/%.c.o $(TEST_INPUTS)
+	$(call link,$(call bundled,../lib)) $(TEST_LIBS)
+
+BUNDLE_FILES ?= Makefile mk pytest.ini scripts test
+gpu-bundle: $(BUILD)/bundle/xfrun $(DEVICE_TESTS:%=$(BUILD)/bundle/%)
+	$(if $(WITH_CUDA),,$(error a GPU bundle needs CUDA: $(WHY_NO_CUDA)))
+	@scripts/gpu_bundle.sh $(BUILD) '$(^:$(BUILD)/%=%)' $(BUNDLE_FILES)
+
+lint:
+	@$(DEPENDENCIES) install build lint python
+	@$(MAKE) dependencies $(GENERATED)
+	@scripts/lint.sh $(FILES) -- $(SOURCE_FLAGS) $(CUDA_INCLUDES)
