@@ -39,7 +39,8 @@ test-gpu:
 	@PYTEST_FLAGS=$(call quote,$(PYTEST_FLAGS)) scripts/test_gpu.sh $(PROGRAMS) $(DEVICE_TESTS)
 
 speedup-table:
-	XFRUN=$(PROGRAMS)/xfrun scripts/with_python.sh reference python3 scripts/speedup_table.py $(TABLE_FLAGS)
+	scripts/with_python.sh reference python3 scripts/bench/speedup_table.py \
+	  --xfrun $(PROGRAMS)/xfrun --out $(BUILD)/speedup-table $(ARGS)
 
 # DT_RPATH, unlike DT_RUNPATH, also serves the libraries' own dependencies.
 bundled = -s -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/$1'
