@@ -86,7 +86,7 @@ def generator_values(model: Any, fixture: Fixture, folder: Path) -> dict[str, An
     def score_all(model: Any) -> list[list[float]]:
         return [searches.token_scores(model, source, [], target) for source, target in pairs]
 
-    values = {
+    values: dict[str, Any] = {
         "kind": "translator" if model.config.is_encoder_decoder else "decoder",
         "inputs": inputs,
         "searches": searches.searches(model, inputs, fixture.whole_grid),

@@ -51,7 +51,10 @@ def pack(tensors: Tensors) -> bytes:
 
 def rezip(name: str, change: Callable[[str, bytes], bytes | None], method: int = 0) -> bytes:
     out = io.BytesIO()
-    with zipfile.ZipFile(FIXTURES / name / PICKLED) as old, zipfile.ZipFile(out, "w", method) as new:
+    with (
+        zipfile.ZipFile(FIXTURES / name / PICKLED) as old,
+        zipfile.ZipFile(out, "w", method) as new,
+    ):
         for entry in old.namelist():
             if (content := change(entry, old.read(entry))) is not None:
                 new.writestr(entry, content)
