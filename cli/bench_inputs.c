@@ -1,24 +1,48 @@
 #include "cli/bench_inputs.h"
 
+#include "cli/lines/clean.h"
+#include "cli/lines/source.h"
 #include "weights/shapes.h"
 
+#include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_LINES = 1 << 16 };
+enum { MAX_LINES = 1 << 16, MAX_BYTES = 1 << 26 };
+
+static bool keep_line(Inputs *inputs, SourceLine line, Error *error) {
+  if (line.too_long) return FAIL(error, "longer than %d bytes", MAX_LINE_BYTES);
+  Text given = {.bytes = (char *)line.text, .length = line.length}, cleaned = {0};
+  bool ok = clean_check(&given, error) && clean_text(&given, &cleaned, error);
+  if (ok && cleaned.length)
+    inputs->lines[inputs->line_count++] = cleaned.bytes;
+  else
+    free(cleaned.bytes);
+  return ok;
+}
+
+static bool read_lines(Inputs *inputs, Source *source, const char *path, Error *error) {
+  for (size_t bytes = 0; inputs->line_count < MAX_LINES && bytes < MAX_BYTES;) {
+    SourceLine line;
+    ReadResult result = source_next(source, &line, INFINITY, error);
+    if (result == READ_FAILED) return false;
+    if (result == READ_END) break;
+    if (!keep_line(inputs, line, error))
+      return FAIL_IN(error, "%s: line %" PRId64, path, source->count);
+    bytes += line.length;
+  }
+  return inputs->line_count || FAIL(error, "%s has no text", path);
+}
 
 bool inputs_read(Inputs *inputs, const char *path, Error *error) {
-  FILE *file = fopen(path, "r");
-  if (!file) return FAIL(error, "%s: cannot open", path);
   inputs->lines = calloc(MAX_LINES, sizeof *inputs->lines);
-  char *line = NULL;
-  size_t size = 0;
-  while (inputs->line_count < MAX_LINES && getline(&line, &size, file) > 0)
-    if (line[0] != '\n') inputs->lines[inputs->line_count++] = strndup(line, strcspn(line, "\n"));
-  free(line);
-  fclose(file);
-  return inputs->line_count || FAIL(error, "%s has no text", path);
+  if (!inputs->lines) return FAIL_MEMORY(error);
+  Source source;
+  bool ok = source_open(&source, path, NULL, 0, error) && read_lines(inputs, &source, path, error);
+  source_close(&source);
+  return ok;
 }
 
 void inputs_free(Inputs *inputs) {

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from conftest import FIXTURES, run
+from conftest import FIXTURES, id_lines, run
 
 Json = dict[str, Any]
 
@@ -27,8 +27,12 @@ def bench(*arguments: object) -> tuple[Json, list[Json]]:
     return report, outputs
 
 
-def words(ids: list[int]) -> str:
-    return " ".join(map(str, ids))
+def lines_of(records: list[Json], field: str) -> str:
+    return id_lines(record[field] for record in records)
+
+
+def count_distinct(records: list[Json], field: str) -> int:
+    return len({tuple(record[field]) for record in records})
 
 
 @pytest.mark.device
@@ -43,10 +47,10 @@ def test_outputs_equal_the_command_with_the_same_lengths(model: str, command: st
         records = [record for record in outputs if record["beam"] == beam]
         assert [len(record["input"]) for record in records] == [5, 12, 5, 5, 5, 12, 12, 12]
         search = ["--beam", beam, "--min-tokens", "9", "--max-tokens", "9"]
-        lines = "".join(words(record["input"]) + "\n" for record in records)
+        lines = lines_of(records, "input")
         result = run(command, *common, "--ids", *search, stdin=lines)
-        assert result.stdout.splitlines() == [words(record["ids"]) for record in records]
-    assert len({words(record["ids"]) for record in outputs}) > 3
+        assert result.stdout == lines_of(records, "ids")
+    assert count_distinct(outputs, "ids") > 3
 
 
 @pytest.mark.device
@@ -95,8 +99,8 @@ def test_random_rows_differ_and_follow_the_seed() -> None:
         return bench(*TINY, "--batch", "8", "--seq-len", "12", *more)[1]
 
     first = rows()
-    assert len({words(record["input"]) for record in first}) == 8
-    assert len({words(record["ids"]) for record in first}) > 4
+    assert count_distinct(first, "input") == 8
+    assert count_distinct(first, "ids") > 4
     assert rows("--threads", "2") == first
     assert rows("--seed", "1")[0]["input"] != first[0]["input"]
 
@@ -142,7 +146,7 @@ def test_rows_are_cut_from_text(tmp_path: Path) -> None:
     whole = [int(word) for word in run("tokenize", *model, *direction, joined).stdout.split()]
     assert outputs[4]["input"] == [*whole[:199], whole[-1]]
     assert outputs[1]["input"] != outputs[0]["input"]
-    lines = "".join(words(record["ids"]) + "\n" for record in outputs)
+    lines = lines_of(outputs, "ids")
     decoded = run("tokenize", *model, "--decode", "--format", "jsonl", stdin=lines).stdout
     texts = [json.loads(line)["text"] for line in decoded.splitlines()]
     assert [record["text"] for record in outputs] == texts
@@ -152,7 +156,7 @@ def test_an_encoder_gives_the_vectors_of_embed() -> None:
     model = ["-m", FIXTURES / "bert", "--dtype", "fp32"]
     report, outputs = bench(*model, "--batch", "3", "--seq-len", "9", *QUICK)
     assert (report["rows"][0]["steps"], report["rows"][0]["out_len"]) == (0, 0)
-    lines = "".join(words(record["input"]) + "\n" for record in outputs)
+    lines = lines_of(outputs, "input")
     printed = run("embed", *model, "--ids", stdin=lines).stdout.splitlines()
     for record, line in zip(outputs, printed, strict=True):
         assert record["vector"] == pytest.approx([float(x) for x in line.split()], abs=1e-5)

@@ -232,12 +232,13 @@ static bool add_stack(Maker *m, const char *stack, const StackSpec *s, bool own_
   // The table also makes the logits, which this gives a deviation of about 1.
   float deviation = 1 / (sqrtf((float)s->width) * m->model->spec.output_scale);
   const Shape *shape = m->shape;
-  bool ok = (!own_embedding ||
-             add_random(m, stack, "embedding", s->vocabulary, s->width, 0, deviation)) &&
-            add_positions(m, stack, s, deviation) &&
-            (!shape->embedding_bias || add_random(m, stack, "embedding_bias", 1, s->width, 0, 0.02F)) &&
+  bool ok =
+      (!own_embedding ||
+       add_random(m, stack, "embedding", s->vocabulary, s->width, 0, deviation)) &&
+      add_positions(m, stack, s, deviation) &&
+      (!shape->embedding_bias || add_random(m, stack, "embedding_bias", 1, s->width, 0, 0.02F)) &&
       (!shape->embedding_norm || add_norm(m, stack, "embedding_norm", s->width)) &&
-            (shape->post_norm || add_norm(m, stack, "final_norm", s->width));
+      (shape->post_norm || add_norm(m, stack, "final_norm", s->width));
   for (int layer = 0; ok && layer < s->layers; layer++) ok = add_layer(m, stack, s, layer);
   return ok;
 }

@@ -75,7 +75,9 @@ class LogProbabilities:
             inputs = {
                 "input_ids": sources.masked_fill(sources < 0, PAD_ID),
                 "attention_mask": (sources >= 0).long(),
-                "decoder_input_ids": torch.nn.functional.pad(labels[:, :-1], (1, 0), value=START_ID),
+                "decoder_input_ids": torch.nn.functional.pad(
+                    labels[:, :-1], (1, 0), value=START_ID
+                ),
             }
             for model in models:
                 logits = model(**inputs, use_cache=False).logits.float()
@@ -102,7 +104,9 @@ class LogProbabilities:
         path = id_lines(self.study.scratch / "target.txt", targets)
         full, half = self.teacher_forced(targets)
         for batch in (1, 4, LINES):
-            own = [record["token_scores"] for record in self.xfrun("score", batch, "--target", path)]
+            own = [
+                record["token_scores"] for record in self.xfrun("score", batch, "--target", path)
+            ]
             self.compare(f"teacher-forced tokens at --batch {batch}", own, full, half)
 
     def generated(self) -> None:
@@ -144,7 +148,7 @@ def compare_vectors(study: Study) -> None:
         files = ["-m", args.encoder, "-i", source, "-o", output]
         run = study.xfrun("embed", *files, "--raw", "--dtype", dtype)
         vectors = np.load(output)
-        note = f"{len(lines)} lines in {run.closing('s'):.2f} s"
+        note = f"{len(lines)} lines in {run.seconds:.2f} s"
         note += f"; least cosine {(vectors * expected).sum(1).min():.6f}"
         worst = float(np.abs(vectors - expected).max())
         study.figure(f"sentence vectors in {name}, worst element's error", worst, note, **goal)

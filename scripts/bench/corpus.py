@@ -21,14 +21,6 @@ class Pass:
     run: Run
     usage: Usage
 
-    @property
-    def seconds(self) -> float:
-        return self.run.closing("s")
-
-    @property
-    def rate(self) -> float:
-        return self.run.closing("tokens/s")
-
 
 class Corpus:
     def __init__(self, study: Study) -> None:
@@ -54,41 +46,47 @@ class Corpus:
 
     def rate(self) -> None:
         whole = self.whole
-        note = f"{len(whole.lines):,} lines in {whole.seconds:.2f} s"
+        note = f"{len(whole.lines):,} lines in {whole.run.seconds:.2f} s"
         note += f"; {whole.run.wall_seconds:.2f} s with loading"
-        self.study.figure("xfrun, tokens a second", whole.rate, note)
+        self.study.figure("xfrun, tokens a second", whole.run.rate, note)
         self.study.figure("xfrun, BLEU", self.test.bleu(whole.lines[: len(self.test.sources)]))
         if whole.usage.busy_seconds:
-            share = 100 * whole.usage.busy_seconds / whole.seconds
-            self.study.figure("card busy, % of the time after loading", share, least=90)
+            share = 100 * whole.usage.busy_seconds / whole.run.seconds
+            self.study.figure("card busy after loading, % by NVML", share, least=90)
 
     def repeat(self) -> None:
-        lines, again = self.whole.lines, self.translate("again", self.copies)
+        lines, again = self.whole.lines, self.translate("again", self.copies, "--verbose")
         changed = len(lines) - count_equal(lines, again.lines)
-        self.study.figure("lines that differ in a second run", changed, f"{again.seconds:.2f} s", most=0)
+        self.study.figure(
+            "lines that differ in a second run", changed, f"{again.run.seconds:.2f} s", most=0
+        )
+        busy = again.run.said(r"busy ([\d.]+)%")
+        self.study.figure("device busy in that run, % by xfrun's own events", busy, least=90)
 
     def fixed(self) -> None:
-        rate, fixed = self.whole.rate, self.translate("fixed", self.copies, "--fixed-batches")
-        note = f"fixed: {fixed.rate:,.0f} tokens a second"
-        self.study.figure("speed-up over fixed batches", rate / fixed.rate, note)
+        rate, fixed = self.whole.run.rate, self.translate("fixed", self.copies, "--fixed-batches")
+        note = f"fixed: {fixed.run.rate:,.0f} tokens a second"
+        self.study.figure("speed-up over fixed batches", rate / fixed.run.rate, note)
 
     def scaling(self) -> None:
         whole, tenth = self.whole, self.translate("tenth", self.copies // 10)
         for name, large, small, unit, most in [
-            ("time", whole.seconds, tenth.seconds, "s", 11),
+            ("time", whole.run.seconds, tenth.run.seconds, "s", 11),
             ("host memory", whole.usage.host_mb, tenth.usage.host_mb, "MB", 1.05),
             ("device memory", whole.usage.device_mb, tenth.usage.device_mb, "MB", 1.05),
         ]:
             if small:
                 note = f"{large:.5g} against {small:.5g} {unit}"
-                self.study.figure(f"ten times the lines, {name} ratio", large / small, note, most=most)
+                self.study.figure(
+                    f"ten times the lines, {name} ratio", large / small, note, most=most
+                )
 
     def batches(self) -> None:
         usual = self.translate("one", 1).lines
         for batch in self.study.args.batches:
             other = self.translate(f"batch-{batch}", 1, "--batch", batch)
             changed = len(usual) - count_equal(usual, other.lines)
-            note = f"of {len(usual)}; BLEU {self.test.bleu(other.lines):.2f}; {other.seconds:.2f} s"
+            note = f"of {len(usual)}; BLEU {self.test.bleu(other.lines):.2f}; {other.run.seconds:.2f} s"
             self.study.figure(f"lines that change with --batch {batch}", changed, note)
 
     def transformers(self) -> None:
@@ -105,7 +103,7 @@ class Corpus:
         note = "; ".join(f"batch {batch}: {rate:,.0f}" for batch, rate in rates.items())
         self.study.figure(f"transformers {dtype} on one copy, tokens a second", rates[best], note)
         self.study.figure("transformers, BLEU", self.test.bleu(texts[best]))
-        self.study.figure("speed-up over transformers", self.whole.rate / rates[best], least=10)
+        self.study.figure("speed-up over transformers", self.whole.run.rate / rates[best], least=10)
 
 
 def main() -> None:

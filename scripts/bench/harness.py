@@ -144,10 +144,21 @@ class Run:
     stderr: str
     wall_seconds: float
 
-    def closing(self, unit: str) -> float:
-        """The number before `unit` in xfrun's closing line."""
-        found = re.findall(rf"([\d.,]*\d) {unit}(?![\w/])", self.stderr.splitlines()[-1])
-        return float(found[0].replace(",", ""))
+    def said(self, pattern: str) -> float:
+        """The number that the pattern's group picks from standard error."""
+        if found := re.search(pattern, self.stderr):
+            return float(found[1])
+        raise RuntimeError(f"xfrun did not say {pattern!r}: {self.stderr[-300:]}")
+
+    @property
+    def rate(self) -> float:
+        """Tokens a second after loading, from the closing line."""
+        return self.said(r"(\d+) tokens/s")
+
+    @property
+    def seconds(self) -> float:
+        """After loading. The closing line has the rate to more digits than the time."""
+        return self.said(r"(\d+) tokens?, ") / self.rate
 
 
 Watcher = Callable[[subprocess.Popen[str]], None]

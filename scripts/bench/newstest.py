@@ -61,7 +61,7 @@ class Newstest:
             self.study.keep(form, run.stderr)
             texts = [record["text"] for record in read_records(output)]
             name = f"xfrun {part} from .{form}"
-            note = f"{run.closing('s'):.2f} s; {run.wall_seconds:.2f} s with loading"
+            note = f"{run.seconds:.2f} s; {run.wall_seconds:.2f} s with loading"
             goal = {"least": self.peer["bleu"] - allowance} if self.peer else {}
             self.study.figure(f"{name}, BLEU", self.test.bleu(texts), note, **goal)
             if self.peer:

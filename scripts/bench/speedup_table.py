@@ -5,11 +5,9 @@ reason. The peers are transformers (eager), transformers with a static cache and
 (compiled) and CTranslate2; `families` adds t5-base and bart-base against transformers eager.
 """
 
-import contextlib
 import importlib.util
 import json
 import os
-import signal
 import subprocess
 import sys
 from functools import partial
@@ -59,22 +57,15 @@ class Worker:
         command += [f"{batch}x{length}" for batch, length in cells]
         command += ["--shape", shape, "--device", study.args.device, *["--tiny"] * study.args.tiny]
         with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                command, env=environment, stdout=log, stderr=log, process_group=0
-            )
+            self.process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
 
     def result(self) -> Json | None:
         return json.loads(self.output.read_text()) if self.output.exists() else None
 
-    def wait(self) -> None:
+    def check(self) -> None:
         if status := self.process.wait():
             log = self.log.read_text(errors="replace")
             raise RuntimeError(f"status {status}: {log.strip()[-500:]}")
-
-    def stop(self) -> None:
-        if self.process.poll() is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self.process.pid, signal.SIGKILL)
 
 
 def start_workers(study: Study) -> dict[str, list[Worker]]:
@@ -125,16 +116,18 @@ def main() -> None:
             for worker in workers[part]:
                 worker.process.wait()
             for worker in workers[part]:
-                worker.wait()
+                worker.check()
         finally:
             study.current["data"] = gather(workers[part])
 
     try:
-        study.run({"xfrun": partial(time_xfrun, study)} | {p: partial(collect, p) for p in PARTS[1:]})
+        study.run(
+            {"xfrun": partial(time_xfrun, study)} | {p: partial(collect, p) for p in PARTS[1:]}
+        )
     finally:
         for part, group in workers.items():
             for worker in group:
-                worker.stop()
+                worker.process.kill()
             study.parts[part]["data"] = gather(group)
         study.save()
     tables = speedup_tables(study.parts)

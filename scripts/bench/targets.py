@@ -108,7 +108,8 @@ class Targets:
             self.gain("bert", precision, 1.25)
         self.gain("llama", precision, 1.5)
         shares = {
-            SWEEPS[name][0]: self.sweep(name, precision)["weights_mb"] / self.sweep(name)["weights_mb"]
+            SWEEPS[name][0]: self.sweep(name, precision)["weights_mb"]
+            / self.sweep(name)["weights_mb"]
             for name in ("nine", "llama")
         }
         note = ", ".join(f"{shape} {share:.3f}" for shape, share in shares.items())
@@ -140,7 +141,9 @@ class Targets:
         name = "one sentence from process start to exit, s beyond an empty CUDA program"
         self.study.figure(name, own - empty, f"{own:.2f} s against {empty:.2f} s", most=0.5)
 
-    def jumps(self, batches: list[int], beams: list[int], repeat: int) -> dict[tuple[int, int], float]:
+    def jumps(
+        self, batches: list[int], beams: list[int], repeat: int
+    ) -> dict[tuple[int, int], float]:
         """By batch and beam, the time over that of the batch one smaller."""
         lists = f"--batch {','.join(map(str, batches))} --beam {','.join(map(str, beams))}"
         options = self.options(BIG, f"{lists} --seq-len 32 --warmup 2 --repeat {repeat}")
