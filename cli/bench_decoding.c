@@ -72,7 +72,7 @@ static bool read_arguments(const Options *options, double *values, Error *error)
 }
 
 bool decoding_parse(const Options *o, Decoding *decoding, Error *error) {
-  double v[ARGUMENT_COUNT];
+  double v[ARGUMENT_COUNT] = {0};
   if (!read_arguments(o, v, error)) return false;
   if (o->model || o->shape || o->input || o->batches.count || o->seq_lens.count || o->beams.count ||
       o->out_len)

@@ -29,6 +29,7 @@ static bool read_lines(Inputs *inputs, Source *source, const char *path, Error *
     ReadResult result = source_next(source, &line, INFINITY, error);
     if (result == READ_FAILED) return false;
     if (result == READ_END) break;
+    if (result == READ_NOTHING_YET) continue;
     if (!keep_line(inputs, line, error))
       return FAIL_IN(error, "%s: line %" PRId64, path, source->count);
     bytes += line.length;

@@ -86,7 +86,8 @@ class Corpus:
         for batch in self.study.args.batches:
             other = self.translate(f"batch-{batch}", 1, "--batch", batch)
             changed = len(usual) - count_equal(usual, other.lines)
-            note = f"of {len(usual)}; BLEU {self.test.bleu(other.lines):.2f}; {other.run.seconds:.2f} s"
+            note = f"of {len(usual)}; BLEU {self.test.bleu(other.lines):.2f}"
+            note += f"; {other.run.seconds:.2f} s"
             self.study.figure(f"lines that change with --batch {batch}", changed, note)
 
     def transformers(self) -> None:

@@ -14,13 +14,13 @@ import zipfile
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 
 WEIGHTS = "model.safetensors"
 SMALL_FILES = {".json", ".txt", ".model", ".spm"}

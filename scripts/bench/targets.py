@@ -130,7 +130,7 @@ class Targets:
 
     def startup(self) -> None:
         sentence = ["--from", "en", "--to", "de", "The house is wonderful."]
-        commands = [
+        commands: list[list[object]] = [
             [self.empty_program.result()],
             self.study.command("translate", "-m", self.weight_file.result(), *sentence),
         ]
