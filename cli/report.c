@@ -1,11 +1,12 @@
 #include "cli/report.h"
 
+#include "kernels/cpu/machine.h"
+
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { BAR_WIDTH = 20, MESSAGE_SIZE = 2048 };
@@ -16,12 +17,6 @@ static bool is_quiet, status_shown;
 static double status_time;
 
 void report_set_quiet(bool quiet) { is_quiet = quiet; }
-
-double report_clock(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 // Messages quote file names and file contents, which must not end the line or drive the terminal.
 static void replace_controls(char *text) {
@@ -84,7 +79,7 @@ static int draw_bar(char *line, size_t size, double fraction) {
 void report_status(double fraction, const char *format, ...) {
   if (is_quiet) return;
   pthread_mutex_lock(&lock);
-  double now = report_clock();
+  double now = machine_seconds();
   if (now - status_time >= REDRAW_SECONDS && isatty(STDERR_FILENO)) {
     char line[MESSAGE_SIZE];
     size_t used = (size_t)draw_bar(line, sizeof line, fraction);

@@ -20,6 +20,3 @@ ExitStatus report_error(const Error *);
 // negative. Calls that come too soon after the last are dropped.
 void report_status(double fraction, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void report_status_clear(void);
-
-// A steady clock, in seconds. It is for figures shown to people, never for scheduling.
-double report_clock(void);

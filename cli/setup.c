@@ -2,9 +2,9 @@
 
 #include "cli/report.h"
 #include "engine/text/language.h"
+#include "kernels/cpu/machine.h"
 #include "weights/load.h"
 
-#include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -143,7 +143,7 @@ bool setup_engines(Setup *setup, Error *error) {
     EngineOptions *device = &setup->devices[i];
     // Replicas that each took every core would spend their time waiting for each other.
     if (!device->threads && cpu_replicas > 1)
-      device->threads = omp_get_num_procs() > cpu_replicas ? omp_get_num_procs() / cpu_replicas : 1;
+      device->threads = machine_threads() > cpu_replicas ? machine_threads() / cpu_replicas : 1;
     setup->engines[i] = engine_create(setup->model, device, error);
     if (!setup->engines[i]) return false;
   }

@@ -1,6 +1,6 @@
 #include "cli/lines/bytes.h"
 
-#include "cli/report.h"
+#include "kernels/cpu/machine.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -88,7 +88,7 @@ static ReadResult fail(const Bytes *bytes, const char *reason, Error *error) {
 static ReadResult fill_raw(Bytes *bytes, double deadline, Error *error) {
   if (!S_ISREG(bytes->file.st_mode)) {
     struct pollfd wanted = {.fd = bytes->fd, .events = POLLIN};
-    double seconds = fmin(fmax(deadline - report_clock(), 0), 60);
+    double seconds = fmin(fmax(deadline - machine_seconds(), 0), 60);
     if (poll(&wanted, 1, (int)ceil(seconds * 1000)) <= 0) return READ_NOTHING_YET;
   }
   Stage *raw = &bytes->raw;

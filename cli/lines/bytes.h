@@ -18,7 +18,7 @@ void bytes_close(Bytes *);
 const char *bytes_name(const Bytes *);
 const struct stat *bytes_file(const Bytes *);
 
-// `room` is at least 4. A pipe or terminal is waited for until `deadline`, on report_clock.
+// `room` is at least 4. A pipe or terminal is waited for until `deadline`, on machine_seconds.
 ReadResult bytes_read(Bytes *, char *to, size_t room, size_t *size, double deadline, Error *);
 
 // For a regular file only.

@@ -11,39 +11,23 @@ static size_t next_code_point(const char *text, size_t length, int32_t *code) {
   return size > 0 ? (size_t)size : 0;
 }
 
-size_t clean_valid_length(const char *text, size_t length) {
-  size_t at = 0;
-  for (size_t size = 1; at < length && size; at += size) {
-    int32_t code;
-    size = (unsigned char)text[at] < 0x80 ? 1 : next_code_point(text + at, length - at, &code);
-  }
-  return at;
-}
-
 bool clean_check(const Text *text, Error *error) {
-  size_t valid = clean_valid_length(text->bytes, text->length);
-  if (valid == text->length) return true;
+  if (utf8_is_valid(text_slice(text))) return true;
+  size_t valid = 0;
+  int32_t code;
+  for (size_t size; (size = next_code_point(text->bytes + valid, text->length - valid, &code));)
+    valid += size;
   return FAIL(error,
               "byte %zu (0x%02X) is not UTF-8; convert a file in a legacy encoding first, as in: "
               "iconv -f WINDOWS-1252 -t UTF-8",
               valid + 1, (unsigned char)text->bytes[valid]);
 }
 
-static bool continues_character(char byte) { return ((unsigned char)byte & 0xc0) == 0x80; }
-
-static bool is_space(int32_t code) {
-  utf8proc_category_t category = utf8proc_category(code);
-  return (code >= '\t' && code <= '\r') || code == 0x85 || category == UTF8PROC_CATEGORY_ZS ||
-         category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
-}
-
 size_t clean_trimmed_length(const Text *text) {
   size_t length = text->length;
   while (length) {
-    size_t start = length - 1;
-    while (start && continues_character(text->bytes[start])) start--;
-    int32_t code;
-    if (!next_code_point(text->bytes + start, length - start, &code) || !is_space(code)) break;
+    size_t start = utf8_before(text->bytes, length);
+    if (!utf8_is_space(utf8_character(text->bytes + start))) break;
     length = start;
   }
   return length;
@@ -88,12 +72,6 @@ bool clean_text(const Text *text, Text *cleaned, Error *error) {
   return check_marks(text->bytes, length, error) && compose(text->bytes, length, cleaned, error);
 }
 
-int32_t clean_count_code_points(const char *text, size_t length) {
-  int32_t count = 0;
-  for (size_t i = 0; i < length; i++) count += !continues_character(text[i]);
-  return count;
-}
-
 static size_t grapheme_length(const char *text, size_t length) {
   int32_t last, code, state = 0;
   size_t at = next_code_point(text, length, &last);
@@ -117,8 +95,8 @@ bool clean_restore_spans(const Text *given, Span *spans, int count, Error *error
   for (size_t at = 0, size; ok && at < given->length; at += size) {
     size = grapheme_length(given->bytes + at, given->length - at);
     ok = compose(given->bytes + at, size, &composed, error);
-    int32_t before = clean_count_code_points(given->bytes + at, size);
-    int32_t after = clean_count_code_points(composed.bytes, composed.length);
+    int32_t before = (int32_t)utf8_count((Slice){given->bytes + at, size});
+    int32_t after = (int32_t)utf8_count(text_slice(&composed));
     for (int32_t i = 0; ok && i < after; i++) places[known++] = place + MIN(i, before);
     place += before;
   }

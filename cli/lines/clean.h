@@ -3,8 +3,6 @@
 
 #include "engine/text/tokenizer.h"
 
-// The length of the text's start that is UTF-8.
-size_t clean_valid_length(const char *text, size_t length);
 // Fails with the place of the first byte that is not UTF-8, and the likely cause.
 bool clean_check(const Text *, Error *);
 
@@ -12,6 +10,5 @@ bool clean_check(const Text *, Error *);
 size_t clean_trimmed_length(const Text *);
 // Gives a copy without trailing white space and with its accents composed (NFC).
 bool clean_text(const Text *, Text *cleaned, Error *);
-int32_t clean_count_code_points(const char *text, size_t length);
 // Turns spans in the cleaned text into spans in the text as given.
 bool clean_restore_spans(const Text *given, Span *, int count, Error *);

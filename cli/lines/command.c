@@ -4,10 +4,10 @@
 #include "cli/lines/fingerprint.h"
 #include "cli/lines/prepare.h"
 #include "cli/lines/replica.h"
+#include "kernels/cpu/machine.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <omp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -133,7 +133,7 @@ static void size_windows(Run *run) {
   pipeline->window_lines =
       pipeline->replica_count ? (int)MIN(lines, LARGEST_WINDOW) : TOKENIZE_WINDOW;
   // The CPU engine wants every core, and one thread tokenizes far faster than it computes.
-  pipeline->text_threads = on_cpu ? 1 : MAX(1, MIN(omp_get_num_procs() / 2, MOST_TEXT_THREADS));
+  pipeline->text_threads = on_cpu ? 1 : MAX(1, MIN(machine_threads() / 2, MOST_TEXT_THREADS));
 }
 
 static bool open_output(Run *run, Error *error) {
@@ -170,7 +170,7 @@ static bool run_threads(Run *run, Error *error) {
   pthread_t threads[MAX_REPLICAS + 1];
   int count = 0;
   size_windows(run);
-  pipeline->start_time = report_clock();
+  pipeline->start_time = machine_seconds();
   start_thread(pipeline, threads, &count, reader_run, pipeline);
   start_thread(pipeline, threads, &count, writer_run, pipeline);
   for (int i = 1; i < pipeline->replica_count; i++)
@@ -203,7 +203,7 @@ static bool run_lines(Run *run, Error *error) {
   if (marker->first_failed)
     report_warning("some of those had failed, the first being line %" PRId64, marker->first_failed);
   if (!run_threads(run, error)) return false;
-  double seconds = report_clock() - pipeline->start_time;
+  double seconds = machine_seconds() - pipeline->start_time;
   if (!output_finish(&pipeline->output, error) || !resume_finish(marker, error)) return false;
   report_run(run, seconds);
   return true;

@@ -53,17 +53,7 @@ bool generated_so_far(const Work *work, const Piece *piece, IdList ids, Text *te
 static bool join_text(Text *whole, const Text *part, Error *error) {
   if (!part->length) return true;
   const char *joint = sentences_joint(whole->bytes, whole->length, part->bytes, part->length);
-  size_t length = whole->length + strlen(joint) + part->length;
-  if (length >= whole->capacity) {
-    char *bytes = realloc(whole->bytes, 2 * length);
-    if (!bytes) return FAIL_MEMORY(error);
-    whole->bytes = bytes;
-    whole->capacity = 2 * length;
-  }
-  memcpy(stpcpy(whole->bytes + whole->length, joint), part->bytes, part->length);
-  whole->bytes[length] = 0;
-  whole->length = length;
-  return true;
+  return text_add_string(whole, joint, error) && text_add(whole, part->bytes, part->length, error);
 }
 
 int generated_count(const Line *line) {

@@ -34,9 +34,8 @@ typedef struct {
 
 // Scripts without spaces or case are left out, since any of their characters may start a word.
 static bool is_word_character(const Reading *reading, int32_t place) {
-  int32_t code;
-  utf8proc_iterate((const uint8_t *)reading->line->text.bytes + reading->offsets[place], -1, &code);
-  utf8proc_category_t category = utf8proc_category(code);
+  const char *character = reading->line->text.bytes + reading->offsets[place];
+  utf8proc_category_t category = utf8proc_category(utf8_character(character));
   return category == UTF8PROC_CATEGORY_LU || category == UTF8PROC_CATEGORY_LL ||
          category == UTF8PROC_CATEGORY_ND || category == UTF8PROC_CATEGORY_MN;
 }
@@ -97,7 +96,7 @@ json_t *label_entities(const Model *model, const Line *line) {
                      .offsets = calloc(text->length + 1, sizeof *reading.offsets),
                      .entities = json_array()};
   for (size_t at = 0, count = 0; reading.offsets && at <= text->length; at++)
-    if (((unsigned char)text->bytes[at] & 0xc0) != 0x80) reading.offsets[count++] = at;
+    if (!utf8_continues(text->bytes[at])) reading.offsets[count++] = at;
   if (!reading.offsets || !read_entities(model, &reading)) {
     json_decref(reading.entities);
     reading.entities = NULL;

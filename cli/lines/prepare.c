@@ -37,9 +37,7 @@ static bool choose_direction(Draft *draft, Error *error) {
   const Record *record = &draft->record;
   draft->direction = work->direction;
   if (record->own_languages) {
-    if (!language_direction(work->model, work->tokenizer, record->from, record->to,
-                            &draft->direction, error))
-      return false;
+    if (!work_direction(work, record->from, record->to, &draft->direction, error)) return false;
   } else if (work->no_direction.fault && (!record->has_ids || record->from || record->to)) {
     *error = work->no_direction;
     return false;
@@ -70,7 +68,7 @@ static bool encode(const Draft *draft, const char *text, size_t length, Tokens *
 
 static bool place_spans(const Draft *draft, Tokens *tokens, Error *error) {
   const char *prefix = draft->work->options->prefix;
-  int32_t shift = prefix ? clean_count_code_points(prefix, strlen(prefix)) : 0;
+  int32_t shift = prefix ? (int32_t)utf8_count(slice_of(prefix)) : 0;
   for (Span *span = tokens->spans; span < tokens->spans + tokens->count; span++)
     *span = (Span){MAX(span->start - shift, 0), MAX(span->end - shift, 0)};
   return !draft->record.cleaned ||

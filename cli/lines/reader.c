@@ -2,6 +2,7 @@
 #include "cli/lines/pipeline.h"
 #include "cli/lines/prepare.h"
 #include "cli/report.h"
+#include "kernels/cpu/machine.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -25,7 +26,7 @@ typedef struct {
 static ReadResult wait_for_line(Reader *reader, Source *source, SourceLine *line) {
   ReadResult result = READ_NOTHING_YET;
   while (result == READ_NOTHING_YET && !reader->pipeline->stopped)
-    result = source_next(source, line, report_clock() + PATIENCE_SECONDS, reader->error);
+    result = source_next(source, line, machine_seconds() + PATIENCE_SECONDS, reader->error);
   return result == READ_NOTHING_YET ? READ_END : result;
 }
 
@@ -76,7 +77,8 @@ static ReadResult fill_window(Reader *reader, Window *window) {
   double deadline = 0;
   while (window->count < pipeline->window_lines && window->bytes < most_bytes) {
     if (source->count >= pipeline->last_line) return READ_END;
-    if (window->bytes >= BULK_BYTES && deadline == 0) deadline = report_clock() + PATIENCE_SECONDS;
+    if (window->bytes >= BULK_BYTES && deadline == 0)
+      deadline = machine_seconds() + PATIENCE_SECONDS;
     SourceLine input, target;
     ReadResult result = window->count ? source_next(source, &input, deadline, reader->error)
                                       : wait_for_line(reader, source, &input);

@@ -1,6 +1,5 @@
 #include "cli/lines/results.h"
 
-#include "cli/lines/clean.h"
 #include "cli/lines/generated.h"
 #include "cli/lines/ids.h"
 #include "cli/lines/labels.h"
@@ -137,12 +136,11 @@ static bool write_vectors(Result *result) {
 
 // A message or a label may quote a file, whose bytes JSON might not be able to hold.
 static json_t *lenient_string(const char *text) {
-  char *copy = strdup(text);
-  if (!copy) return NULL;
-  size_t length = strlen(copy);
-  for (size_t at = 0; (at += clean_valid_length(copy + at, length - at)) < length;) copy[at] = '?';
-  json_t *string = json_string(copy);
-  free(copy);
+  Text copy = {0};
+  Error ignored;
+  json_t *string =
+      text_add_repaired(&copy, slice_of(text), &ignored) ? json_string(copy.bytes) : NULL;
+  free(copy.bytes);
   return string;
 }
 
@@ -189,8 +187,7 @@ static bool write_tokens(Result *result) {
   bool ok =
       tokenizer_decode(result->work->tokenizer, ids, (DecodeOptions){0}, &text, &result->error);
   if (ok && result->record)
-    ok = put(result, result->record, "text",
-             json_stringn(text.length ? text.bytes : "", text.length));
+    ok = put(result, result->record, "text", json_stringn(text_slice(&text).bytes, text.length));
   else if (ok)
     print_escaped(result->out, text.bytes, text.length);
   free(text.bytes);

@@ -50,5 +50,6 @@ void line_fail(Line *, const char *reason);
 const char *line_failure(const Line *);
 void line_drop_pieces(Line *);
 
-// Replaces the text with a copy of these bytes.
+// Replaces the text with a copy of these bytes. It takes no spare room, as a window holds
+// thousands.
 bool line_text_set(Text *, const char *bytes, size_t length, Error *);

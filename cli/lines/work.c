@@ -100,16 +100,20 @@ static bool open_tokenizer(Work *work, Error *error) {
   return work->tokenizer != NULL;
 }
 
+bool work_direction(const Work *work, const char *from, const char *to, Direction *direction,
+                    Error *error) {
+  if (work->options->command == COMMAND_TOKENIZE)
+    return language_input_direction(work->model, work->tokenizer, from, to, direction, error);
+  return language_direction(work->model, work->tokenizer, from, to, direction, error);
+}
+
 static bool choose_direction(Work *work, Error *error) {
   const Options *options = work->options;
-  const Direction none = {.source_id = -1, .target_id = -1, .start_id = -1, .forced_first_id = -1};
-  work->direction = none;
+  work->direction = language_none();
   if ((options->ids || options->decode) && !options->from && !options->to) return true;
-  if (language_direction(work->model, work->tokenizer, options->from, options->to, &work->direction,
-                         error))
-    return true;
+  if (work_direction(work, options->from, options->to, &work->direction, error)) return true;
   if (work->input_format != FORMAT_JSONL || (options->from && options->to)) return false;
-  work->direction = none;
+  work->direction = language_none();
   work->no_direction = *error;
   return true;
 }

@@ -44,6 +44,7 @@ bool work_begin(Work *, const Options *, Error *);
 bool work_set_model(Work *, const Model *, Error *);
 void work_end(Work *);
 
+bool work_direction(const Work *, const char *from, const char *to, Direction *, Error *);
 const Variant *work_variant(const Work *, const Direction *);
 // `names_target` says that the line, or --to, names a target language.
 LongLines work_long_lines(const Work *, bool names_target);

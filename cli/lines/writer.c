@@ -2,6 +2,7 @@
 #include "cli/lines/pipeline.h"
 #include "cli/lines/results.h"
 #include "cli/report.h"
+#include "kernels/cpu/machine.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -39,7 +40,7 @@ static void obey_signal(const Pipeline *pipeline) {
 }
 
 static void show_progress(const Pipeline *pipeline) {
-  double seconds = report_clock() - pipeline->start_time;
+  double seconds = machine_seconds() - pipeline->start_time;
   int64_t done = MAX(pipeline->lines_done, pipeline->tally.lines);
   if (seconds < QUIET_SECONDS) return;
   double rate = (double)done / seconds;
