@@ -1,6 +1,6 @@
 #include "cli/bench_cell.h"
 
-#include "cli/report.h"
+#include "kernels/cpu/machine.h"
 
 #include <stdlib.h>
 
@@ -41,10 +41,10 @@ static bool run_once(Runner *r, double *seconds, Error *error) {
     requests[row].seed = r->trial->seed;
     requests[row].stream = (uint64_t)row + 1;
   }
-  double start = report_clock();
+  double start = machine_seconds();
   for (int row = 0; row < r->cell.batch; row++) job_submit(r->job, &requests[row]);
   if (!job_finish(r->job, error)) return false;
-  *seconds = report_clock() - start;
+  *seconds = machine_seconds() - start;
   for (int row = 0; row < r->cell.batch; row++)
     if (requests[row].failure) return FAIL(error, "row %d: %s", row + 1, requests[row].failure);
   return true;
