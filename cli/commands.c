@@ -1,7 +1,5 @@
 #include "cli/commands.h"
 
-#pragma weak command_convert
-#pragma weak command_inspect
 #pragma weak command_doctor
 
 const Command COMMANDS[COMMAND_COUNT] = {

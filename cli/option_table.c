@@ -79,7 +79,7 @@ const Option OPTIONS[] = {
     {"Output", "output", 'o', CONVERT,
      WORD(VALUE_PATH, output, "FILE", "the file to write: *.pb, *.pb.gz, *.h5 or *.hdf5")},
     {"Output", "dtype", 0, CONVERT,
-     WORD(VALUE_CHOICE, dtype, "auto|fp32|fp16|bf16", "store the weights in this type")},
+     WORD(VALUE_CHOICE, dtype, "auto|fp32|fp16|bf16", "store the matrices in this type")},
     {"Output", "quantize", 0, CONVERT,
      WORD(VALUE_CHOICE, quantize, "int8|fp8", "store the matrices in 8 bits")},
     {"Output", "format", 0, BENCH,
@@ -158,6 +158,7 @@ const Option OPTIONS[] = {
      WORD(VALUE_SHARD, shard, "K/N", "take the K-th of N contiguous parts of the input file")},
 
     {"General", "quiet", 'q', ALL, FLAG(quiet, "print only warnings and errors on standard error")},
+    {"General", "verbose", 'v', INSPECT, FLAG(verbose, "also list the assets and tensors")},
     {"General", "verbose", 'v', JOBS,
      FLAG(verbose, "also report the batch size, memory and how busy each device was")},
     {"General", "help", 'h', ALL, FLAG(help, "show this help")},

@@ -1,0 +1,67 @@
+// xfrun convert: writes any model that loads as one of xfrun's own weight files.
+#include "cli/commands.h"
+#include "cli/setup.h"
+#include "weights/save.h"
+
+#include <signal.h>
+#include <sys/stat.h>
+
+static volatile sig_atomic_t interruption;
+
+static void note_interruption(int signal_number) { interruption = signal_number; }
+
+// Saving then stops at the next tensor and removes its unfinished file. A second signal kills.
+static void catch_interruptions(void) {
+  static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP};
+  struct sigaction action = {.sa_handler = note_interruption,
+                             .sa_flags = (int)(SA_RESTART | SA_RESETHAND)};
+  for (size_t i = 0; i < sizeof SIGNALS / sizeof *SIGNALS; i++) {
+    struct sigaction old;
+    if (sigaction(SIGNALS[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)  // as under nohup
+      sigaction(SIGNALS[i], &action, NULL);
+  }
+}
+
+static bool show_progress(void *path, double fraction) {
+  report_status(fraction, "writing %s", (const char *)path);
+  return !interruption;
+}
+
+static bool check_options(const Options *options, Error *error) {
+  if (!options->output) return FAIL_USAGE(error, "give the file to write with -o");
+  if (container_of_path(options->output) == CONTAINER_NONE)
+    return FAIL_USAGE(error, "-o %s: the name must end in .pb, .pb.gz, .h5 or .hdf5",
+                      options->output);
+  if (options->quantize && options->dtype && !option_is(options->dtype, "auto"))
+    return FAIL_USAGE(error, "--dtype and --quantize both set the matrices' type; give one");
+  struct stat in, out;
+  if (options->model && stat(options->model, &in) == 0 && stat(options->output, &out) == 0 &&
+      in.st_dev == out.st_dev && in.st_ino == out.st_ino)
+    return FAIL_USAGE(error, "-o %s is the model itself; give another name", options->output);
+  return true;
+}
+
+static bool save(const Model *model, const Options *options, Error *error) {
+  const char *type = options->quantize ? options->quantize : options->dtype;
+  SaveOptions settings = {.type = type ? dtype_from_name(type) : DTYPE_NONE,
+                          .progress = show_progress,
+                          .context = (void *)options->output};
+  catch_interruptions();
+  bool ok = model_save(model, options->output, &settings, error);
+  report_status_clear();
+  if (interruption) raise(interruption);
+  struct stat status;
+  if (ok && stat(options->output, &status) == 0)
+    report_note("wrote %s: %d tensors, %.1f MB", options->output, model->tensor_count,
+                (double)status.st_size / 1e6);
+  return ok;
+}
+
+ExitStatus command_convert(const Options *options) {
+  Error error = {0};
+  Setup setup;
+  bool ok = setup_begin(&setup, options, &error) && check_options(options, &error) &&
+            setup_load(&setup, &error) && save(setup.model, options, &error);
+  setup_end(&setup);
+  return ok ? EXIT_DONE : report_error(&error);
+}

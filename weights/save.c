@@ -1,0 +1,178 @@
+#include "weights/save.h"
+
+#include "weights/native/containers.h"
+#include "weights/native/description.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+Container container_of_path(const char *path) {
+  static const struct {
+    const char *ending;
+    Container container;
+  } ENDINGS[] = {{".pb", CONTAINER_PROTOBUF},
+                 {".pb.gz", CONTAINER_GZIP},
+                 {".h5", CONTAINER_HDF5},
+                 {".hdf5", CONTAINER_HDF5}};
+  for (size_t i = 0; i < sizeof ENDINGS / sizeof *ENDINGS; i++) {
+    size_t length = strlen(path), tail = strlen(ENDINGS[i].ending);
+    if (length >= tail && strcasecmp(path + length - tail, ENDINGS[i].ending) == 0)
+      return ENDINGS[i].container;
+  }
+  return CONTAINER_NONE;
+}
+
+typedef struct {
+  RecordWriter *writer;
+  Closing closing;
+} Output;
+
+static bool put(Output *output, Record record, Error *error) {
+  if (output->closing.records == MAX_RECORDS)
+    return FAIL(error, "the model needs more than %d records", MAX_RECORDS);
+  if (!record_check_name(record.content.name, error) ||
+      !records_checksum(&record, 1, &record.checksum, error))
+    return false;
+  output->closing.records++;
+  output->closing.checksum_sum += record.checksum;
+  return output->writer->put(output->writer, &record, error);
+}
+
+static bool put_field(void *output, Field field, Error *error) {
+  return put(output, record_of_bytes(RECORD_FIELD, field.name, field.value, strlen(field.value)),
+             error);
+}
+
+static bool all_finite(const float *values, size_t count) {
+  bool finite = true;
+  for (size_t i = 0; i < count; i++) finite &= isfinite(values[i]) != 0;
+  return finite;
+}
+
+// `row` is scratch space for one row.
+static bool convert_rows(const Tensor *from, DType type, char *data, float *scales, float *row,
+                         Error *error) {
+  size_t columns = (size_t)from->columns;
+  for (int64_t i = 0; i < from->rows; i++, data += columns * dtype_size(type)) {
+    tensor_read_rows(from, i, 1, row);
+    if (!all_finite(row, columns))
+      return FAIL(error, "tensor %s holds a NaN or an infinity", from->name);
+    if (dtype_is_8bit(type)) {
+      scales[i] = dtype_quantize_row(type, row, data, columns);
+      continue;
+    }
+    dtype_from_floats(type, row, data, columns);
+    dtype_to_floats(type, data, row, columns);
+    if (!all_finite(row, columns))
+      return FAIL(error, "tensor %s has values too large for %s", from->name, dtype_name(type));
+  }
+  return true;
+}
+
+static bool put_tensor(Output *output, const Tensor *tensor, DType type, Error *error) {
+  Record record = {.kind = RECORD_TENSOR, .content = *tensor};
+  if (type == DTYPE_NONE || type == tensor->type || !model_tensor_quantizes(tensor))
+    return put(output, record, error);
+  record.content.type = type;
+  record.content.mapped = false;
+  char *data = malloc(tensor_bytes(&record.content));
+  float *scales = malloc((size_t)(tensor->rows + tensor->columns) * sizeof *scales);
+  record.content.data = data;
+  record.content.scales = dtype_is_8bit(type) ? scales : NULL;
+  bool ok = ((data && scales) || FAIL_MEMORY(error)) &&
+            convert_rows(tensor, type, data, scales, scales + tensor->rows, error) &&
+            put(output, record, error);
+  free(data);
+  free(scales);
+  return ok;
+}
+
+// Tensors and assets both begin with their name.
+static int compare_names(const void *a, const void *b) {
+  return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+// Sorted, so that a model gives the same protobuf file whatever it was loaded from.
+static void *sorted_copy(const void *items, int count, size_t size) {
+  void *copy = calloc((size_t)count + 1, size);
+  if (copy && count) qsort(memcpy(copy, items, count * size), (size_t)count, size, compare_names);
+  return copy;
+}
+
+static bool put_tensors(Output *output, const Tensor *tensors, int count,
+                        const SaveOptions *options, Error *error) {
+  double total = 0, done = 0;
+  for (int i = 0; i < count; i++) total += (double)tensor_bytes(&tensors[i]);
+  for (int i = 0; i < count; i++) {
+    if (!put_tensor(output, &tensors[i], options->type, error)) return false;
+    tensor_evict(&tensors[i]);
+    done += (double)tensor_bytes(&tensors[i]);
+    if (options->progress && !options->progress(options->context, done / total))
+      return FAIL(error, "interrupted");
+  }
+  return true;
+}
+
+static bool put_model(Output *output, const Model *model, const SaveOptions *options,
+                      Error *error) {
+  Asset *assets = sorted_copy(model->assets, model->asset_count, sizeof *assets);
+  Tensor *tensors = sorted_copy(model->tensors, model->tensor_count, sizeof *tensors);
+  bool ok = ((assets && tensors) || FAIL_MEMORY(error)) &&
+            description_write(model, put_field, output, error);
+  for (int i = 0; ok && i < model->asset_count; i++)
+    ok = put(output, record_of_bytes(RECORD_ASSET, assets[i].name, assets[i].data, assets[i].size),
+             error);
+  ok = ok && put_tensors(output, tensors, model->tensor_count, options, error);
+  free(assets);
+  free(tensors);
+  return ok;
+}
+
+static bool write_file(const Model *model, const char *path, Container container,
+                       const SaveOptions *options, Error *error) {
+  Output output = {.writer =
+                       container == CONTAINER_HDF5
+                           ? native_hdf5_create(path, error)
+                           : native_protobuf_create(path, container == CONTAINER_GZIP, error)};
+  if (!output.writer) return false;
+  bool ok = put_model(&output, model, options, error);
+  return output.writer->close(output.writer, ok ? &output.closing : NULL, error);
+}
+
+// Creates a new file beside `path`, and returns its descriptor or -1. Unlike mkstemp, this gives
+// it the permissions that any new file would have.
+static int create_temporary(const char *path, char **name) {
+  for (int attempt = 0;; attempt++) {
+    if (asprintf(name, "%s.%d-%d.partial", path, (int)getpid(), attempt) < 0) return -1;
+    int file = open(*name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file >= 0) return file;
+    free(*name);
+    if (errno != EEXIST) return -1;
+  }
+}
+
+bool model_save(const Model *model, const char *path, const SaveOptions *options, Error *error) {
+  Container container = container_of_path(path);
+  if (container == CONTAINER_NONE)
+    return FAIL_USAGE(error, "%s: the name must end in .pb, .pb.gz, .h5 or .hdf5", path);
+  struct stat status;
+  if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+    return FAIL(error, "cannot write %s: it is not a regular file", path);
+  char *temporary;
+  int file = create_temporary(path, &temporary);
+  if (file < 0) return FAIL(error, "cannot write %s: %s", path, strerror(errno));
+  bool ok =
+      write_file(model, temporary, container, options, error) &&
+      ((fsync(file) == 0 && rename(temporary, path) == 0) || FAIL(error, "%s", strerror(errno)));
+  close(file);
+  if (!ok) unlink(temporary);
+  free(temporary);
+  return ok || FAIL_IN(error, "cannot write %s", path);
+}
