@@ -1,5 +1,6 @@
 #include "cli/bench_cell.h"
 
+#include "cli/report.h"
 #include "kernels/cpu/machine.h"
 
 #include <stdlib.h>
