@@ -8,9 +8,9 @@ typedef struct Hub Hub;
 // Whether `name` has the form of a hub id: [owner/]model[@revision].
 bool hub_is_id(const char *name);
 
-// Settles which commit `id` means. That takes one request, or none offline or for a full commit
-// hash; when the hub cannot be reached, the cached commit is taken. The options, of which only
-// the progress callback is used, may be NULL.
+// Settles which commit `id` means. For a cached model that takes one request, or none offline or
+// for a full commit hash; when the hub cannot be reached, the cached commit is taken. Of the
+// options only the progress callback is used.
 Hub *hub_open(const char *id, const LoadOptions *, Error *);
 void hub_close(Hub *);
 
@@ -22,6 +22,3 @@ const char *hub_folder(const Hub *);
 // says whether the repository has it (offline: whether the cache has it), so fetch small optional
 // files before the weights: then an interrupted download cannot pass for a whole one.
 bool hub_fetch(Hub *, const char *file, bool *found, Error *);
-
-// The cache's root, from HF_HUB_CACHE, HF_HOME, XDG_CACHE_HOME or HOME. The caller frees it.
-char *hub_cache_folder(Error *);
