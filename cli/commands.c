@@ -1,7 +1,5 @@
 #include "cli/commands.h"
 
-#pragma weak command_doctor
-
 const Command COMMANDS[COMMAND_COUNT] = {
     [COMMAND_TRANSLATE] =
         {"translate", "-m MODEL [OPTION]... [TEXT]...",

@@ -45,7 +45,6 @@ static ExitStatus run(int count, char **words, Options *options) {
     return EXIT_DONE;
   }
   report_set_quiet(options->quiet);
-  if (!COMMANDS[command].run) return EXIT_FAILED;
   return COMMANDS[command].run(options);
 }
 

@@ -49,6 +49,10 @@ $(BUILD)/kernels/cpu/%.o $(BUILD)/base/%.o: private OWN_FLAGS = \
   $(if $(filter -O0 -O1 -Og -Os,$(CFLAGS)),,-O3)
 $(BUILD)/kernels/cuda/%.o: private OWN_FLAGS = $(CUDA_INCLUDES)
 $(BUILD)/test/%.o: private OWN_FLAGS = $(call package,--cflags cmocka)
+BUILD_FACTS = -DXFRUN_GPU_TARGETS='"$(CUDA_TARGETS)"' \
+  -DXFRUN_SENTENCEPIECE='"$(call package,--modversion sentencepiece)"'
+$(BUILD)/cli/doctor.c.o: private OWN_FLAGS = $(BUILD_FACTS)
+$(BUILD)/cli/doctor.c.o: $(BUILD)/settings/cuda
 
 # -MD rather than -MMD, since generated headers count as system ones, to keep them out of warnings.
 $(BUILD)/%.c.o: %.c $(BUILD)/settings/host | $(GENERATED)

@@ -57,4 +57,4 @@ gpu-bundle: $(BUILD)/bundle/xfrun $(DEVICE_TESTS:%=$(BUILD)/bundle/%)
 lint:
 	@$(DEPENDENCIES) install build lint python
 	@$(MAKE) dependencies $(GENERATED)
-	@scripts/lint.sh $(FILES) -- $(SOURCE_FLAGS) $(CUDA_INCLUDES)
+	@scripts/lint.sh $(FILES) -- $(SOURCE_FLAGS) $(BUILD_FACTS) $(CUDA_INCLUDES)
