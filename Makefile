@@ -31,7 +31,7 @@ remember = @mkdir -p $(@D); echo $(call quote,$1) | cmp -s - $@ || echo $(call q
 .PHONY: all run clean help FORCE
 all: $(BUILD)/xfrun
 
-include mk/cuda.mk mk/compile.mk mk/test.mk mk/package.mk
+include mk/cuda.mk mk/compile.mk mk/test.mk mk/package.mk mk/release.mk
 
 DEPENDENCIES = CC=$(call quote,$(CC)) CXX=$(call quote,$(CXX)) \
   PKG_CONFIG=$(call quote,$(PKG_CONFIG)) PROTOC_C=$(call quote,$(PROTOC_C)) scripts/dependencies.sh

@@ -15,8 +15,12 @@ test-programs: $(BUILD)/xfrun $(C_TESTS:%=$(BUILD)/%)
 run-tests: export OMP_WAIT_POLICY = passive
 run-tests: run-pytest $(C_TESTS:test/%=run-%)
 
-run-pytest:
-	XFRUN=$(BUILD)/xfrun $(PYTEST) $(PYTEST_FLAGS)
+run-pytest: $(BUILD)/xfrun$(if $(EMULATOR),-emulated)
+	XFRUN=$< $(PYTEST) $(PYTEST_FLAGS)
+
+$(BUILD)/xfrun-emulated: FORCE
+	@printf '#!/bin/sh\nexec %s "$${0%%-emulated}" "$$@"\n' $(call quote,$(EMULATOR)) >$@
+	@chmod +x $@
 
 run-test_%: $(BUILD)/test/test_%
 	$(EMULATOR) $< 2>&1

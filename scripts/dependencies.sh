@@ -1,6 +1,6 @@
 #!/bin/bash
-# Checks for, or installs, what the groups named need.
-# Usage: dependencies.sh check|install GROUP...
+# Checks for, installs or lists what the groups named need.
+# Usage: dependencies.sh check|install|list GROUP...
 set -euo pipefail
 : "${CC:=cc}" "${CXX:=$CC}" "${PKG_CONFIG:=pkg-config}" "${PROTOC_C:=protoc-c}"
 
@@ -31,6 +31,18 @@ lint    clang-tidy            clang-tidy     program clang-tidy
 lint    libomp-dev            clang-OpenMP   compiles c omp.h clang -fopenmp
 lint    shellcheck            shellcheck     program shellcheck
 deb     dpkg-dev              dpkg-shlibdeps program dpkg-shlibdeps
+clang   clang                 clang          program clang
+clang   libomp-dev            clang-OpenMP   compiles c omp.h clang -fopenmp
+clang   libclang-rt-dev       libFuzzer      has_fuzzer
+release git                   git            program git
+release debootstrap           debootstrap    program debootstrap
+release mmdebstrap            mmdebstrap     program mmdebstrap
+release qemu-user             qemu-aarch64   program qemu-aarch64
+release g++-aarch64-linux-gnu cross-compiler program aarch64-linux-gnu-g++
+slurm   slurmctld             slurmctld      program slurmctld
+slurm   slurmd                slurmd         program slurmd
+slurm   slurm-client          sbatch         program sbatch
+slurm   munge                 munged         program munged
 END
 }
 
@@ -39,6 +51,8 @@ openmp_package() { if [[ $CC == *clang* ]]; then echo libomp-dev; else echo gcc;
 program() { command -v "$1" >/dev/null; }
 
 compiles() { "${@:3}" -x "$1" -include "$2" -E /dev/null >/dev/null; }
+
+has_fuzzer() { compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*" >/dev/null; }
 
 certificates() { [[ -s /etc/ssl/certs/ca-certificates.crt ]] || ! program apt-get; }
 
@@ -89,6 +103,10 @@ install_packages() {
 
 action=$1
 shift
+if [[ $action == list ]]; then
+  needs | awk -v groups=" $* " 'index(groups, " " $1 " ") { print $2 }' | sort -u
+  exit
+fi
 survey "$@"
 if [[ $action == install && ${#problems[@]} -gt 0 ]] && install_packages; then survey "$@"; fi
 [[ ${#problems[@]} -eq 0 ]] || give_up

@@ -18,7 +18,7 @@ check() {
 }
 
 check clang-format '\.(c|cc|h|cu|cuh)$' clang-format --dry-run --Werror
-check shellcheck '\.sh$|^\.ci/run$' shellcheck
+check shellcheck '\.sh$|^\.ci/run$' shellcheck --external-sources
 check ruff-format '\.py$' scripts/with_python.sh lint ruff format --quiet --diff
 check ruff '\.py$' scripts/with_python.sh lint ruff check --quiet
 check mypy '^scripts/.*\.py$' scripts/with_python.sh lint mypy --no-error-summary

@@ -1,0 +1,21 @@
+# The slow checks before a release, and the fuzzers among them.
+.PHONY: test-release fuzz run-fuzzers
+FUZZERS ?= $(patsubst test/fuzz/fuzz_%.c,%,$(wildcard test/fuzz/fuzz_*.c))
+FUZZ_SECONDS ?= 600
+
+test-release:
+	@$(DEPENDENCIES) install build run test clang release
+	@scripts/release/run.sh $(BUILD)/release $(CHECKS)
+
+fuzz:
+	@$(DEPENDENCIES) install build clang
+	@$(MAKE) --keep-going run-fuzzers BUILD=$(BUILD)/fuzz CC=clang CUDA=0 CFLAGS='-O1 -g' \
+	  SANITIZE=address,undefined,fuzzer-no-link
+
+run-fuzzers: $(FUZZERS:%=run-fuzzer-%)
+
+run-fuzzer-%: $(BUILD)/fuzz_% $(BUILD)/xfrun
+	@scripts/fuzz.sh $(BUILD) $* $(FUZZ_SECONDS)
+
+$(BUILD)/fuzz_%: $(BUILD)/test/fuzz/fuzz_%.c.o $(TEST_INPUTS)
+	$(call link,-fsanitize=fuzzer)

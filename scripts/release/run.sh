@@ -1,0 +1,37 @@
+#!/bin/bash
+# The slow checks before a release. They need root, Debian 12, micromamba and the network.
+# Usage: run.sh WORK_FOLDER [CHECK...]   (default: all of them; each leaves a log in the folder)
+set -uo pipefail
+mkdir -p "$1"
+work=$1 absolute_work=$(realpath "$1")
+shift
+# Each check says in full how it builds.
+unset MAKEFLAGS MFLAGS MAKELEVEL BUILD CUDA CUDA_ARCH
+
+# shellcheck source=scripts/release/toolchains.sh
+. scripts/release/toolchains.sh
+# shellcheck source=scripts/release/fresh_systems.sh
+. scripts/release/fresh_systems.sh
+
+check_fuzz() { make fuzz BUILD="$work/fuzz"; }
+
+check_slurm() {
+  scripts/dependencies.sh install slurm
+  make CUDA=0 BUILD="$work/slurm"
+  XFRUN=$work/slurm/xfrun scripts/cluster/with-local-slurm.sh pytest test/test_slurm.py
+}
+
+[[ $# -gt 0 ]] || set -- gcc clang cuda12 conda aarch64 fresh_run fresh_test tarball deb slurm fuzz
+failed=0
+for name; do
+  SECONDS=0
+  (
+    set -ex
+    "check_$name"
+  ) >"$work/$name.log" 2>&1 </dev/null
+  # Testing the subshell directly would switch off its set -e.
+  status=$? verdict=passed
+  ((status == 0)) || verdict=FAILED failed=1
+  printf '%-11s %s in %d s (%s)\n' "$name" $verdict $SECONDS "$work/$name.log"
+done
+exit $failed
