@@ -85,6 +85,9 @@ struct Backend {
   int run_ahead;  // decode steps worth queueing before the host looks at results; 0: synchronous
   size_t used, peak, limit;  // bytes of device memory, matrices and scratch included; 0: no limit
   LaunchMode launch_mode;
+  // While not NULL, a back end that runs ahead adds each run's seconds on the device to it, by the
+  // time that a later mark has been waited for.
+  double *timer;
   Profile *profile;  // while not NULL, runs time each kernel and add to it
 };
 

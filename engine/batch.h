@@ -1,0 +1,33 @@
+// Sequences packed end to end with no padding between them: the input of an encoder or a prefill.
+// The tables are filled on the host and then uploaded.
+#pragma once
+
+#include "engine/arena.h"
+#include "engine/model.h"
+
+typedef struct {
+  int32_t *tokens, *positions;
+  int32_t *cells;   // where each row's keys and values are stored; -1: nowhere
+  int32_t *starts;  // of each sequence, and the end of the last
+} BatchTables;
+
+typedef struct {
+  Extent capacity, size;
+  BatchTables host, device;
+  int32_t position_pad_id, masked_id;
+  int position;  // the next one, in the last sequence
+} Batch;
+
+// `masked_id` is as in ModelSpec, or -1.
+Batch batch_create(Arena *, Extent capacity, int32_t position_pad_id, int32_t masked_id);
+
+static inline void batch_clear(Batch *batch) { batch->size = (Extent){0}; }
+bool batch_has_room(const Batch *, int tokens);
+void batch_begin_sequence(Batch *);
+void batch_add(Batch *, const int32_t *ids, int count);
+static inline int batch_last_start(const Batch *batch) {
+  return batch->host.starts[batch->size.sequences - 1];
+}
+
+// Pads the tables as the back end wants, uploads them, and gives the extent to run.
+bool batch_upload(Batch *, Backend *, Extent *, Error *);

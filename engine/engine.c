@@ -1,0 +1,64 @@
+// An engine: a back end with a model's weights on it.
+#include <stdlib.h>
+
+#include "engine/job.h"
+
+static DType choose_type(const Model *model, const EngineOptions *options) {
+  if (options->dtype != DTYPE_NONE) return options->dtype;
+  if (options->device == DEVICE_CPU) return DTYPE_F32;
+  return model->spec.overflows_fp16 ? DTYPE_BF16 : DTYPE_F16;
+}
+
+static DType choose_quantization(const Model *model, const EngineOptions *options) {
+  if (options->quantize != DTYPE_NONE || options->dtype != DTYPE_NONE) return options->quantize;
+  for (int i = 0; i < model->tensor_count; i++)
+    if (dtype_is_8bit(model->tensors[i].type)) return model->tensors[i].type;
+  return DTYPE_NONE;
+}
+
+// A tenth of what is free stays so, for the driver's graphs and libraries and for other programs.
+static void limit_to_free_memory(Backend *backend) {
+  size_t limit = backend->used + backend->calls->free_memory(backend) / 10 * 9;
+  if (backend->limit == 0 || limit < backend->limit) backend->limit = limit;
+}
+
+Engine *engine_create(const Model *model, const EngineOptions *options, Error *error) {
+  Engine *engine = calloc(1, sizeof *engine);
+  if (!engine) {
+    (void)FAIL_MEMORY(error);
+    return NULL;
+  }
+  BackendOptions device = {options->card, choose_type(model, options), options->threads,
+                           options->instructions};
+  engine->model = model;
+  engine->quantization = choose_quantization(model, options);
+  engine->backend = options->device == DEVICE_CUDA ? cuda_backend_create(&device, error)
+                                                   : cpu_backend_create(&device, error);
+  if (!engine->backend) {
+    free(engine);
+    return NULL;
+  }
+  size_t before = engine->backend->used;
+  engine->backend->limit = options->max_memory;
+  engine->arena = arena_begin(engine->backend, error);
+  network_load(&engine->network, model, engine->quantization, &engine->arena);
+  if (!engine->arena.ok) {
+    if (error->fault == FAULT_MEMORY) error_prepend(error, "loading the weights");
+    engine_destroy(engine);
+    return NULL;
+  }
+  engine->weight_bytes = engine->backend->used - before;
+  limit_to_free_memory(engine->backend);
+  return engine;
+}
+
+void engine_destroy(Engine *engine) {
+  if (!engine) return;
+  arena_release(&engine->arena);
+  engine->backend->calls->destroy(engine->backend);
+  free(engine);
+}
+
+Backend *engine_backend(Engine *engine) { return engine->backend; }
+DType engine_quantization(const Engine *engine) { return engine->quantization; }
+size_t engine_weight_bytes(const Engine *engine) { return engine->weight_bytes; }

@@ -1,0 +1,174 @@
+#include "engine/network.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct {
+  const Model *model;
+  DType quantize;
+  Arena *arena;
+} Loader;
+
+static float *host_floats(Loader *loader, int64_t count) {
+  float *values = loader->arena->ok ? calloc((size_t)count, sizeof *values) : NULL;
+  if (!values && loader->arena->ok) loader->arena->ok = FAIL_MEMORY(loader->arena->error);
+  return values;
+}
+
+// ReLU and softmax can hide a NaN from the check on the logits, so weights are checked on arrival.
+static void read_finite(Loader *loader, const Tensor *tensor, float *out) {
+  tensor_read_rows(tensor, 0, tensor->rows, out);
+  tensor_evict(tensor);
+  bool finite = true;
+  for (int64_t i = 0; i < tensor->rows * tensor->columns; i++) finite &= isfinite(out[i]) != 0;
+  if (!finite && loader->arena->ok)
+    loader->arena->ok =
+        FAIL(loader->arena->error, "tensor %s holds a value that is not finite", tensor->name);
+}
+
+static const float *upload_and_free(Loader *loader, float *values, int64_t count) {
+  const float *uploaded = arena_upload(loader->arena, values, (size_t)count, sizeof *values);
+  free(values);
+  return uploaded;
+}
+
+static const float *load_floats(Loader *loader, const Tensor *tensor) {
+  float *values = tensor ? host_floats(loader, tensor->rows * tensor->columns) : NULL;
+  if (!values) return NULL;
+  read_finite(loader, tensor, values);
+  return upload_and_free(loader, values, tensor->rows * tensor->columns);
+}
+
+static Norm load_norm(Loader *loader, const char *stem, const char *name) {
+  const Model *model = loader->model;
+  const Tensor *scale = model_tensor(model, "%s.%s.scale", stem, name);
+  if (!scale) return (Norm){0};
+  return (Norm){model->spec.norm, model->spec.norm_epsilon, load_floats(loader, scale),
+                load_floats(loader, model_tensor(model, "%s.%s.bias", stem, name))};
+}
+
+static const Matrix *load_matrix(Loader *loader, const Tensor *const *parts, int count,
+                                 bool gated) {
+  DType quantize = model_tensor_quantizes(parts[0]) ? loader->quantize : DTYPE_NONE;
+  return arena_matrix(loader->arena, &(MatrixSource){parts, count, gated, quantize});
+}
+
+// Stacks products that share an input. Where only some have a bias, the others get zeros.
+static Product stack_products(Loader *loader, const Tensor *const *weights,
+                              const Tensor *const *biases, int count, bool gated) {
+  Product product = {load_matrix(loader, weights, count, gated), NULL};
+  int64_t outputs = 0;
+  bool biased = false;
+  for (int i = 0; i < count; i++) {
+    outputs += weights[i]->rows;
+    biased |= biases[i] != NULL;
+  }
+  float *values = biased ? host_floats(loader, outputs) : NULL;
+  if (!values) return product;
+  for (int64_t i = 0, first = 0; i < count; first += weights[i++]->rows)
+    if (biases[i]) read_finite(loader, biases[i], values + first);
+  product.bias = upload_and_free(loader, values, outputs);
+  return product;
+}
+
+// `names` ends with NULL. Two products are a gate and its partner.
+static Product load_products(Loader *loader, const char *stem, const char *const *names) {
+  const Tensor *weights[3], *biases[3];
+  int count = 0;
+  for (; *names; names++) {
+    weights[count] = model_tensor(loader->model, "%s.%s.weight", stem, *names);
+    biases[count] = model_tensor(loader->model, "%s.%s.bias", stem, *names);
+    count += weights[count] != NULL;
+  }
+  return count ? stack_products(loader, weights, biases, count, count == 2) : (Product){0};
+}
+
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+static Sublayer load_sublayer(Loader *loader, const char *side, int layer, const char *name,
+                              const char *const *in, const char *out) {
+  char stem[64];
+  snprintf(stem, sizeof stem, "%s.%d.%s", side, layer, name);
+  Sublayer sublayer = {.norm = load_norm(loader, stem, "norm")};
+  sublayer.in = load_products(loader, stem, in);
+  sublayer.out = load_products(loader, stem, NAMES(out));
+  return sublayer;
+}
+
+int relative_bucket(int offset, int buckets, int max_distance, bool both_directions) {
+  int span = both_directions ? buckets / 2 : buckets, exact = span / 2;
+  int base = both_directions && offset > 0 ? span : 0;
+  int distance = both_directions || offset < 0 ? abs(offset) : 0;
+  if (distance < exact) return base + distance;
+  // In fp32, as the reference computes it: the edges of some buckets depend on the rounding.
+  float share = logf((float)distance / (float)exact) / (float)log((double)max_distance / exact);
+  int bucket = exact + (int)(share * (float)(span - exact));
+  return base + (bucket < span ? bucket : span - 1);
+}
+
+static const float *load_relative_bias(Loader *loader, const Tensor *tensor, bool both_directions) {
+  if (!tensor) return NULL;
+  int reach = loader->model->spec.relative_max_distance;
+  int64_t heads = tensor->columns, width = 2 * (int64_t)reach + 1;
+  float *table = host_floats(loader, heads * (width + tensor->rows));
+  if (!table) return NULL;
+  float *by_bucket = table + heads * width;
+  read_finite(loader, tensor, by_bucket);
+  for (int offset = -reach; offset <= reach; offset++) {
+    int bucket = relative_bucket(offset, (int)tensor->rows, reach, both_directions);
+    for (int64_t head = 0; head < heads; head++)
+      table[head * width + reach + offset] = by_bucket[bucket * heads + head];
+  }
+  return upload_and_free(loader, table, heads * width);
+}
+
+static void load_stack(Loader *loader, Stack *stack, const StackSpec *spec, const char *side) {
+  const Model *model = loader->model;
+  const Tensor *embedding = model_tensor(model, "%s.embedding", side);
+  stack->spec = *spec;
+  if (embedding) stack->embedding = load_matrix(loader, &embedding, 1, false);
+  stack->embedding_bias = load_floats(loader, model_tensor(model, "%s.embedding_bias", side));
+  stack->positions = load_floats(loader, model_tensor(model, "%s.positions", side));
+  stack->relative_bias = load_relative_bias(loader, model_tensor(model, "%s.relative_bias", side),
+                                            spec == &model->spec.encoder);
+  stack->rotary_frequencies = model_tensor(model, "%s.rotary_frequencies", side);
+  stack->embedding_norm = load_norm(loader, side, "embedding_norm");
+  stack->final_norm = load_norm(loader, side, "final_norm");
+  stack->layers = arena_host(loader->arena, (size_t)spec->layers, sizeof *stack->layers);
+  for (int i = 0; loader->arena->ok && i < spec->layers; i++) {
+    stack->layers[i].self = load_sublayer(loader, side, i, "self", NAMES("q", "k", "v"), "out");
+    stack->layers[i].cross = load_sublayer(loader, side, i, "cross", NAMES("q"), "out");
+    stack->layers[i].ff = load_sublayer(loader, side, i, "ff", NAMES("gate", "up"), "down");
+  }
+}
+
+static Product load_memory(Loader *loader) {
+  int count = 2 * loader->model->spec.decoder.layers;
+  const Tensor **tensors = arena_host(loader->arena, 2 * (size_t)count, sizeof(const Tensor *));
+  if (!tensors) return (Product){0};
+  for (int i = 0; i < count; i++) {
+    tensors[i] = model_tensor(loader->model, "decoder.%d.cross.%c.weight", i / 2, "kv"[i % 2]);
+    tensors[count + i] =
+        model_tensor(loader->model, "decoder.%d.cross.%c.bias", i / 2, "kv"[i % 2]);
+  }
+  return stack_products(loader, tensors, tensors + count, count, false);
+}
+
+void network_load(Network *network, const Model *model, DType quantize, Arena *arena) {
+  Loader loader = {model, quantize, arena};
+  *network = (Network){.spec = model->spec};
+  if (model->spec.encoder.vocabulary) {
+    load_stack(&loader, &network->encoder, &model->spec.encoder, "encoder");
+    network->head_dense = load_products(&loader, "head", NAMES("dense"));
+    network->head_output = load_products(&loader, "head", NAMES("output"));
+  }
+  if (!model->spec.decoder.vocabulary) return;
+  network->decoder.embedding = network->encoder.embedding;
+  load_stack(&loader, &network->decoder, &model->spec.decoder, "decoder");
+  if (model->spec.encoder.vocabulary) network->memory = load_memory(&loader);
+  const Tensor *output = model_tensor(model, "decoder.output.weight");
+  network->output.weight =
+      output ? load_matrix(&loader, &output, 1, false) : network->decoder.embedding;
+  network->output.bias = load_floats(&loader, model_tensor(model, "decoder.output.bias"));
+}

@@ -1,0 +1,43 @@
+// A model's weights on a device, grouped as the program builder uses them.
+#pragma once
+
+#include "engine/arena.h"
+#include "engine/model.h"
+
+typedef struct {
+  const Matrix *weight;  // NULL if the model has no such product
+  const float *bias;
+} Product;
+
+// norm, a product into a wider space, something there, and a product back to the stream.
+typedef struct {
+  Norm norm;
+  Product in, out;  // `in` is q, k and v for self-attention, q alone for cross-attention
+} Sublayer;
+
+typedef struct {
+  Sublayer self, cross, ff;
+} Layer;
+
+typedef struct {
+  StackSpec spec;
+  const Matrix *embedding;
+  const float *embedding_bias, *positions;
+  const float *relative_bias;        // by distance, as Heads.bias
+  const Tensor *rotary_frequencies;  // on the host; programs tabulate them for the lengths in use
+  Norm embedding_norm, final_norm;
+  Layer *layers;
+} Stack;
+
+typedef struct {
+  ModelSpec spec;
+  Stack encoder, decoder;
+  Product memory;  // every decoder layer's cross-attention k and v, in the order of a cache cell
+  Product output, head_dense, head_output;
+} Network;
+
+// Check arena->ok afterwards.
+void network_load(Network *, const Model *, DType quantize, Arena *);
+
+// T5's bucket for `key position - query position`.
+int relative_bucket(int offset, int buckets, int max_distance, bool both_directions);

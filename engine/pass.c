@@ -1,0 +1,209 @@
+// The runner of jobs that take one parallel pass over each request: score, embed and classify.
+// Two batches take turns, so that the device computes one while the host hands out the other.
+#include "engine/job.h"
+#include "engine/program.h"
+#include "engine/results.h"
+
+// Logits are the largest buffer by far, so a pass scores its tokens this many at a time.
+enum { GPU_SCORE_ROWS = 2048, CPU_SCORE_ROWS = 128 };
+
+typedef struct {
+  Request **requests;
+  int *starts;  // of each request's rows in `results`, and the end of the last
+  int count;
+  float *results;  // shared memory
+  uint64_t mark;
+} Turn;
+
+typedef struct {
+  Job *job;
+  Batch source, target;
+  Program encoder, pool, head;  // embed and classify; `head` always has the resulting rows
+  bool per_token;
+  int columns;
+
+  Program prefill;  // score
+  Plan *score;
+  int score_rows;
+  int32_t *rows, *targets;  // for each scored token, on the host
+  int32_t *device_rows, *device_targets;
+  float *device_scores;
+
+  Turn turns[2];
+  int next;
+} Pass;
+
+// These two return how many floats a batch's results take.
+static size_t create_scoring(Pass *p, Arena *arena) {
+  const Network *network = &p->job->engine->network;
+  Capacity c = p->job->capacity;
+  bool has_source = c.largest.source > 0;
+  if (has_source) p->encoder = program_memory(arena, network, &p->source, (Rows){0});
+  p->target = batch_create(
+      arena, (Extent){max_int(c.prompt_rows, 1), c.requests, max_int(c.largest.prompt, 1)},
+      network->spec.position_pad_id, -1);
+  p->prefill = program_prefill(arena, network, &p->target, has_source ? &p->source : NULL,
+                               &p->encoder, (Rows){0});
+  p->score_rows =
+      min_int(p->target.capacity.rows, arena->backend->run_ahead ? GPU_SCORE_ROWS : CPU_SCORE_ROWS);
+  size_t rows = (size_t)p->target.capacity.rows, chunk = (size_t)p->score_rows;
+  p->rows = arena_host(arena, rows + chunk, sizeof *p->rows);
+  p->targets = arena_host(arena, rows + chunk, sizeof *p->targets);
+  p->device_rows = arena_device(arena, chunk, sizeof *p->device_rows);
+  p->device_targets = arena_device(arena, chunk, sizeof *p->device_targets);
+  p->device_scores = arena_device(arena, chunk, sizeof *p->device_scores);
+  p->score = program_score(arena, network, &p->prefill, p->score_rows, p->device_rows,
+                           p->device_targets, p->device_scores);
+  return rows;
+}
+
+static size_t create_encoding(Pass *p, Arena *arena) {
+  const Network *network = &p->job->engine->network;
+  bool classify = p->job->settings.kind == JOB_CLASSIFY;
+  Pooling pooling = p->job->settings.pooling;
+  if (classify) pooling = network->spec.head == HEAD_SEQUENCE ? POOL_FIRST : POOL_NONE;
+  p->per_token = pooling == POOL_NONE;
+  int rows = p->per_token ? p->source.capacity.rows : p->source.capacity.sequences;
+  p->encoder = program_encode(arena, network, &p->source);
+  p->pool = program_pool(arena, network, &p->source, p->encoder.rows, pooling);
+  p->head.rows = p->pool.rows;
+  p->columns = network->spec.encoder.width;
+  if (classify || (network->spec.head == HEAD_VECTOR && !p->per_token)) {
+    p->head = program_head(arena, network, p->pool.rows, rows, classify);
+    p->columns = (classify ? network->head_output : network->head_dense).weight->outputs;
+  }
+  return (size_t)rows * (size_t)p->head.rows.stride;
+}
+
+static void *create(Job *job) {
+  Arena *arena = &job->arena;
+  const ModelSpec *spec = &job->engine->model->spec;
+  Capacity c = job->capacity;
+  Pass *p = arena_host(arena, 1, sizeof *p);
+  if (!p) return NULL;
+  p->job = job;
+  if (c.largest.source)
+    p->source = batch_create(arena, (Extent){c.source_rows, c.requests, c.largest.source},
+                             spec->position_pad_id, spec->masked_id);
+  size_t floats =
+      job->settings.kind == JOB_SCORE ? create_scoring(p, arena) : create_encoding(p, arena);
+  for (Turn *turn = p->turns; turn < p->turns + 2; turn++) {
+    turn->requests = arena_host(arena, (size_t)c.requests, sizeof(Request *));
+    turn->starts = arena_host(arena, (size_t)c.requests + 1, sizeof *turn->starts);
+    turn->results = arena_shared(arena, floats, sizeof *turn->results);
+  }
+  return p;
+}
+
+// Each token but the last is fed, and each of the target's is scored by the row before it.
+// Returns the number of scored tokens in the batch so far.
+static int add_target(Pass *p, const Request *request, int scored) {
+  IdList head, tail;
+  request_prompt(p->job, request, &head, &tail);
+  if (tail.count == 0) {
+    tail = (IdList){head.ids + 1, head.count - 1};
+    head.count = 1;
+  }
+  batch_begin_sequence(&p->target);
+  if (tail.count == 0) return scored;
+  batch_add(&p->target, head.ids, head.count);
+  for (int i = 0; i < tail.count; i++) {
+    p->rows[scored] = p->target.size.rows - 1 + i;
+    p->targets[scored++] = tail.ids[i];
+  }
+  batch_add(&p->target, tail.ids, tail.count - 1);
+  return scored;
+}
+
+static bool next_fits(const Pass *p, const Turn *turn) {
+  if (!p->job->first || turn->count == p->job->capacity.requests) return false;
+  Need need = request_need(p->job, p->job->first);
+  return (!p->encoder.plan || batch_has_room(&p->source, need.source)) &&
+         (!p->score || batch_has_room(&p->target, need.prompt));
+}
+
+static void fill(Pass *p, Turn *turn) {
+  batch_clear(&p->source);
+  batch_clear(&p->target);
+  while (next_fits(p, turn)) {
+    Request *request = job_take(p->job);
+    if (p->encoder.plan) {
+      batch_begin_sequence(&p->source);
+      batch_add(&p->source, request->input.ids, request->input.count);
+    }
+    int start = turn->starts[turn->count];
+    turn->requests[turn->count++] = request;
+    turn->starts[turn->count] = p->score       ? add_target(p, request, start)
+                                : p->per_token ? p->source.size.rows
+                                               : start + 1;
+  }
+}
+
+static bool run(Pass *p, Plan *plan, Extent extent, Error *error) {
+  return !plan || job_run(p->job, plan, extent, &p->job->status.encode_seconds, error);
+}
+
+static bool run_scoring(Pass *p, Turn *turn, Error *error) {
+  Backend *backend = p->job->backend;
+  const BackendCalls *calls = backend->calls;
+  int total = turn->starts[turn->count];
+  Extent extent;
+  if (total == 0) return true;
+  if (!batch_upload(&p->target, backend, &extent, error)) return false;
+  extent.longest = max_int(extent.longest, p->source.size.longest);
+  if (!run(p, p->prefill.plan, extent, error)) return false;
+  for (int first = 0; first < total; first += p->score_rows) {
+    int count = min_int(total - first, p->score_rows), rows = calls->round_count(count);
+    for (int i = count; i < rows; i++) p->rows[first + i] = p->targets[first + i] = 0;
+    size_t bytes = (size_t)rows * sizeof(int32_t);
+    if (!calls->put(backend, p->device_rows, p->rows + first, bytes, error) ||
+        !calls->put(backend, p->device_targets, p->targets + first, bytes, error) ||
+        !run(p, p->score, (Extent){rows, 1, 1}, error) ||
+        !calls->get(backend, turn->results + first, p->device_scores, (size_t)count * sizeof(float),
+                    error))
+      return false;
+  }
+  return true;
+}
+
+static bool launch(Pass *p, Turn *turn, Error *error) {
+  Backend *backend = p->job->backend;
+  Extent extent = {0};
+  if (p->encoder.plan && !(batch_upload(&p->source, backend, &extent, error) &&
+                           run(p, p->encoder.plan, extent, error)))
+    return false;
+  if (p->score) return run_scoring(p, turn, error);
+  size_t floats = (size_t)turn->starts[turn->count] * (size_t)p->head.rows.stride;
+  return run(p, p->pool.plan, extent, error) &&
+         run(p, p->head.plan, (Extent){p->per_token ? extent.rows : extent.sequences, 1, 1},
+             error) &&
+         backend->calls->get(backend, turn->results, p->head.rows.data, floats * sizeof(float),
+                             error);
+}
+
+static bool collect(Pass *p, Turn *turn, Error *error) {
+  Job *job = p->job;
+  if (turn->count && !job->backend->calls->wait(job->backend, turn->mark, error)) return false;
+  int64_t stride = p->score ? 1 : p->head.rows.stride;
+  for (int i = 0; i < turn->count; i++) {
+    int columns = p->score ? turn->starts[i + 1] - turn->starts[i] : p->columns;
+    const float *rows = turn->results + turn->starts[i] * stride;
+    job_return(job, turn->requests[i],
+               results_read(job, turn->requests[i], rows, stride, columns, p->per_token));
+  }
+  turn->count = 0;
+  return true;
+}
+
+static bool step(Job *job, bool admit, Error *error) {
+  Pass *p = job->state;
+  Turn *turn = &p->turns[p->next];
+  if (admit) fill(p, turn);
+  if (turn->count &&
+      !(launch(p, turn, error) && job->backend->calls->mark(job->backend, &turn->mark, error)))
+    return false;
+  if (job->backend->run_ahead > 0) p->next = 1 - p->next;
+  return collect(p, &p->turns[p->next], error);
+}
+
+const Runner PASS_RUNNER = {create, step};

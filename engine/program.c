@@ -1,0 +1,314 @@
+#include "engine/program.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { OPS_PER_LAYER = 10, OTHER_OPS = 10 };
+
+typedef struct {
+  Arena *arena;
+  const Network *network;
+  Extent capacity;
+  Op *ops;
+  int count;
+
+  const Stack *stack;
+  Heads heads;
+  Rows stream, wide, attended;
+  // In a post-norm model the stream holds a sub-layer's sum, and its norm waits here to be fused
+  // into whatever reads the stream next.
+  Norm pending;
+
+  // Where attention looks: a decode step has `step`, a packed pass the others.
+  const StepTables *step;
+  const Batch *batch, *source;
+  Rows memory, cache;
+} Builder;
+
+static Builder begin(Arena *arena, const Network *network, Extent capacity) {
+  int layers = network->spec.encoder.layers + network->spec.decoder.layers;
+  Op *ops = arena_host(arena, (size_t)layers * OPS_PER_LAYER + OTHER_OPS, sizeof *ops);
+  return (Builder){.arena = arena, .network = network, .capacity = capacity, .ops = ops};
+}
+
+static void emit(Builder *b, Op op) {
+  if (b->arena->ok) b->ops[b->count++] = op;
+}
+
+static Program finish(Builder *b, Rows rows) {
+  return (Program){arena_plan(b->arena, b->ops, b->count, b->capacity), rows, b->pending};
+}
+
+static Rows buffer(Builder *b, int64_t width, DType type) {
+  return arena_rows(b->arena, b->capacity.rows, width, type);
+}
+
+static Rows columns_from(Rows rows, int64_t first) {
+  if (rows.data) rows.data = (char *)rows.data + (size_t)first * dtype_size(rows.type);
+  return rows;
+}
+
+static int kv_width(const StackSpec *spec) { return spec->kv_heads * spec->head_size; }
+
+int64_t cell_width(const Network *network) {
+  return 2 * (int64_t)network->spec.decoder.layers * kv_width(&network->spec.decoder);
+}
+
+static LinearOp linear(Rows in, Norm norm, Product product, Rows out) {
+  return (LinearOp){.in = in,
+                    .norm = norm,
+                    .weight = product.weight,
+                    .scale = 1,
+                    .bias = product.bias,
+                    .out = out};
+}
+
+// Applies the pending norm now, for a reader that cannot fuse it.
+static void settle(Builder *b) {
+  if (b->pending.kind == NORM_NONE) return;
+  emit(b, (Op){OP_NORM, "norm", .norm = {b->stream, b->stream, b->pending, b->stack->spec.width}});
+  b->pending = (Norm){0};
+}
+
+static void enter(Builder *b, const Sublayer *sublayer, Activation activation, const char *label) {
+  Norm norm = b->network->spec.post_norm ? b->pending : sublayer->norm;
+  LinearOp op = linear(b->stream, norm, sublayer->in, b->wide);
+  op.activation = activation;
+  emit(b, (Op){OP_LINEAR, label, .linear = op});
+}
+
+static void leave(Builder *b, const Sublayer *sublayer, Rows in, const char *label) {
+  LinearOp op = linear(in, (Norm){0}, sublayer->out, b->stream);
+  op.residual = true;
+  op.residual_norm = b->pending;
+  emit(b, (Op){OP_LINEAR, label, .linear = op});
+  if (b->network->spec.post_norm) b->pending = sublayer->norm;
+}
+
+static Heads layer_heads(const Builder *b, int layer) {
+  Heads heads = b->heads;
+  if (b->network->spec.attention_scale_by_layer) heads.scale /= (float)(layer + 1);
+  return heads;
+}
+
+static void attend_to_self(Builder *b, int layer) {
+  const StackSpec *spec = &b->stack->spec;
+  int width = kv_width(spec);
+  Heads heads = layer_heads(b, layer);
+  Rows k = columns_from(b->wide, (int64_t)spec->heads * spec->head_size);
+  Rows v = columns_from(k, width), keys = columns_from(b->cache, 2 * (int64_t)layer * width);
+  if (b->step) {
+    const Search *search = b->step->search;
+    emit(b, (Op){OP_ATTEND_CACHE, "self-attention",
+                 .attend_cache = {heads, b->step->map, b->wide, k, v, b->attended, keys,
+                                  columns_from(keys, width), search->lengths, search->cells,
+                                  search->capacity}});
+    return;
+  }
+  BatchTables tables = b->batch->device;
+  emit(b, (Op){OP_ATTEND, "self-attention",
+               .attend = {heads, b->wide, k, v, b->attended, tables.starts, tables.starts,
+                          tables.positions, b->stack == &b->network->decoder}});
+  if (keys.data) emit(b, (Op){OP_MOVE, "store", .move = {k, keys, NULL, tables.cells, 2 * width}});
+}
+
+static void attend_to_source(Builder *b, int layer) {
+  int width = kv_width(&b->stack->spec);
+  Heads heads = layer_heads(b, layer);
+  heads.bias = heads.rotation = NULL;
+  Rows keys = columns_from(b->step ? b->cache : b->memory, 2 * (int64_t)layer * width);
+  Rows values = columns_from(keys, width);
+  if (b->step)
+    emit(b, (Op){OP_ATTEND_CACHE, "cross-attention",
+                 .attend_cache = {.heads = heads,
+                                  .map = b->step->map,
+                                  .q = b->wide,
+                                  .out = b->attended,
+                                  .keys = keys,
+                                  .values = values,
+                                  .lengths = b->step->source_lengths,
+                                  .cells = b->step->source_cells,
+                                  .cells_stride = b->step->source_stride}});
+  else
+    emit(b, (Op){OP_ATTEND, "cross-attention",
+                 .attend = {heads, b->wide, keys, values, b->attended, b->batch->device.starts,
+                            b->source->device.starts, b->batch->device.positions, false}});
+}
+
+static const float *tabulate_rotation(Builder *b, const Tensor *frequencies, int positions) {
+  int64_t pairs = frequencies->columns;
+  float *table = malloc(((size_t)positions * 2 + 1) * (size_t)pairs * sizeof *table);
+  if (!table) {
+    b->arena->ok = FAIL_MEMORY(b->arena->error);
+    return NULL;
+  }
+  float *radians = table + 2 * pairs * positions, scale = b->network->spec.rotary_scale;
+  tensor_read_rows(frequencies, 0, 1, radians);
+  for (int64_t position = 0; position < positions; position++)
+    for (int64_t i = 0; i < pairs; i++) {
+      table[2 * position * pairs + i] = cosf((float)position * radians[i]) * scale;
+      table[(2 * position + 1) * pairs + i] = sinf((float)position * radians[i]) * scale;
+    }
+  const float *uploaded =
+      arena_upload(b->arena, table, 2 * (size_t)pairs * (size_t)positions, sizeof *table);
+  free(table);
+  return uploaded;
+}
+
+static void prepare_stack(Builder *b, const Stack *stack) {
+  const StackSpec *spec = &stack->spec;
+  const ModelSpec *model = &b->network->spec;
+  int query_width = spec->heads * spec->head_size, qkv_width = query_width + 2 * kv_width(spec);
+  b->stack = stack;
+  b->stream = buffer(b, spec->width, DTYPE_F32);
+  if (spec->layers == 0) return;
+  b->wide =
+      buffer(b, qkv_width > spec->ff_size ? qkv_width : spec->ff_size, b->arena->backend->type);
+  b->attended = buffer(b, query_width, b->arena->backend->type);
+  b->heads = (Heads){.count = spec->heads,
+                     .kv_count = spec->kv_heads,
+                     .size = spec->head_size,
+                     .scale = model->attention_scale,
+                     .bias = stack->relative_bias,
+                     .bias_reach = model->relative_max_distance};
+  if (!stack->rotary_frequencies) return;
+  b->heads.rotation = tabulate_rotation(b, stack->rotary_frequencies, b->capacity.longest);
+  b->heads.rotary_size = 2 * (int)stack->rotary_frequencies->columns;
+}
+
+static void embed(Builder *b) {
+  const Stack *stack = b->stack;
+  EmbedOp op = {.table = stack->embedding,
+                .scale = stack->spec.embedding_scale,
+                .position_table = stack->positions,
+                .position_offset = stack->spec.position_offset,
+                .pad_token = b->network->spec.position_pad_id,
+                .bias = stack->embedding_bias,
+                .out = b->stream};
+  op.map = b->step ? b->step->map : (RowMap){0};
+  op.tokens = b->step ? b->step->search->tokens : b->batch->device.tokens;
+  op.positions = b->step ? b->step->search->lengths : b->batch->device.positions;
+  emit(b, (Op){OP_EMBED, "embed", .embed = op});
+  b->pending = stack->embedding_norm;
+  if (!b->network->spec.post_norm) settle(b);
+}
+
+// Leaves the stack's result in the stream, with its last norm pending.
+static void run_stack(Builder *b, const Stack *stack) {
+  bool only_filling_cache = !b->step && b->cache.data;
+  prepare_stack(b, stack);
+  embed(b);
+  for (int i = 0; i < stack->spec.layers; i++) {
+    const Layer *layer = &stack->layers[i];
+    enter(b, &layer->self, ACTIVATION_NONE, "qkv");
+    attend_to_self(b, i);
+    if (only_filling_cache && i == stack->spec.layers - 1) return;
+    leave(b, &layer->self, b->attended, "attention out");
+    if (layer->cross.in.weight) {
+      enter(b, &layer->cross, ACTIVATION_NONE, "cross query");
+      attend_to_source(b, i);
+      leave(b, &layer->cross, b->attended, "attention out");
+    }
+    enter(b, &layer->ff, b->network->spec.activation, "ff up");
+    leave(b, &layer->ff, b->wide, "ff down");
+  }
+  if (stack->final_norm.kind == NORM_NONE) return;
+  settle(b);
+  b->pending = stack->final_norm;
+}
+
+static Rows project_to_logits(Builder *b) {
+  Rows logits = buffer(b, b->network->spec.decoder.vocabulary, DTYPE_F32);
+  LinearOp op = linear(b->stream, b->pending, b->network->output, logits);
+  op.scale = b->network->spec.output_scale;
+  emit(b, (Op){OP_LINEAR, "logits", .linear = op});
+  return logits;
+}
+
+static Builder run_encoder(Arena *arena, const Network *network, const Batch *source) {
+  Builder b = begin(arena, network, source->capacity);
+  b.batch = source;
+  run_stack(&b, &network->encoder);
+  return b;
+}
+
+Program program_memory(Arena *arena, const Network *network, const Batch *source, Rows cache) {
+  Builder b = run_encoder(arena, network, source);
+  Rows memory = buffer(&b, cell_width(network), arena->backend->type);
+  emit(&b,
+       (Op){OP_LINEAR, "cross kv", .linear = linear(b.stream, b.pending, network->memory, memory)});
+  b.pending = (Norm){0};
+  if (cache.data)
+    emit(&b, (Op){OP_MOVE, "store",
+                  .move = {memory, cache, NULL, source->device.cells, (int)cell_width(network)}});
+  return finish(&b, memory);
+}
+
+Program program_encode(Arena *arena, const Network *network, const Batch *source) {
+  Builder b = run_encoder(arena, network, source);
+  settle(&b);
+  return finish(&b, b.stream);
+}
+
+Program program_pool(Arena *arena, const Network *network, const Batch *source, Rows encoded,
+                     Pooling pooling) {
+  if (pooling == POOL_NONE) return (Program){.rows = encoded};
+  Builder b = begin(arena, network, source->capacity);
+  int width = network->spec.encoder.width;
+  Rows pooled = arena_rows(arena, source->capacity.sequences, width, DTYPE_F32);
+  emit(&b, (Op){OP_POOL, "pool", .pool = {encoded, pooled, source->device.starts, pooling, width}});
+  return finish(&b, pooled);
+}
+
+static Rows apply_head(Builder *b, Rows in, Product product, Activation activation) {
+  if (!product.weight) return in;
+  LinearOp op = linear(in, (Norm){0}, product, buffer(b, product.weight->outputs, DTYPE_F32));
+  op.activation = activation;
+  emit(b, (Op){OP_LINEAR, "head", .linear = op});
+  return op.out;
+}
+
+Program program_head(Arena *arena, const Network *network, Rows in, int capacity,
+                     bool with_output) {
+  Builder b = begin(arena, network, (Extent){capacity, 1, 1});
+  Rows rows = apply_head(&b, in, network->head_dense, network->spec.head_activation);
+  if (with_output) rows = apply_head(&b, rows, network->head_output, ACTIVATION_NONE);
+  return finish(&b, rows);
+}
+
+Program program_prefill(Arena *arena, const Network *network, const Batch *target,
+                        const Batch *source, const Program *memory, Rows cache) {
+  Extent capacity = target->capacity;
+  if (source && source->capacity.longest > capacity.longest)
+    capacity.longest = source->capacity.longest;
+  Builder b = begin(arena, network, capacity);
+  b.batch = target;
+  b.source = source;
+  b.memory = memory ? memory->rows : (Rows){0};
+  b.cache = cache;
+  run_stack(&b, &network->decoder);
+  return finish(&b, b.stream);
+}
+
+Plan *program_score(Arena *arena, const Network *network, const Program *prefill, int capacity,
+                    const int32_t *rows, const int32_t *targets, float *out) {
+  const StackSpec *spec = &network->spec.decoder;
+  Builder b = begin(arena, network, (Extent){capacity, 1, 1});
+  b.stream = buffer(&b, spec->width, DTYPE_F32);
+  b.pending = prefill->norm;
+  emit(&b, (Op){OP_MOVE, "gather", .move = {prefill->rows, b.stream, rows, NULL, spec->width}});
+  Rows logits = project_to_logits(&b);
+  emit(&b, (Op){OP_SCORE, "score", .score = {logits, spec->vocabulary, targets, out}});
+  return finish(&b, logits).plan;
+}
+
+Plan *program_step(Arena *arena, const Network *network, const StepTables *tables) {
+  Builder b = begin(arena, network, tables->capacity);
+  b.step = tables;
+  b.cache = tables->cache;
+  run_stack(&b, &network->decoder);
+  SearchOp search = {project_to_logits(&b), tables->map, tables->search};
+  emit(&b, (Op){OP_SELECT, "select", .search = search});
+  emit(&b, (Op){OP_ADVANCE, "advance", .search = search});
+  return finish(&b, search.logits).plan;
+}

@@ -1,0 +1,48 @@
+// The one forward pass: turns a network into programs of fused ops. Each function also allocates
+// the buffers that its program needs; check arena->ok afterwards.
+#pragma once
+
+#include "engine/batch.h"
+#include "engine/network.h"
+#include "kernels/search.h"
+
+// A cache cell holds one position's keys and values for every decoder layer.
+int64_t cell_width(const Network *);
+
+typedef struct {
+  Plan *plan;
+  Rows rows;  // the result
+  Norm norm;  // which this norm has yet to be applied to
+} Program;
+
+// The encoder, then the cross-attention keys and values of each source row, laid out as a cell.
+// With a cache (cache.data is not NULL) they are also stored in source->device.cells.
+Program program_memory(Arena *, const Network *, const Batch *source, Rows cache);
+
+// The encoder, giving fp32 rows for each token.
+Program program_encode(Arena *, const Network *, const Batch *source);
+// What follows it: pooling, unless POOL_NONE, then those of the head's products that are asked for.
+// Its rows are sequences after pooling, else tokens.
+Program program_pool(Arena *, const Network *, const Batch *source, Rows encoded, Pooling);
+Program program_head(Arena *, const Network *, Rows in, int capacity, bool with_output);
+
+// The decoder over whole sequences. `source` and `memory` are from program_memory, or NULL. With a
+// cache it only fills that; without, its result is the stream of each row.
+Program program_prefill(Arena *, const Network *, const Batch *target, const Batch *source,
+                        const Program *memory, Rows cache);
+
+// Gives out[r], the log-probability of targets[r] after row rows[r] of a prefill's result.
+Plan *program_score(Arena *, const Network *, const Program *prefill, int capacity,
+                    const int32_t *rows, const int32_t *targets, float *out);
+
+typedef struct {
+  Extent capacity;
+  RowMap map;
+  const Search *search;
+  Rows cache;
+  const int32_t *source_lengths, *source_cells;  // per slot
+  int source_stride;
+} StepTables;
+
+// One decode step, from the search's next tokens to its next state.
+Plan *program_step(Arena *, const Network *, const StepTables *);
