@@ -65,5 +65,5 @@ ReadResult pipeline_oldest(Pipeline *, Window **);
 void pipeline_drop_oldest(Pipeline *);
 
 // The threads, each of which takes the Pipeline.
-void *reader_run(void *pipeline);
-void *writer_run(void *pipeline);
+void *reader_run(void *context);
+void *writer_run(void *context);

@@ -23,7 +23,8 @@ typedef struct {
 
 // Creates the first job, so that what the engine refuses is known before any output is touched.
 bool replica_open(Replica *, Pipeline *, Engine *, int number, Error *);
-void *replica_run(void *replica);
+// Takes the Replica.
+void *replica_run(void *context);
 // For --verbose. `seconds` is the length of the run.
 void replica_report(const Replica *, double seconds);
 void replica_close(Replica *);

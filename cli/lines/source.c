@@ -102,7 +102,7 @@ bool source_survey(Source *source, Error *error) {
   ReadResult result;
   while ((result = source_next(source, &line, 0, error)) != READ_END) {
     if (result == READ_FAILED) return false;
-    if (result == READ_NOTHING_YET) continue;
+    if (result != READ_SOME) continue;
     checksum = crc32_z(checksum, (const Bytef *)line.text, line.length);
     checksum = crc32_z(checksum, (const Bytef *)"\n", 1);
   }
