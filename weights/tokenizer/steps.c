@@ -4,7 +4,8 @@
 
 #include <stdlib.h>
 
-// PCRE2's own \w leaves out marks.
+// PCRE2's own \w leaves out marks. Outside a class, Oniguruma's also takes six Latin-1 numbers.
+#define LATIN_NUMBERS "\\xB2\\xB3\\xB9\\xBC-\\xBE"
 #define WORD_CLASS "\\p{L}\\p{M}\\p{Nd}\\p{Nl}\\p{Pc}"
 
 static const char CONTROLS[] =
@@ -19,9 +20,9 @@ static const char GPT2_WORDS[] =
 static const char *translate_escape(char letter, bool in_class) {
   switch (letter) {
   case 's': return in_class ? SPACE_CLASS : "[" SPACE_CLASS "]";
-  case 'w': return in_class ? WORD_CLASS : "[" WORD_CLASS "]";
+  case 'w': return in_class ? WORD_CLASS : "[" WORD_CLASS LATIN_NUMBERS "]";
   case 'S': return in_class ? NULL : "[^" SPACE_CLASS "]";
-  case 'W': return in_class ? NULL : "[^" WORD_CLASS "]";
+  case 'W': return in_class ? NULL : "[^" WORD_CLASS LATIN_NUMBERS "]";
   case 'h': return in_class ? "0-9A-Fa-f" : "[0-9A-Fa-f]";
   default: return NULL;
   }
