@@ -16,6 +16,11 @@
     if (!(call)) fail_msg("%s", error.message); \
   } while (0)
 
+#define assert_holds(text, part)                                          \
+  do {                                                                    \
+    if (!strstr(text, part)) fail_msg("\"%s\" lacks \"%s\"", text, part); \
+  } while (0)
+
 typedef struct {
   Model *model;
   Tokenizer *tokenizer;

@@ -192,7 +192,10 @@ bool tables_read_merges(Draft *draft) {
 
 // A SentencePiece model lists its pieces in the order in which they merge.
 bool tables_derive_merges(Draft *draft) {
+  enum { LONGEST_PIECE = 512 };  // the work grows with its square; real ones are under 100 bytes
   const Vocabulary *index = &draft->index;
+  if (index->longest > LONGEST_PIECE)
+    return FAIL(draft->error, "a piece is longer than %d bytes", LONGEST_PIECE);
   for (int32_t id = 0; id < index->size; id++) {
     Slice token = vocabulary_token(index, id);
     for (Prefix left = {0}; vocabulary_next_prefix(index, token, &left);) {

@@ -1,0 +1,156 @@
+// --from and --to, for each way in which a model takes its languages.
+#include "engine/text/language.h"
+#include "test/support/tokenizer_case.h"
+
+#include <stdlib.h>
+
+#define OPEN(name) tokenizer_case_open(TOKENIZERS "/" name, "encoder decoder")
+
+static Direction direct(TokenizerCase c, const char *from, const char *to) {
+  Error error;
+  Direction direction;
+  assert_ok(language_direction(c.model, c.tokenizer, from, to, &direction, &error));
+  return direction;
+}
+
+static void refuse(TokenizerCase c, const char *from, const char *to, const char *message) {
+  Error error;
+  assert_false(language_direction(c.model, c.tokenizer, from, to, &(Direction){0}, &error));
+  assert_int_equal(error.fault, FAULT_USAGE);
+  assert_holds(error.message, message);
+}
+
+static void assert_token(TokenizerCase c, int32_t id, const char *token) {
+  Error error;
+  Text text = {0};
+  assert_ok(tokenizer_decode(c.tokenizer, (IdList){&id, 1}, (DecodeOptions){.keep_special = true},
+                             &text, &error));
+  assert_string_equal(text.bytes, token);
+  free(text.bytes);
+}
+
+static void assert_described(TokenizerCase c, const char *expected) {
+  Error error;
+  Text text = {0};
+  assert_ok(language_describe(c.model, c.tokenizer, &text, &error));
+  assert_string_equal(text.bytes, expected);
+  free(text.bytes);
+}
+
+static void tasks(void **state) {
+  (void)state;
+  Error error;
+  TokenizerCase c = OPEN("t5");
+  refuse(c, "en", "de", "--from: this model names no languages");
+  assert_described(c, "");
+  assert_ok(
+      model_add_task(c.model, (Task){.name = "summarization", .prefix = "S: "}, &error) &&
+      model_add_task(c.model, (Task){.name = "translation_en_to_de", .prefix = "D: "}, &error) &&
+      model_add_task(c.model, (Task){.name = "translation_en_to_fr", .prefix = "F: "}, &error));
+  assert_null(direct(c, NULL, NULL).task);
+  assert_ptr_equal(direct(c, "en", "de").task, &c.model->tasks[1]);
+  assert_string_equal(direct(c, NULL, "fra").prefix, "F: ");
+  refuse(c, "en", NULL, "needs both --from and --to; choose from en to de, en to fr");
+  refuse(c, "de", "en", "does not translate from de to en; choose from en to de, en to fr");
+  assert_described(c, "en to de, en to fr");
+  assert_false(language_translates(c.tokenizer));
+  tokenizer_case_close(&c);
+}
+
+static void one_pair(void **state) {
+  (void)state;
+  TokenizerCase c = OPEN("marian");
+  assert_null(direct(c, NULL, NULL).prefix);
+  assert_null(direct(c, "eng", "DE").prefix);
+  refuse(c, "fr", "de", "--from fr: this model translates only from en");
+  refuse(c, "en", "fr", "--to fr: this model translates only to de");
+  assert_described(c, "en to de");
+  assert_true(language_translates(c.tokenizer));
+  tokenizer_case_close(&c);
+}
+
+static void tags(void **state) {
+  (void)state;
+  TokenizerCase c = OPEN("marian-tags");
+  assert_string_equal(direct(c, NULL, "fr").prefix, ">>fra<<");
+  assert_string_equal(direct(c, "en", ">>fra<<").prefix, ">>fra<<");
+  assert_string_equal(direct(c, "en", "pt").prefix, ">>por<<");
+  assert_string_equal(direct(c, "en", "pt-br").prefix, ">>pt_BR<<");
+  refuse(c, "en", "de", "--to de: this model has no such language; choose from fra, por, pt_BR");
+  assert_described(c, "en to fra, por, pt_BR");
+  Error error;
+  Tokens tokens = {0};
+  assert_ok(tokenizer_encode(c.tokenizer, ">>por<< a", 9, (EncodeOptions){0}, &tokens, &error));
+  assert_false(tokenizer_encode(c.tokenizer, "a", 1, (EncodeOptions){0}, &tokens, &error));
+  assert_int_equal(error.fault, FAULT_USAGE);
+  assert_holds(error.message, "needs --to; choose from fra, por, pt_BR");
+  tokens_free(&tokens);
+  tokenizer_case_close(&c);
+}
+
+static void forced_first_token(void **state) {
+  (void)state;
+  TokenizerCase c = OPEN("nllb-json");
+  Direction direction = direct(c, "ar", "zh");
+  assert_token(c, direction.source_id, "arb_Arab");
+  assert_token(c, direction.forced_first_id, "zho_Hans");
+  assert_int_equal(direction.start_id, -1);
+  assert_token(c, direct(c, "eng", "zh-Hant").forced_first_id, "zho_Hant");
+  refuse(c, NULL, "de", "needs --from; choose from arb_Arab, deu_Latn, eng_Latn");
+  refuse(c, "en", NULL, "needs --to; choose from arb_Arab");
+  refuse(c, "en", "deu_Latm", "no such language; choose from deu_Latn");
+  refuse(c, "ks", "de", "more than one such language; choose from kas_Arab, kas_Deva");
+
+  Error error;
+  Tokens tokens = {0};
+  EncodeOptions options = {.role = TEXT_TARGET_PREFIX, .direction = &direction};
+  assert_ok(tokenizer_encode(c.tokenizer, "a", 1, options, &tokens, &error));
+  assert_int_equal(tokens.ids[0], direction.forced_first_id);
+  assert_int_equal(tokens.closing, 0);
+  assert_ok(language_input_direction(c.model, c.tokenizer, "en", NULL, &direction, &error));
+  options.role = TEXT_TARGET;
+  assert_false(tokenizer_encode(c.tokenizer, "a", 1, options, &tokens, &error));
+  assert_holds(error.message, "needs --to");
+  tokens_free(&tokens);
+  tokenizer_case_close(&c);
+}
+
+static void start_token(void **state) {
+  (void)state;
+  TokenizerCase c = OPEN("mbart");
+  Direction direction = direct(c, "en", "ro");
+  assert_token(c, direction.source_id, "en_XX");
+  assert_token(c, direction.start_id, "ro_RO");
+  assert_int_equal(direction.forced_first_id, -1);
+  c.model->search.start_id = direction.start_id;  // as in a checkpoint tuned for one target
+  assert_token(c, direct(c, "en_XX", NULL).target_id, "ro_RO");
+  tokenizer_case_close(&c);
+
+  c = OPEN("m2m100");
+  assert_token(c, direct(c, "__de__", "nb").forced_first_id, "__no__");
+  refuse(c, "de", "xx", "choose from af, am, ar");
+  tokenizer_case_close(&c);
+}
+
+static void opus_models(void **state) {
+  (void)state;
+  Error error;
+  char id[48];
+  assert_ok(language_opus_model("EN", "deu_Latn", id, sizeof id, &error));
+  assert_string_equal(id, "Helsinki-NLP/opus-mt-en-de");
+  assert_ok(language_opus_model("ceb", "ROMANCE", id, sizeof id, &error));
+  assert_string_equal(id, "Helsinki-NLP/opus-mt-ceb-ROMANCE");
+  assert_false(language_opus_model("en", NULL, id, sizeof id, &error));
+  assert_false(language_opus_model("en", "de/../x", id, sizeof id, &error));
+  assert_false(language_opus_model("en", "de", id, 20, &error));
+  assert_int_equal(error.fault, FAULT_USAGE);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(tasks),       cmocka_unit_test(one_pair),
+      cmocka_unit_test(tags),        cmocka_unit_test(forced_first_token),
+      cmocka_unit_test(start_token), cmocka_unit_test(opus_models),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
