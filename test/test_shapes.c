@@ -5,7 +5,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
-#include <string.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -34,13 +34,20 @@ static void sizes_are_the_published_ones(void **state) {
       {"t5-base", 222903552},
       {"bart-base", 139420416 + 50265},                  // with the bias of the logits
       {"bert-base", 109482240 - 768 * 768 - 768 - 768},  // without the pooler and token type 1
-      {"llama-1b", 1235814400 + 32},                     // with the rotary frequencies
   };
   for (size_t i = 0; i < sizeof SIZES / sizeof *SIZES; i++) {
     Model *model = create(SIZES[i].name, DTYPE_BF16, 0);
     assert_int_equal(count_values(model), SIZES[i].values);
     model_destroy(model);
   }
+}
+
+static void llama_has_its_published_size(void **state) {
+  (void)state;
+  if ((double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE) < 12e9) skip();
+  Model *model = create("llama-1b", DTYPE_BF16, 0);
+  assert_int_equal(count_values(model), 1235814400 + 32);  // with the rotary frequencies
+  model_destroy(model);
 }
 
 static void values_depend_on_neither_threads_nor_type(void **state) {
@@ -63,7 +70,8 @@ static void values_depend_on_neither_threads_nor_type(void **state) {
     squares += (double)*value * *value;
   }
   assert_true(fabs(sum / (double)count) < 1e-4);
-  assert_true(fabs(squares / (double)exact->rows - 1) < 0.1);
+  // Each of the six layers adds a sixth of the variance.
+  assert_true(fabs(6 * squares / (double)exact->rows - 1) < 0.1);
   free(halves);
   model_destroy(wide);
   model_destroy(narrow);
@@ -71,6 +79,7 @@ static void values_depend_on_neither_threads_nor_type(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(sizes_are_the_published_ones),
+                                     cmocka_unit_test(llama_has_its_published_size),
                                      cmocka_unit_test(values_depend_on_neither_threads_nor_type)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

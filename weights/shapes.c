@@ -145,12 +145,30 @@ static bool add_random(Maker *m, const char *owner, const char *part, int rows, 
   return true;
 }
 
-static bool add_norm(Maker *m, const char *owner, const char *part, int width) {
+static bool add_scaled_norm(Maker *m, const char *owner, const char *part, int width, float mean,
+                            float deviation) {
   char name[64];
   snprintf(name, sizeof name, "%s.%s", owner, part);
-  return add_random(m, name, "scale", 1, width, 1, 0.05F) &&
-         (m->shape->norm == NORM_RMS || add_random(m, name, "bias", 1, width, 0, 0.02F));
+  return add_random(m, name, "scale", 1, width, mean, deviation) &&
+         (m->shape->norm == NORM_RMS || add_random(m, name, "bias", 1, width, 0, deviation / 4));
 }
+
+static bool add_norm(Maker *m, const char *owner, const char *part, int width) {
+  return add_scaled_norm(m, owner, part, width, 1, 0.05F);
+}
+
+// The decoder's last norm gives the logits a deviation of 1. Its scales have random signs, or else
+// the tied output matrix would answer each token with itself.
+static bool add_last_norm(Maker *m, const char *owner, const char *part, const StackSpec *s) {
+  const ModelSpec *spec = &m->model->spec;
+  if (s != &spec->decoder) return add_norm(m, owner, part, s->width);
+  float deviation = s->embedding_scale / (sqrtf((float)s->width) * spec->output_scale);
+  return add_scaled_norm(m, owner, part, s->width, 0, deviation);
+}
+
+// Together the layers add about as much to the stream as the embedding. With more they drown it,
+// and every step of a deep model picks the same token.
+static float branch_gain(const StackSpec *s) { return 1 / sqrtf((float)s->layers); }
 
 // Inputs of deviation 1 give outputs of deviation `gain`.
 static bool add_product(Maker *m, const char *owner, const char *part, int outputs, int inputs,
@@ -161,8 +179,7 @@ static bool add_product(Maker *m, const char *owner, const char *part, int outpu
          (!m->shape->biases || add_random(m, name, "bias", 1, outputs, 0, 0.02F));
 }
 
-// Scores get a deviation of 2. Flatter attention averages the positions together, until every row
-// of a deep model holds the same vector and every step picks the same token.
+// Scores get a deviation of 2, so that attention is not a plain average.
 static bool add_attention(Maker *m, const char *layer, const char *kind, const StackSpec *s,
                           int source_width) {
   char name[48];
@@ -173,7 +190,7 @@ static bool add_attention(Maker *m, const char *layer, const char *kind, const S
          add_product(m, name, "q", queries, s->width, gain) &&
          add_product(m, name, "k", keys, source_width, 1) &&
          add_product(m, name, "v", keys, source_width, 1) &&
-         add_product(m, name, "out", s->width, queries, 1);
+         add_product(m, name, "out", s->width, queries, branch_gain(s));
 }
 
 static bool add_layer(Maker *m, const char *stack, const StackSpec *s, int index) {
@@ -181,12 +198,13 @@ static bool add_layer(Maker *m, const char *stack, const StackSpec *s, int index
   snprintf(name, sizeof name, "%s.%d", stack, index);
   const ModelSpec *spec = &m->model->spec;
   bool cross = s == &spec->decoder && spec->encoder.vocabulary;
+  bool last = spec->post_norm && index == s->layers - 1;
   return add_attention(m, name, "self", s, s->width) &&
          (!cross || add_attention(m, name, "cross", s, spec->encoder.width)) &&
-         add_norm(m, name, "ff.norm", s->width) &&
+         (last ? add_last_norm(m, name, "ff.norm", s) : add_norm(m, name, "ff.norm", s->width)) &&
          add_product(m, name, "ff.up", s->ff_size, s->width, 1) &&
          (!m->shape->gated || add_product(m, name, "ff.gate", s->ff_size, s->width, 1)) &&
-         add_product(m, name, "ff.down", s->width, s->ff_size, 1);
+         add_product(m, name, "ff.down", s->width, s->ff_size, branch_gain(s));
 }
 
 static bool add_sinusoids(Maker *m, const char *stack, const StackSpec *s) {
@@ -215,30 +233,28 @@ static bool add_rotation(Maker *m, const char *stack, const StackSpec *s) {
   return frequencies != NULL;
 }
 
-static bool add_positions(Maker *m, const char *stack, const StackSpec *s, float deviation) {
+static bool add_positions(Maker *m, const char *stack, const StackSpec *s) {
   switch (m->shape->positions) {
   case POSITIONS_SINUSOID: return add_sinusoids(m, stack, s);
   case POSITIONS_ROTARY: return add_rotation(m, stack, s);
   case POSITIONS_RELATIVE: return add_random(m, stack, "relative_bias", BUCKETS, s->heads, 0, 1);
   default:
-    return add_random(m, stack, "positions", s->position_offset + s->max_positions, s->width, 0,
-                      deviation);
+    return add_random(m, stack, "positions", s->position_offset + s->max_positions, s->width, 0, 1);
   }
 }
 
 static bool add_stack(Maker *m, const char *stack, const StackSpec *s, bool own_embedding) {
   if (!s->vocabulary) return true;
   if (!s->layers) return add_random(m, stack, "embedding", s->vocabulary, s->width, 0, 1);
-  // The table also makes the logits, which this gives a deviation of about 1.
-  float deviation = 1 / (sqrtf((float)s->width) * m->model->spec.output_scale);
+  float deviation = 1 / s->embedding_scale;
   const Shape *shape = m->shape;
   bool ok =
       (!own_embedding ||
        add_random(m, stack, "embedding", s->vocabulary, s->width, 0, deviation)) &&
-      add_positions(m, stack, s, deviation) &&
+      add_positions(m, stack, s) &&
       (!shape->embedding_bias || add_random(m, stack, "embedding_bias", 1, s->width, 0, 0.02F)) &&
       (!shape->embedding_norm || add_norm(m, stack, "embedding_norm", s->width)) &&
-      (shape->post_norm || add_norm(m, stack, "final_norm", s->width));
+      (shape->post_norm || add_last_norm(m, stack, "final_norm", s));
   for (int layer = 0; ok && layer < s->layers; layer++) ok = add_layer(m, stack, s, layer);
   return ok;
 }
