@@ -18,7 +18,7 @@
 // A card needs thousands of requests in flight and gets through a window in under a second. The CPU
 // runs dozens, and a window is what a reader waits for and what an interrupted run loses.
 enum { CARD_WINDOW = 16384, CPU_WINDOW = 128, SMALLEST_WINDOW = 32, LARGEST_WINDOW = 1 << 18 };
-enum { TOKENIZE_WINDOW = 2048, TOKEN_VECTORS_WINDOW = 1024, MOST_TEXT_THREADS = 6 };
+enum { TOKENIZE_WINDOW = 2048, TOKEN_VECTORS_WINDOW = 1024, MOST_TEXT_THREADS = 8 };
 
 typedef struct {
   const Options *options;
@@ -34,17 +34,24 @@ static bool is_same_file(const char *path, const struct stat *file) {
          other.st_dev == file->st_dev && other.st_ino == file->st_ino;
 }
 
-static bool check_overwriting(const Run *run, Error *error) {
-  const Options *options = run->options;
-  bool standard = !options->output || option_is(options->output, "-");
-  struct stat file;
-  if ((standard ? fstat(STDOUT_FILENO, &file) : stat(options->output, &file)) != 0) return true;
-  if (source_is_file(&run->pipeline.input, &file) || source_is_file(&run->pipeline.target, &file))
-    return FAIL_USAGE(error,
-                      "the output is the same file as the input, which is never overwritten");
-  if (is_same_file(options->model, &file) || is_same_file(options->tokenizer, &file))
-    return FAIL_USAGE(error, "the output is the same file as the model or its tokenizer");
+static bool check_not_read(const Run *run, const struct stat *file, const char *name,
+                           Error *error) {
+  if (source_is_file(&run->pipeline.input, file) || source_is_file(&run->pipeline.target, file))
+    return FAIL_USAGE(error, "%s is the same file as the input, which is never overwritten", name);
+  if (is_same_file(run->options->model, file) || is_same_file(run->options->tokenizer, file))
+    return FAIL_USAGE(error, "%s is the same file as the model or its tokenizer", name);
   return true;
+}
+
+static bool check_overwriting(const Run *run, Error *error) {
+  const char *output = run->options->output;
+  struct stat file;
+  if (!output || !strcmp(output, "-"))
+    return fstat(STDOUT_FILENO, &file) != 0 || check_not_read(run, &file, "standard output", error);
+  char marker[PATH_MAX];
+  snprintf(marker, sizeof marker, "%s" MARKER_ENDING, output);
+  return (stat(output, &file) != 0 || check_not_read(run, &file, output, error)) &&
+         (stat(marker, &file) != 0 || check_not_read(run, &file, marker, error));
 }
 
 static bool open_inputs(Run *run, Error *error) {

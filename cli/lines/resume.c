@@ -87,7 +87,7 @@ bool resume_open(Marker *marker, Output *output, const Work *work, const char *f
   const Options *options = work->options;
   *marker = (Marker){.fd = -1};
   char *path;
-  if (asprintf(&path, "%s.unfinished", options->output) < 0) return FAIL_MEMORY(error);
+  if (asprintf(&path, "%s" MARKER_ENDING, options->output) < 0) return FAIL_MEMORY(error);
   marker->path = path;
   struct stat file;
   bool had_marker = access(path, F_OK) == 0;

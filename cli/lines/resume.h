@@ -5,6 +5,8 @@
 
 #include "cli/lines/output.h"
 
+#define MARKER_ENDING ".unfinished"
+
 typedef struct {
   char *path;  // NULL if the output is not a file
   int fd;
