@@ -1,0 +1,203 @@
+// Whole programs in the engine's shape: two layers that reuse their buffers, then the logits.
+// They catch what goes wrong between ops, where a back end fuses or overlaps them.
+#include "test/support/ops_cases.h"
+
+typedef struct {
+  const char *name;
+  NormKind norm;
+  bool post_norm, biases, gated, cross;
+  Activation activation;
+  int bias_reach, sharing;
+  bool rotary;
+} Style;
+
+static const Style MARIAN = {"post-norm", NORM_LAYER,      true, true, false,
+                             true,        ACTIVATION_RELU, 0,    1,    false};
+static const Style T5 = {"rms-bias", NORM_RMS,        false, false, false,
+                         true,       ACTIVATION_RELU, 16,    1,     false};
+static const Style GPT2 = {"pre-norm", NORM_LAYER,           false, true, false,
+                           false,      ACTIVATION_GELU_TANH, 0,     1,    false};
+static const Style LLAMA = {"rotary-gated", NORM_RMS,        false, false, true,
+                            false,          ACTIVATION_SILU, 0,     2,     true};
+
+typedef struct {
+  int flags;
+  const Style *style;
+  int heads, size;
+  int sequences, beams;  // no beams: packed sequences, which are scored
+} ChainShape;
+
+enum { LAYERS = 2, LONGEST = 21, VOCABULARY = 1003 };
+
+typedef struct {
+  Rig *rig;
+  const ChainShape *shape;
+  const Style *style;
+  int width, key_width;
+  Rows stream, qkv, mixed, hidden;
+  Norm pending;  // post-norm: what the stream still lacks
+  Packing packing;
+  RowMap map;
+  CacheTables self, cross;
+  Heads heads;
+} Chain;
+
+static LinearOp make_linear(Chain *chain, Rows in, int inputs, Rows out, int outputs, bool gated) {
+  LinearOp op = {
+      .in = in, .weight = rig_matrix(chain->rig, outputs, inputs, gated), .scale = 1, .out = out};
+  if (chain->style->biases)
+    op.bias = rig_vector(chain->rig, "bias", (1 + gated) * outputs, 0, 0.2F);
+  return op;
+}
+
+static void read_stream(Chain *chain, Rows out, int outputs, Activation activation) {
+  bool gated = activation != ACTIVATION_NONE && chain->style->gated;
+  LinearOp op = make_linear(chain, chain->stream, chain->width, out, outputs, gated);
+  op.norm = chain->style->post_norm ? chain->pending
+                                    : rig_norm(chain->rig, chain->style->norm, chain->width);
+  op.activation = activation;
+  rig_add(chain->rig, (Op){.kind = OP_LINEAR, .linear = op});
+}
+
+static void add_to_stream(Chain *chain, Rows in, int inputs) {
+  LinearOp op = make_linear(chain, in, inputs, chain->stream, chain->width, false);
+  op.residual = true;
+  op.residual_norm = chain->pending;
+  rig_add(chain->rig, (Op){.kind = OP_LINEAR, .linear = op});
+  if (chain->style->post_norm)
+    chain->pending = rig_norm(chain->rig, chain->style->norm, chain->width);
+}
+
+static void add_self_attention(Chain *chain) {
+  read_stream(chain, chain->qkv, chain->width + 2 * chain->key_width, ACTIVATION_NONE);
+  Rows k = rows_from(chain->qkv, 0, chain->width), v = rows_from(k, 0, chain->key_width);
+  if (chain->shape->beams) {
+    AttendCacheOp op = make_cache_op(chain->rig, &chain->self, chain->map, chain->heads);
+    op.q = chain->qkv, op.k = k, op.v = v, op.out = chain->mixed;
+    rig_add(chain->rig, (Op){.kind = OP_ATTEND_CACHE, .attend_cache = op});
+  } else {
+    const Packing *packing = &chain->packing;
+    AttendOp op = {chain->heads,
+                   chain->qkv,
+                   k,
+                   v,
+                   chain->mixed,
+                   packing->starts,
+                   packing->starts,
+                   packing->positions,
+                   !chain->style->cross};
+    rig_add(chain->rig, (Op){.kind = OP_ATTEND, .attend = op});
+  }
+  add_to_stream(chain, chain->mixed, chain->width);
+}
+
+static void add_cross_attention(Chain *chain) {
+  read_stream(chain, chain->qkv, chain->width, ACTIVATION_NONE);
+  Heads heads = chain->heads;
+  heads.bias = NULL;
+  AttendCacheOp op = make_cache_op(chain->rig, &chain->cross, chain->map, heads);
+  op.q = chain->qkv, op.out = chain->mixed;
+  rig_add(chain->rig, (Op){.kind = OP_ATTEND_CACHE, .attend_cache = op});
+  add_to_stream(chain, chain->mixed, chain->width);
+}
+
+static void add_embedding(Chain *chain, int tokens) {
+  Rig *rig = chain->rig;
+  EmbedOp op = {.table = rig_matrix(rig, 100, chain->width, false),
+                .map = chain->map,
+                .scale = sqrtf((float)chain->width),
+                .pad_token = -1,
+                .out = chain->stream};
+  op.tokens = rig_integers(rig, "tokens", tokens, 100);
+  op.positions = chain->shape->beams ? chain->self.lengths : chain->packing.positions;
+  if (chain->style->biases)
+    op.position_table = rig_vector(rig, "position table", LONGEST * chain->width, 0, 0.5F);
+  rig_add(rig, (Op){.kind = OP_EMBED, .embed = op});
+}
+
+static void add_ending(Chain *chain) {
+  Rig *rig = chain->rig;
+  int rows = rig->extent.rows;
+  Rows logits = rig_rows(rig, "logits", DTYPE_F32, rows, padded_to_64(VOCABULARY));
+  read_stream(chain, logits, VOCABULARY, ACTIVATION_NONE);
+  if (chain->shape->beams) {
+    SelectShape select = {.vocabulary = VOCABULARY,
+                          .requests = chain->shape->sequences,
+                          .beams = chain->shape->beams};
+    make_search(rig, &select, LONGEST);
+    rig->rough_logits = true;
+    rig_add(rig, (Op){.kind = OP_SELECT, .search = {logits, chain->map, &rig->search}});
+    return;
+  }
+  ScoreOp score = {logits, VOCABULARY, rig_integers(rig, "targets", rows, VOCABULARY), NULL};
+  score.out = rig_rows(rig, "scores", DTYPE_F32, rows, 1).data;
+  rig_add(rig, (Op){.kind = OP_SCORE, .score = score});
+  Norm last = rig_norm(rig, chain->style->norm, chain->width);
+  rig_add(rig, (Op){.kind = OP_NORM, .norm = {chain->stream, chain->stream, last, chain->width}});
+}
+
+static void build_chain(Rig *rig, const void *data) {
+  const ChainShape *shape = data;
+  const Style *style = shape->style;
+  int width = shape->heads * shape->size, slots = shape->sequences + 1;
+  Chain chain = {.rig = rig,
+                 .shape = shape,
+                 .style = style,
+                 .width = width,
+                 .key_width = width / style->sharing};
+  if (shape->beams) {
+    chain.map = make_row_map(rig, shape->sequences, shape->beams, LONGEST);
+    chain.self = make_cache_tables(rig, chain.map, slots, shape->beams, LONGEST);
+    chain.cross = make_cache_tables(rig, chain.map, slots, 0, LONGEST);
+  } else {
+    chain.packing = make_packing(rig, shape->sequences, LONGEST);
+    rig->extent = chain.packing.extent;
+  }
+  HeadShape heads = {shape->heads, shape->heads / style->sharing, shape->size, style->bias_reach,
+                     style->rotary ? shape->size : 0};
+  chain.heads = rig_heads(rig, heads, LONGEST);
+  chain.heads.scale /= 2;  // sharp attention would multiply rounding errors from layer to layer
+  int rows = rig->extent.rows;
+  chain.stream = rig_rows(rig, "stream", DTYPE_F32, rows, width);
+  chain.qkv = rig_rows(rig, "qkv", rig->type, rows, width + 2L * chain.key_width);
+  chain.mixed = rig_random_rows(rig, "mixed", rig->type, rows, width);
+  chain.hidden = rig_rows(rig, "hidden", rig->type, rows, 2L * width);
+  add_embedding(&chain, shape->beams ? slots * shape->beams : rows);
+  for (int layer = 0; layer < LAYERS; layer++) {
+    add_self_attention(&chain);
+    if (style->cross && shape->beams) add_cross_attention(&chain);
+    read_stream(&chain, chain.hidden, 2 * width, style->activation);
+    add_to_stream(&chain, chain.hidden, 2 * width);
+  }
+  add_ending(&chain);
+  rig->chained = true;
+}
+
+static const ChainShape CHAINS[] = {
+    {CASE_SMALL | CASE_REPEAT, &MARIAN, 2, 64, 1, 4},
+    {CASE_BIG, &MARIAN, 8, 64, 1, 4},
+    {CASE_REPEAT, &MARIAN, 4, 64, 8, 4},
+    {CASE_BIG, &MARIAN, 4, 64, 32, 4},
+    {0, &MARIAN, 1, 64, 100, 4},
+    {CASE_SMALL, &MARIAN, 3, 10, 5, 3},
+    {CASE_SMALL, &T5, 2, 64, 5, 4},
+    {0, &T5, 2, 32, 13, 5},
+    {0, &GPT2, 3, 64, 1, 1},
+    {0, &GPT2, 2, 64, 48, 1},
+    {CASE_SMALL | CASE_REPEAT, &LLAMA, 4, 64, 1, 1},
+    {0, &LLAMA, 2, 128, 12, 2},
+    {0, &LLAMA, 2, 6, 4, 1},
+    {CASE_SMALL | CASE_REPEAT, &MARIAN, 2, 64, 1, 0},
+    {CASE_BIG, &MARIAN, 4, 64, 50, 0},
+    {0, &T5, 2, 64, 8, 0},
+    {0, &T5, 3, 7, 5, 0},
+    {0, &GPT2, 2, 32, 30, 0},
+    {CASE_SMALL, &LLAMA, 2, 64, 4, 0},
+};
+
+void add_chain_cases(Cases *table) {
+  for (const ChainShape *s = CHAINS; s < CHAINS + COUNT_OF(CHAINS); s++)
+    add_case(table, s->flags | CASE_WEIGHTS, build_chain, s,
+             "chain %s %s heads=%dx%d n=%d beams=%d", s->beams ? "decode" : "packed",
+             s->style->name, s->heads, s->size, s->sequences, s->beams);
+}

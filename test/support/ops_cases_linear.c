@@ -1,0 +1,155 @@
+// OP_LINEAR. Back ends choose kernels by size, so every row count meets several sizes of matrix,
+// and the forms of the op are dealt out over them.
+#include "test/support/ops_cases.h"
+
+enum {
+  BIAS = 1,
+  GATED = 2,
+  SCALED = 4,
+  STREAM_IN = 8,  // implied by a norm
+  STREAM_OUT = 16,
+  RESIDUAL = 32 | STREAM_OUT,
+  OUTLIERS = 64,     // a few inputs dwarf the rest
+  SPOILT_ROW = 128,  // a NaN in one row must reach all its outputs and no others
+};
+
+typedef struct {
+  const char *name;
+  NormKind norm;
+  Activation activation;
+  int features;
+  NormKind residual_norm;
+} Form;
+
+static const Form FORMS[] = {
+    {"plain", NORM_NONE, ACTIVATION_NONE, 0, NORM_NONE},
+    {"layer+bias", NORM_LAYER, ACTIVATION_NONE, BIAS, NORM_NONE},
+    {"bias+residual", NORM_NONE, ACTIVATION_NONE, BIAS | RESIDUAL, NORM_NONE},
+    {"rms+relu", NORM_RMS, ACTIVATION_RELU, 0, NORM_NONE},
+    {"bias+residual-layer", NORM_NONE, ACTIVATION_NONE, BIAS | RESIDUAL, NORM_LAYER},
+    {"rms+silu-gate", NORM_RMS, ACTIVATION_SILU, GATED, NORM_NONE},
+    {"layer+bias+gelu", NORM_LAYER, ACTIVATION_GELU, BIAS, NORM_NONE},
+    {"rms+scale+fp32", NORM_RMS, ACTIVATION_NONE, SCALED | STREAM_OUT, NORM_NONE},
+    {"stream+bias+relu", NORM_NONE, ACTIVATION_RELU, STREAM_IN | BIAS, NORM_NONE},
+    {"residual", NORM_NONE, ACTIVATION_NONE, RESIDUAL, NORM_NONE},
+    {"layer+bias+gelu-tanh", NORM_LAYER, ACTIVATION_GELU_TANH, BIAS, NORM_NONE},
+    {"layer+scale+bias+gelu-tanh-gate", NORM_LAYER, ACTIVATION_GELU_TANH, BIAS | GATED | SCALED,
+     NORM_NONE},
+    {"stream+bias+tanh+fp32", NORM_NONE, ACTIVATION_TANH, STREAM_IN | BIAS | STREAM_OUT, NORM_NONE},
+    {"layer+bias+fp32", NORM_LAYER, ACTIVATION_NONE, BIAS | STREAM_OUT, NORM_NONE},
+    {"layer+bias+silu", NORM_LAYER, ACTIVATION_SILU, BIAS, NORM_NONE},
+    {"scale+bias+relu+residual-rms", NORM_NONE, ACTIVATION_RELU, BIAS | SCALED | RESIDUAL,
+     NORM_RMS},
+    {"layer+bias+relu", NORM_LAYER, ACTIVATION_RELU, BIAS, NORM_NONE},
+};
+static const Form WITH_OUTLIERS = {"outliers", NORM_NONE, ACTIVATION_NONE, OUTLIERS | BIAS, 0};
+static const Form WITH_NAN = {"nan", NORM_RMS, ACTIVATION_NONE, SPOILT_ROW | STREAM_OUT, 0};
+
+typedef struct {
+  int inputs, outputs;
+} Size;
+
+typedef struct {
+  int rows;
+  Size size;
+  const Form *form;
+} LinearShape;
+
+// Rows of -c, 0 and c survive rounding to 8 bits, so such a case is held to the tight limits.
+static void make_ternary(Rig *rig, Rows in, int rows, int inputs) {
+  for (int r = 0; r < rows; r++) {
+    float size = (float)(4 + r % 7) / 8;
+    for (int i = 0; i < inputs; i++) {
+      float value = size * (float)(rig_below(rig, 3) - 1);
+      dtype_from_floats(in.type, &value, rows_from(in, r, i).data, 1);
+    }
+  }
+  rig->exact_inputs = true;
+}
+
+static Rows make_inputs(Rig *rig, const LinearShape *shape) {
+  const Form *form = shape->form;
+  int rows = shape->rows, inputs = shape->size.inputs;
+  DType type = form->norm || form->features & STREAM_IN ? DTYPE_F32 : rig->type;
+  Rows in = rig_rows(rig, "in", type, rows, inputs + (rig_below(rig, 4) ? 0 : 64));
+  if (dtype_is_8bit(rig->weights) && !form->norm && !(form->features & OUTLIERS)) {
+    make_ternary(rig, in, rows, inputs);
+    return in;
+  }
+  // Each row has its own mean and spread, so that taking another row's norm shows.
+  for (int r = 0; r < rows; r++) {
+    float spread = form->norm ? 0.3F * (float)(1 + r % 11 * 4) : 0.6F + 0.1F * (float)(r % 7);
+    rig_fill(rig, rows_from(in, r, 0), 1, inputs, spread * 0.2F * (float)(r % 5 - 1), spread);
+    if (form->features & OUTLIERS && r % 3 != 1) rig_fill(rig, rows_from(in, r, 5), 1, 1, 100, 9);
+  }
+  if (form->features & SPOILT_ROW) *(float *)rows_from(in, 1, inputs - 1).data = NAN;
+  return in;
+}
+
+static void build_linear(Rig *rig, const void *data) {
+  const LinearShape *shape = data;
+  const Form *form = shape->form;
+  int outputs = shape->size.outputs, features = form->features;
+  LinearOp op = {.in = make_inputs(rig, shape), .activation = form->activation};
+  op.norm = rig_norm(rig, form->norm, shape->size.inputs);
+  op.weight = rig_matrix(rig, outputs, shape->size.inputs, features & GATED);
+  op.scale = features & SCALED ? 0.7F : 1;
+  if (features & BIAS)
+    op.bias = rig_vector(rig, "bias", features & GATED ? 2 * outputs : outputs, 0, 0.5F);
+  op.residual = (features & RESIDUAL) == RESIDUAL;
+  op.residual_norm = rig_norm(rig, form->residual_norm, outputs);
+  int stride = outputs > 1000 ? padded_to_64(outputs) : outputs + (rig_below(rig, 4) ? 0 : 64);
+  op.out = rig_rows(rig, "out", features & STREAM_OUT ? DTYPE_F32 : rig->type, shape->rows, stride);
+  for (int r = 0; op.residual && r < shape->rows; r++)
+    rig_fill(rig, rows_from(op.out, r, 0), 1, outputs, 0.3F, 0.5F + 0.2F * (float)(r % 5));
+  rig->extent = (Extent){shape->rows, 1, shape->rows};
+  rig->rows_stand_alone = form->residual_norm == NORM_NONE;
+  rig_add(rig, (Op){.kind = OP_LINEAR, .linear = op});
+}
+
+static void add_linear(Cases *table, int flags, int rows, Size size, const Form *form) {
+  static LinearShape shapes[MAX_CASES];
+  shapes[table->count] = (LinearShape){rows, size, form};
+  if ((double)(rows + 16) * size.inputs * size.outputs > 4e7) flags |= CASE_BIG;
+  add_case(table, flags | CASE_WEIGHTS, build_linear, &shapes[table->count],
+           "linear rows=%d in=%d out=%d %s", rows, size.inputs, size.outputs, form->name);
+}
+
+void add_linear_cases(Cases *table) {
+  static const int ROWS[] = {1, 2, 4, 5, 8, 13, 16, 24, 32, 48, 64, 100, 128, 256, 300, 1000};
+  static const Size SMALL[] = {{64, 64},   {128, 384}, {192, 64},  {256, 1024}, {576, 192},
+                               {512, 512}, {64, 5003}, {768, 128}, {320, 320}};
+  static const Size LARGE[] = {{1024, 1024}, {4096, 256}, {512, 2048}, {1536, 576},
+                               {256, 4096},  {8192, 128}, {768, 2304}, {2048, 512},
+                               {512, 5003},  {3072, 768}, {1024, 3072}};
+  static const Size ODD[] = {{37, 53}, {7, 19},    {100, 1001}, {129, 64},
+                             {64, 9},  {1030, 72}, {24, 40}};
+  const Form *form = FORMS;
+  for (int i = 0; i < 6 * COUNT_OF(ROWS); i++, form = FORMS + i % COUNT_OF(FORMS)) {
+    int rows = ROWS[i / 6], turn = i / 6 * 2 + i % 2;
+    Size size = i % 6 < 2   ? SMALL[turn % COUNT_OF(SMALL)]
+                : i % 6 < 4 ? LARGE[turn % COUNT_OF(LARGE)]
+                            : ODD[turn % COUNT_OF(ODD)];
+    bool small = i % 6 == 0 || (i % 6 == 4 && turn % 8 == 0);
+    add_linear(table, small && rows <= 300 ? CASE_SMALL : 0, rows, size, form);
+  }
+  // Every form at each of a decode step's few rows, a batch's many, and in between.
+  for (int i = 0; i < COUNT_OF(FORMS); i++) {
+    add_linear(table, i % 2 ? 0 : CASE_SMALL, 4, (Size){512, 192}, &FORMS[i]);
+    add_linear(table, i % 4 == 1 ? CASE_SMALL : 0, 40, (Size){256, 256}, &FORMS[i]);
+    add_linear(table, i % 4 == 1 ? CASE_SMALL : 0, 400, (Size){128, 192}, &FORMS[i]);
+  }
+  add_linear(table, 0, 4, (Size){4096, 1024}, &FORMS[4]);
+  add_linear(table, 0, 32, (Size){1024, 4096}, &FORMS[16]);
+  add_linear(table, 0, 128, (Size){4096, 1024}, &FORMS[4]);
+  add_linear(table, 0, 1, (Size){8192, 2048}, &FORMS[9]);
+  add_linear(table, 0, 1, (Size){2048, 4096}, &FORMS[5]);
+  add_linear(table, 0, 4, (Size){256, 32128}, &FORMS[7]);
+  add_linear(table, 0, 4100, (Size){256, 512}, &FORMS[6]);
+  add_linear(table, 0, 2048, (Size){512, 256}, &FORMS[4]);
+  add_linear(table, CASE_SMALL, 3, (Size){2048, 64}, &FORMS[2]);
+  for (int rows = 3; rows < 1000; rows *= 9) {
+    add_linear(table, 0, rows, (Size){256, 128}, &WITH_OUTLIERS);
+    add_linear(table, 0, rows, (Size){128, 128}, &WITH_NAN);
+  }
+}

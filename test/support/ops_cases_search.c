@@ -1,0 +1,246 @@
+// OP_SELECT, alone and behind the product that makes its logits, and whole searches with
+// OP_ADVANCE.
+#include <string.h>
+
+#include "test/support/ops_cases.h"
+
+// The few tokens that histories, bans and endings are drawn from. Cases make them likely, so that
+// the rules change the result. They are spread over the vocabulary, and include both ends.
+enum { FAVOURITES = 6 };
+
+static int32_t favourite(const Search *s, int index) {
+  return (int32_t)((int64_t)(s->vocabulary - 1) * index / (FAVOURITES - 1));
+}
+
+static int32_t *draw_favourites(Rig *rig, const char *name, int count) {
+  int32_t *ids = rig_integers(rig, name, count, FAVOURITES);
+  for (int i = 0; i < count; i++) ids[i] = favourite(&rig->search, ids[i]);
+  return ids;
+}
+
+static void favour(const Search *s, float *logits, float amount) {
+  for (int i = 0; i < FAVOURITES; i++) logits[favourite(s, i)] += amount;
+}
+
+static void add_bans(Rig *rig, Search *s) {
+  static const int32_t STARTS[] = {0, 1, 3, 5, 8};
+  s->no_repeat_ngram = 3;
+  s->suppressed = draw_favourites(rig, "suppressed", s->suppressed_count = 1);
+  s->first_suppressed = draw_favourites(rig, "first suppressed", s->first_suppressed_count = 2);
+  s->banned_count = COUNT_OF(STARTS) - 1;
+  s->banned = draw_favourites(rig, "banned", STARTS[s->banned_count]);
+  s->banned_starts = memcpy(rig_words(rig, "ban starts", sizeof STARTS), STARTS, sizeof STARTS);
+}
+
+static void add_slots(Rig *rig, Search *s, const SelectShape *shape, int longest) {
+  int slots = shape->requests + 1;
+  s->slots = rig_words(rig, "search slots", slots * sizeof *s->slots);
+  s->lengths = rig_integers(rig, "search lengths", slots * s->beams, 1);
+  for (int i = 0; i < slots; i++) {
+    int prompt = i % 2 ? 3 : 1, length = prompt + (i % 4 < 2 ? rig_below(rig, longest - 3) : i % 3);
+    s->slots[i] = (Slot){.length = length,
+                         .prompt_length = prompt,
+                         .min_length = shape->features & BANS ? length + i % 2 : 0,
+                         .max_length = length + 1 + i % 3,
+                         .forced_first_id = shape->features & FORCED ? 3 : -1,
+                         .seed = 7,
+                         .stream = (uint64_t)i};
+    for (int b = 0; b < s->beams; b++) s->lengths[i * s->beams + b] = (i + b) % 7 == 6 ? 0 : length;
+  }
+}
+
+void make_search(Rig *rig, const SelectShape *shape, int longest) {
+  Search *s = &rig->search;
+  *s = (Search){.vocabulary = shape->vocabulary,
+                .beams = shape->beams,
+                .n_best = shape->beams,
+                .keep = shape->beams > 1 ? 2 * shape->beams : 1,
+                .renormalize = shape->features & RENORMALIZE,
+                .sample = shape->temperature > 0,
+                .repetition_penalty = shape->features & PENALTY ? 1.3F : 1,
+                .top_p = shape->top_p > 0 ? shape->top_p : 1,
+                .temperature = shape->temperature > 0 ? shape->temperature : 1,
+                .top_k = shape->top_k,
+                .end_count = 1,
+                .capacity = longest + 1};
+  int states = (shape->requests + 1) * s->beams;
+  s->end_ids[0] = favourite(s, 2);
+  if (shape->features & FORCED) s->forced_last_ids[s->forced_last_count++] = s->end_ids[0];
+  if (shape->features & BANS) add_bans(rig, s);
+  add_slots(rig, s, shape, longest);
+  s->history = draw_favourites(rig, "history", states * s->capacity);
+  if (shape->features & PENALTY)
+    s->saved_logits = rig_rows(rig, "saved logits", DTYPE_F32, states, s->capacity).data;
+  s->candidates = rig_words(rig, "candidates", sizeof *s->candidates * states * s->keep);
+  rig->buffers[rig->buffer_count - 1].stride = 3L * s->keep;
+}
+
+static void shape_logits(Rig *rig, const SelectShape *shape, float *logits, int row) {
+  const float spoilers[] = {NAN, INFINITY, -INFINITY};
+  int count = shape->vocabulary;
+  if (shape->features & (BANS | PENALTY)) favour(&rig->search, logits, 7);
+  for (int i = 0; shape->features & TIES && i < count; i++)
+    logits[i] = row % 3 == 1 ? 2 : floorf(logits[i]);
+  for (int i = 0; shape->features & RISING && i < count; i++)
+    logits[i] = (float)(row % 2 ? i : -i) / 1024;
+  if (shape->features & SPOILT && row % 2)
+    logits[row % 4 == 1 ? count - 1 : rig_below(rig, count)] = spoilers[row % 3];
+}
+
+static void build_select(Rig *rig, const void *data) {
+  const SelectShape *shape = data;
+  SearchOp op = {.map = make_row_map(rig, shape->requests, shape->beams, 40),
+                 .search = &rig->search};
+  make_search(rig, shape, 40);
+  op.logits = rig_rows(rig, "logits", DTYPE_F32, rig->extent.rows, padded_to_64(shape->vocabulary));
+  rig_fill(rig, op.logits, rig->extent.rows, shape->vocabulary, -3, 2);
+  for (int r = 0; r < rig->extent.rows; r++)
+    shape_logits(rig, shape, rows_from(op.logits, r, 0).data, r);
+  rig_add(rig, (Op){.kind = OP_SELECT, .search = op});
+}
+
+// The inputs are already in the back end's type, so the logits are as good as fp32 in any type.
+static void build_logits_select(Rig *rig, const void *data) {
+  enum { WIDTH = 128 };
+  const SelectShape *shape = data;
+  SearchOp op = {.map = make_row_map(rig, shape->requests, shape->beams, 40),
+                 .search = &rig->search};
+  make_search(rig, shape, 40);
+  float *bias = rig_vector(rig, "bias", shape->vocabulary, 0, 1);
+  favour(&rig->search, bias, 6);
+  LinearOp linear = {
+      .weight = rig_matrix(rig, shape->vocabulary, WIDTH, false), .scale = 1, .bias = bias};
+  linear.in = rig_random_rows(rig, "in", rig->type, rig->extent.rows, WIDTH);
+  linear.out = op.logits =
+      rig_rows(rig, "logits", DTYPE_F32, rig->extent.rows, padded_to_64(shape->vocabulary));
+  rig_add(rig, (Op){.kind = OP_LINEAR, .linear = linear});
+  rig_add(rig, (Op){.kind = OP_SELECT, .search = op});
+}
+
+typedef struct {
+  SelectShape select;
+  BeamRule rule;
+} SearchShape;
+
+enum { SEARCH_LENGTH = 14 };
+
+static void start_search(Rig *rig, Search *s, int slots) {
+  int states = slots * s->beams;
+  s->page_capacity = s->capacity * s->beams / PAGE_CELLS + 2;
+  s->pages = rig_integers(rig, "pages", slots * s->page_capacity, 1000);
+  s->live = rig_words(rig, "live", states * sizeof *s->live);
+  s->pool = rig_words(rig, "pool", states * sizeof *s->pool);
+  s->results = rig_words(rig, "results", states * sizeof *s->results);
+  s->outcomes = rig_words(rig, "outcomes", slots * sizeof *s->outcomes);
+  s->tokens = rig_integers(rig, "tokens", states, s->vocabulary);
+  s->cells = rig_integers(rig, "cells", states * s->capacity, 1000);
+  s->pool_ids = rig_integers(rig, "pool ids", states * s->capacity, 1);
+  s->result_ids = rig_integers(rig, "result ids", states * s->capacity, 1);
+  float *divisors = rig_vector(rig, "divisors", s->capacity + 1, 0, 0);
+  for (int i = 0; i <= s->capacity; i++) divisors[i] = powf(fmaxf(1, (float)i), 0.8F);
+  s->length_divisors = divisors;
+  s->longer_is_better = true;
+  for (int row = 0; row < states; row++) {
+    Slot *slot = &s->slots[row / s->beams];
+    slot->length = slot->prompt_length;
+    slot->min_length = 4;
+    slot->max_length = SEARCH_LENGTH - row / s->beams % 3;
+    s->live[row] = (Beam){.count = row % s->beams ? -1 : 0};
+    s->lengths[row] = row % s->beams ? 0 : slot->length;
+  }
+}
+
+// The model is an embedding: the logits are the last token's row plus its position's.
+static void build_search(Rig *rig, const void *data) {
+  const SearchShape *shape = data;
+  Search *s = &rig->search;
+  RowMap map = make_row_map(rig, shape->select.requests, shape->select.beams, SEARCH_LENGTH);
+  make_search(rig, &shape->select, SEARCH_LENGTH);
+  s->rule = shape->rule;
+  start_search(rig, s, shape->select.requests + 1);
+  float *bias = rig_vector(rig, "bias", s->vocabulary, 0, 0.1F);
+  favour(s, bias, 3);
+  EmbedOp embed = {.table = rig_matrix(rig, s->vocabulary, s->vocabulary, false),
+                   .map = map,
+                   .tokens = s->tokens,
+                   .positions = s->lengths,
+                   .scale = 16,
+                   .pad_token = -1,
+                   .bias = bias};
+  embed.position_table = rig_vector(rig, "position table", SEARCH_LENGTH * s->vocabulary, 0, 1);
+  embed.out = rig_rows(rig, "logits", DTYPE_F32, rig->extent.rows, padded_to_64(s->vocabulary));
+  rig_add(rig, (Op){.kind = OP_EMBED, .embed = embed});
+  rig_add(rig, (Op){.kind = OP_SELECT, .search = {embed.out, map, s}});
+  rig_add(rig, (Op){.kind = OP_ADVANCE, .search = {embed.out, map, s}});
+  rig->steps = SEARCH_LENGTH;
+}
+
+// {flags, vocabulary, requests, beams, features, top_k, top_p, temperature}
+static const SelectShape SELECTS[] = {
+    {CASE_SMALL, 7, 6, 4, BANS, 0, 0, 0},
+    {0, 7, 12, 1, BANS | PENALTY | RENORMALIZE, 0, 0, 0},
+    {0, 64, 2, 64, PLAIN, 0, 0, 0},
+    {CASE_SMALL, 1000, 12, 4, BANS | PENALTY | FORCED, 0, 0, 0},
+    {0, 1000, 12, 5, BANS | RENORMALIZE | FORCED, 0, 0, 0},
+    {CASE_SMALL, 5003, 4, 1, PLAIN, 0, 0, 0},
+    {0, 5003, 12, 1, BANS | PENALTY | FORCED, 0, 0, 0},
+    {CASE_SMALL, 5003, 2, 4, TIES, 0, 0, 0},
+    {0, 5003, 1, 64, TIES | BANS, 0, 0, 0},
+    {0, 5003, 2, 16, RISING, 0, 0, 0},
+    {CASE_SMALL, 5003, 5, 4, SPOILT, 0, 0, 0},
+    {0, 32128, 1, 4, PLAIN, 0, 0, 0},
+    {CASE_BIG, 32768, 32, 4, BANS, 0, 0, 0},
+    {0, 50257, 6, 1, TIES | SPOILT, 0, 0, 0},
+    {0, 128257, 1, 5, BANS | PENALTY | RENORMALIZE, 0, 0, 0},
+    {CASE_BIG, 256206, 1, 64, PLAIN, 0, 0, 0},
+    {0, 7, 64, 1, BANS, 50, 0, 1},
+    {CASE_SMALL, 300, 64, 1, PLAIN, 3, 0, 4},
+    {0, 300, 64, 1, PLAIN, 1, 0, 1},
+    {0, 300, 64, 1, PLAIN, 0, 0.001F, 1},
+    {CASE_SMALL, 300, 64, 1, PLAIN, 0, 0.2F, 1},
+    {0, 1000, 128, 1, PLAIN, 8, 0.5F, 2},
+    {0, 1000, 64, 1, TIES, 5, 0, 1.5F},
+    {0, 1000, 64, 1, BANS | PENALTY | FORCED | RENORMALIZE, 20, 0.9F, 0.7F},
+    {CASE_SMALL, 5003, 8, 1, SPOILT, 0, 0, 1},
+    {0, 5003, 32, 1, PLAIN, 2000, 0.6F, 3},
+    {0, 50257, 8, 1, PLAIN, 50, 0.95F, 0.8F},
+    {0, 128257, 4, 1, PLAIN, 0, 0.5F, 1},
+};
+
+static const SelectShape AFTER_LOGITS[] = {
+    {CASE_SMALL, 5003, 1, 4, BANS | PENALTY, 0, 0, 0},     {0, 32128, 1, 1, BANS, 0, 0, 0},
+    {0, 5003, 8, 4, BANS | RENORMALIZE | FORCED, 0, 0, 0}, {0, 4096, 32, 4, BANS, 0, 0, 0},
+    {CASE_SMALL, 1001, 80, 4, PENALTY, 0, 0, 0},           {0, 130, 2, 64, BANS, 0, 0, 0},
+    {0, 5003, 16, 1, BANS | PENALTY, 40, 0.9F, 1.2F},
+};
+
+static const SearchShape SEARCHES[] = {
+    {{CASE_SMALL, 97, 5, 4, BANS, 0, 0, 0}, BEAM_TRANSFORMERS},
+    {{CASE_SMALL, 64, 5, 1, PENALTY | FORCED, 0, 0, 0}, BEAM_TRANSFORMERS},
+    {{0, 200, 2, 64, PLAIN, 0, 0, 0}, BEAM_TRANSFORMERS},
+    {{0, 128, 40, 5, FORCED, 0, 0, 0}, BEAM_TRANSFORMERS},
+    {{0, 97, 9, 1, PLAIN, 10, 0.9F, 1}, BEAM_TRANSFORMERS},
+    {{CASE_SMALL, 97, 5, 4, PLAIN, 0, 0, 0}, BEAM_LIGHTSEQ},
+    {{0, 97, 5, 3, PLAIN, 0, 0, 0}, BEAM_LIGHTSEQ_GREEDY},
+};
+
+static void add_shape(Cases *table, const char *name, int flags, CaseBuilder *build,
+                      const SelectShape *s) {
+  int on = s->features;
+  add_case(table, flags | s->flags, build, s,
+           "%s vocabulary=%d n=%d beams=%d%s%s%s%s%s%s%s k=%d p=%g t=%g", name, s->vocabulary,
+           s->requests, s->beams, on & BANS ? " bans" : "", on & PENALTY ? " penalty" : "",
+           on & RENORMALIZE ? " renormalize" : "", on & FORCED ? " forced" : "",
+           on & TIES ? " ties" : "", on & SPOILT ? " nan" : "", on & RISING ? " sorted" : "",
+           s->top_k, s->top_p, s->temperature);
+}
+
+void add_search_cases(Cases *table) {
+  static const char *const RULES[] = {"search", "search-lightseq", "search-lightseq-greedy"};
+  for (int i = 0; i < COUNT_OF(SELECTS); i++)
+    add_shape(table, "select", CASE_TYPELESS, build_select, &SELECTS[i]);
+  for (int i = 0; i < COUNT_OF(AFTER_LOGITS); i++)
+    add_shape(table, "logits+select", 0, build_logits_select, &AFTER_LOGITS[i]);
+  for (int i = 0; i < COUNT_OF(SEARCHES); i++)
+    add_shape(table, RULES[SEARCHES[i].rule], CASE_TYPELESS, build_search, &SEARCHES[i].select);
+}

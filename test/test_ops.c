@@ -1,0 +1,279 @@
+// Runs one table of op cases on a device's back ends, against a double-precision reference.
+//
+//   test_ops [TEXT...]   only the cases whose "type/weights name" holds every TEXT
+//   XFRUN_DEVICE=cuda    the card, in every type, with and without its newest instructions;
+//                        otherwise the CPU, with each instruction set that it has
+//   XFRUN_OPS=small      a subset for compute-sanitizer, run in this very process
+//
+// A failure prints one line and the run goes on. Cases run in a child process, which is replaced
+// if it crashes, hangs or loses its device. That is why this program does not use cmocka.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/machine.h"
+#include "test/support/ops_cases.h"
+#include "test/support/ops_compare.h"
+#include "test/support/ops_device.h"
+#include "test/support/ops_reference.h"
+
+enum { REPEATS = 100, MAX_RESTARTS = 12, MAX_DEVICES = 8, CPU_THREADS = 3 };
+
+typedef struct {
+  DType type, weights;
+  bool small_only;
+} Variant;
+
+// The CPU keeps weights that bf16 holds exactly in that type.
+static const Variant CPU_VARIANTS[] = {{DTYPE_F32, DTYPE_F32, false},
+                                       {DTYPE_F32, DTYPE_BF16, false},
+                                       {DTYPE_F32, DTYPE_I8, false},
+                                       {0}};
+static const Variant CUDA_VARIANTS[] = {
+    {DTYPE_F16, DTYPE_F16, false}, {DTYPE_F16, DTYPE_I8, false},
+    {DTYPE_F16, DTYPE_FP8, false}, {DTYPE_BF16, DTYPE_BF16, false},
+    {DTYPE_BF16, DTYPE_I8, true},  {DTYPE_BF16, DTYPE_FP8, true},
+    {DTYPE_F32, DTYPE_F32, false}, {0}};
+static const char *const CPU_SETS[] = {"avx512-vnni", "avx512", "avx2",
+                                       "neon-dot",    "neon",   "generic"};
+
+// Shared with the child, so that it outlives a crash.
+typedef struct {
+  int variant, index;  // the case in hand
+  int passed, failed, skipped;
+  bool no_device;
+  char doing[256];
+} Progress;
+
+static struct {
+  bool cuda, small, fp8;
+  char **filters;
+  Cases table;
+  Progress *progress;
+  Device devices[MAX_DEVICES], threaded[MAX_DEVICES];  // the latter on the CPU only
+  const char *names[MAX_DEVICES];
+  int device_count;
+  double margin;
+} suite;
+
+static void close_devices(void) {
+  for (int i = 0; i < suite.device_count; i++) {
+    device_close(&suite.devices[i]);
+    if (!suite.cuda) device_close(&suite.threaded[i]);
+  }
+  suite.device_count = 0;
+}
+
+static bool open_device(DType type, const char *instructions, Error *error) {
+  BackendOptions options = {.type = type, .threads = 1, .instructions = instructions};
+  int i = suite.device_count;
+  suite.names[i] = instructions ? instructions : "best";
+  suite.devices[i].backend =
+      (suite.cuda ? cuda_backend_create : cpu_backend_create)(&options, error);
+  options.threads = CPU_THREADS;
+  if (!suite.cuda) suite.threaded[i].backend = cpu_backend_create(&options, error);
+  if (!suite.devices[i].backend || (!suite.cuda && !suite.threaded[i].backend)) return false;
+  suite.device_count++;
+  return true;
+}
+
+static bool open_devices(DType type, Error *error) {
+  if (suite.device_count && suite.devices[0].backend->type == type) return true;
+  close_devices();
+  if (suite.cuda) {
+    CudaInfo info;
+    if (!cuda_probe(&info, error)) return false;
+    suite.fp8 = info.cards[0].major * 10 + info.cards[0].minor >= 89;
+    return open_device(type, NULL, error) && open_device(type, "portable", error);
+  }
+  for (int i = 0; i < COUNT_OF(CPU_SETS); i++)
+    if (kernels_find(CPU_SETS[i]) && !open_device(type, CPU_SETS[i], error)) return false;
+  return true;
+}
+
+// One case on one back end.
+typedef struct {
+  const Rig *rig;
+  const char *initial;
+  char *first;  // the first run's result
+  bool lost;    // a run failed, after which a card is of no more use to this process
+} Trial;
+
+static bool run_once(Trial *trial, Device *device, Extent extent, Error *error) {
+  trial->lost = !device_run(device, trial->rig, trial->initial, extent, error);
+  return !trial->lost;
+}
+
+static bool repeats_bits(Trial *trial, Device *device, const char *how, Error *error) {
+  if (run_once(trial, device, trial->rig->extent, error) &&
+      compare_bits(trial->rig, device->result, trial->first, trial->first, error))
+    return true;
+  return FAIL_IN(error, "%s", how);
+}
+
+static bool same_in_every_mode(Trial *trial, Device *device, int repeats, Error *error) {
+  device->backend->launch_mode = LAUNCH_OVERLAPPED;
+  if (!repeats_bits(trial, device, "overlapped", error)) return false;
+  device->backend->launch_mode = LAUNCH_CAPTURED;
+  for (int i = 0; i < repeats; i++)
+    if (!repeats_bits(trial, device, i ? "replayed" : "captured", error)) return false;
+  return true;
+}
+
+static bool same_however_shared(Trial *trial, Device *device, Device *threaded, Error *error) {
+  const Rig *rig = trial->rig;
+  bool same = device_load(threaded, rig, error) && repeats_bits(trial, threaded, "threads", error);
+  device_unload(threaded);
+  Extent fewer = rig->extent;
+  while (same && rig->rows_stand_alone && (fewer.rows /= 3) > 0) {
+    same = run_once(trial, device, fewer, error) &&
+           compare_bits(rig, device->result, trial->first, trial->initial, error);
+    if (!same) error_prepend(error, "with %d rows", fewer.rows);
+  }
+  return same;
+}
+
+static bool try_device(Trial *trial, const Case *test, int index, Error *error) {
+  const Rig *rig = trial->rig;
+  Device *device = &suite.devices[index];
+  device->backend->launch_mode = LAUNCH_PLAIN;
+  if (!device_load(device, rig, error) || !run_once(trial, device, rig->extent, error) ||
+      !compare_with_reference(rig, device->result, &suite.margin, error))
+    return false;
+  memcpy(trial->first, device->result, rig->used);
+  if (!suite.cuda) return same_however_shared(trial, device, &suite.threaded[index], error);
+  bool repeat = test->flags & CASE_REPEAT && index == 0 && !suite.small;
+  return same_in_every_mode(trial, device, repeat ? REPEATS : 1, error);
+}
+
+static uint64_t seed_of(const char *name) {
+  uint64_t seed = 0;
+  for (; *name; name++) seed = seed * 131 + (unsigned char)*name;
+  return seed;
+}
+
+// Returns false if the device is lost.
+static bool run_case(const Variant *variant, const Case *test, const char *title) {
+  static Rig rig;
+  Progress *progress = suite.progress;
+  (void)snprintf(progress->doing, sizeof progress->doing, "%s [reference]", title);
+  rig_reset(&rig, variant->type, variant->weights, seed_of(test->name));
+  rig.round_count = suite.devices[0].backend->calls->round_count;
+  test->build(&rig, test->shape);
+  char *initial = memcpy(must_allocate(rig.used, 2), rig.arena, rig.used);
+  for (int step = 0; step < rig.steps; step++) reference_run(&rig);
+  Trial trial = {&rig, initial, initial + rig.used, false};
+  Error previous = {0};
+  for (int i = 0; i < suite.device_count && !trial.lost; i++) {
+    Error error = {0};
+    (void)snprintf(progress->doing, sizeof progress->doing, "%s [%s]", title, suite.names[i]);
+    if (!suite.small) alarm(suite.cuda ? 20 : 300);
+    bool passed = try_device(&trial, test, i, &error);
+    alarm(0);
+    *(passed ? &progress->passed : &progress->failed) += 1;
+    if (!passed && strcmp(error.message, previous.message) != 0)
+      printf("FAIL %s: %.360s\n", progress->doing, error.message);
+    else if (!passed)
+      printf("  and [%s]\n", suite.names[i]);
+    previous = error;
+    if (!trial.lost) device_unload(&suite.devices[i]);
+  }
+  free(initial);
+  return !trial.lost;
+}
+
+static bool is_wanted(const Variant *variant, const Case *test, const char *title) {
+  bool big = test->flags & CASE_BIG, small = test->flags & CASE_SMALL;
+  if ((big && !suite.cuda) || (!small && (suite.small || variant->small_only))) return false;
+  if (variant->weights != variant->type && !(test->flags & CASE_WEIGHTS)) return false;
+  if (test->flags & CASE_TYPELESS && suite.cuda && variant != CUDA_VARIANTS) return false;
+  for (char **filter = suite.filters; *filter; filter++)
+    if (!strstr(title, *filter)) return false;
+  return true;
+}
+
+static bool run_variant(const Variant *variant) {
+  Progress *progress = suite.progress;
+  double start = machine_seconds();
+  int count = 0;
+  suite.margin = 0;
+  for (; progress->index < suite.table.count; progress->index++) {
+    const Case *test = &suite.table.cases[progress->index];
+    char title[160];
+    (void)snprintf(title, sizeof title, "%s/%s %s", dtype_name(variant->type),
+                   dtype_name(variant->weights), test->name);
+    if (!is_wanted(variant, test, title)) continue;
+    Error error;
+    progress->no_device = !open_devices(variant->type, &error);
+    if (progress->no_device) printf("FAIL %s\n", error.message);
+    if (progress->no_device) return false;
+    if (variant->weights == DTYPE_FP8 && !suite.fp8) {
+      progress->skipped++;
+      continue;
+    }
+    if (!run_case(variant, test, title)) return false;
+    count++;
+  }
+  if (count == 0) return true;
+  printf("%s/%s: %d cases on", dtype_name(variant->type), dtype_name(variant->weights), count);
+  for (int i = 0; i < suite.device_count; i++) printf(" %s", suite.names[i]);
+  printf(" in %.1f s; passing errors reach %.2f of their limits\n", machine_seconds() - start,
+         suite.margin);
+  return true;
+}
+
+// Goes on from where `progress` stands. Returns whether it reached the end.
+static bool run_rest(void) {
+  const Variant *variants = suite.cuda ? CUDA_VARIANTS : CPU_VARIANTS;
+  Progress *progress = suite.progress;
+  for (; variants[progress->variant].type; progress->variant++, progress->index = 0)
+    if (!run_variant(&variants[progress->variant])) return false;
+  close_devices();
+  return true;
+}
+
+static bool run_in_children(void) {
+  Progress *progress = suite.progress;
+  for (int restart = 0; restart <= MAX_RESTARTS && !progress->no_device; restart++) {
+    pid_t child = fork();
+    if (child == 0) exit(run_rest() ? EXIT_SUCCESS : EXIT_FAILURE);
+    int status = 0;
+    if (child < 0 || waitpid(child, &status, 0) != child) return false;
+    if (status == 0) return true;
+    if (WIFSIGNALED(status)) printf("FAIL %s: %s\n", progress->doing, strsignal(WTERMSIG(status)));
+    // A sanitizer ends the child without a word from it.
+    if (WIFSIGNALED(status) || progress->failed == 0) progress->failed++;
+    progress->index++;
+  }
+  return false;
+}
+
+static bool variable_is(const char *name, const char *start) {
+  const char *value = getenv(name);
+  return value && strncmp(value, start, strlen(start)) == 0;
+}
+
+int main(int argc, char **argv) {
+  (void)argc;
+  (void)setvbuf(stdout, NULL, _IOLBF, 0);
+  suite.cuda = variable_is("XFRUN_DEVICE", "cuda");
+  suite.small = variable_is("XFRUN_OPS", "small");
+  suite.filters = argv + 1;
+  Progress *progress = suite.progress =
+      mmap(NULL, sizeof(Progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (progress == MAP_FAILED) return EXIT_FAILURE;
+  add_row_cases(&suite.table);
+  add_linear_cases(&suite.table);
+  add_attention_cases(&suite.table);
+  add_search_cases(&suite.table);
+  add_chain_cases(&suite.table);
+  bool complete = suite.small ? run_rest() : run_in_children();
+  printf("ops: %d passed, %d failed", progress->passed, progress->failed);
+  if (progress->skipped) printf(", %d skipped because this card has no FP8", progress->skipped);
+  printf("%s\n", complete ? "" : "; stopped early");
+  return complete && progress->passed && !progress->failed ? EXIT_SUCCESS : EXIT_FAILURE;
+}
