@@ -60,5 +60,5 @@ gpu-bundle: $(BUILD)/bundle/xfrun $(DEVICE_TESTS:%=$(BUILD)/bundle/%)
 
 lint:
 	@$(DEPENDENCIES) install build lint python
-	@$(MAKE) dependencies $(GENERATED)
+	@$(MAKE) --silent dependencies $(GENERATED)
 	@scripts/lint.sh $(FILES) -- $(SOURCE_FLAGS) $(BUILD_FACTS) $(CUDA_INCLUDES)

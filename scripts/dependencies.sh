@@ -17,7 +17,7 @@ build   libhdf5-dev           HDF5           library hdf5 1.10.3
 build   zlib1g-dev            zlib           library zlib 1.2.11
 build   libsentencepiece-dev  SentencePiece  library sentencepiece 0.1.96
 build   libpcre2-dev          PCRE2          library libpcre2-8 10.34
-build   libutf8proc-dev       utf8proc       library libutf8proc 2.5
+build   libutf8proc-dev       utf8proc       library libutf8proc 2.3
 build   libjansson-dev        Jansson        library jansson 2.13
 build   libcurl4-openssl-dev  libcurl        library libcurl 7.68
 run     ca-certificates       certificates   certificates

@@ -1,8 +1,7 @@
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2016,SC2154
 # What a newcomer does, each time in a fresh Debian 12. Clones are of the last commit. Part of run.sh.
 
 debian_mirror() {
-  # shellcheck disable=SC2016
   apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' 'Origin: Debian' | sed -n 1p
 }
 
@@ -27,7 +26,6 @@ fresh_system() {
 
 # The mounts belong to a namespace that ends with the command.
 inside() {
-  # shellcheck disable=SC2016
   unshare --mount sh -ec 'mount -t proc proc "$0/proc"; mount --rbind /dev "$0/dev"; exec chroot "$0" "$@"' \
     "$root" env -i HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
     ${HF_ENDPOINT:+"HF_ENDPOINT=$HF_ENDPOINT"} bash -exc "$1"

@@ -1,6 +1,7 @@
 #!/bin/bash
 # The slow checks before a release. They need root, Debian 12, micromamba and the network.
 # Usage: run.sh WORK_FOLDER [CHECK...]   (default: all of them; each leaves a log in the folder)
+# shellcheck disable=SC2317  # the checks are called by name
 set -uo pipefail
 mkdir -p "$1"
 work=$1 absolute_work=$(realpath "$1")
