@@ -42,7 +42,8 @@ typedef struct {
   void (*release_shared)(Backend *, void *memory);
   size_t (*free_memory)(Backend *);
 
-  // `from` may be reused at once. Many small puts between two runs cost about as much as one.
+  // `from` may be reused at once. Many small puts between two runs cost about as much as one; they
+  // land in no set order, so they must not overlap.
   bool (*put)(Backend *, void *to, const void *from, size_t bytes, Error *);
   // `to` is shared memory, and holds the bytes once a later mark has been waited for.
   bool (*get)(Backend *, void *to, const void *from, size_t bytes, Error *);
@@ -117,6 +118,8 @@ typedef struct {
 
 // Fills in what it can. Fails, with the cause and the fix, unless there is a usable card.
 bool cuda_probe(CudaInfo *, Error *);
+// Starts a card, which is slow, so that a thread can do it while another reads the model.
+void cuda_warm_up(int index);
 // Opens cuBLASLt and gives its version, such as 130002.
 bool cuda_probe_blas(int *version, Error *);
 

@@ -10,6 +10,8 @@ bool cuda_probe(CudaInfo *info, Error *error) {
   return absent(error);
 }
 
+void cuda_warm_up(int index) { (void)index; }
+
 bool cuda_probe_blas(int *version, Error *error) {
   *version = 0;
   return absent(error);
