@@ -14,15 +14,21 @@ unset MAKEFLAGS MFLAGS MAKELEVEL BUILD CUDA CUDA_ARCH
 # shellcheck source=scripts/release/fresh_systems.sh
 . scripts/release/fresh_systems.sh
 
-check_fuzz() { make fuzz BUILD="$work/fuzz"; }
+check_fuzz() { make fuzz BUILD="$work"; }
+
+check_damage() {
+  make CUDA=0 BUILD="$work/cpu"
+  XFRUN=$work/cpu/xfrun XFRUN_DAMAGE_COUNT=2000 pytest test/test_damaged_files.py
+}
 
 check_slurm() {
   scripts/dependencies.sh install slurm
-  make CUDA=0 BUILD="$work/slurm"
-  XFRUN=$work/slurm/xfrun scripts/cluster/with-local-slurm.sh pytest test/test_slurm.py
+  make CUDA=0 BUILD="$work/cpu"
+  XFRUN=$work/cpu/xfrun scripts/cluster/with-local-slurm.sh pytest test/test_slurm.py
 }
 
-[[ $# -gt 0 ]] || set -- gcc clang cuda12 conda aarch64 fresh_run fresh_test tarball deb slurm fuzz
+[[ $# -gt 0 ]] || set -- gcc clang cuda12 conda aarch64 fresh_run fresh_test tarball deb \
+  slurm damage fuzz
 failed=0
 for name; do
   SECONDS=0
