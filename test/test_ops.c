@@ -3,7 +3,7 @@
 //   test_ops [TEXT...]   only the cases whose "type/weights name" holds every TEXT
 //   XFRUN_DEVICE=cuda    the card, in every type, with and without its newest instructions;
 //                        otherwise the CPU, with each instruction set that it has
-//   XFRUN_OPS=small      a subset for compute-sanitizer, run in this very process
+//   XFRUN_SMALL=1        a subset for compute-sanitizer, run in this very process
 //
 // A failure prints one line and the run goes on. Cases run in a child process, which is replaced
 // if it crashes, hangs or loses its device. That is why this program does not use cmocka.
@@ -261,7 +261,7 @@ int main(int argc, char **argv) {
   (void)argc;
   (void)setvbuf(stdout, NULL, _IOLBF, 0);
   suite.cuda = variable_is("XFRUN_DEVICE", "cuda");
-  suite.small = variable_is("XFRUN_OPS", "small");
+  suite.small = variable_is("XFRUN_SMALL", "1");
   suite.filters = argv + 1;
   Progress *progress = suite.progress =
       mmap(NULL, sizeof(Progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
