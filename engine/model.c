@@ -40,7 +40,8 @@ Model *model_create(Error *error) {
   *model = (Model){.format = "", .family = "", .search = search_defaults(), .store = store};
   model->spec = (ModelSpec){.encoder.embedding_scale = 1,
                             .decoder.embedding_scale = 1,
-                            .attention_scale = 1,
+                            .encoder.attention_scale = 1,
+                            .decoder.attention_scale = 1,
                             .output_scale = 1,
                             .rotary_scale = 1,
                             .position_pad_id = -1,

@@ -29,6 +29,7 @@ typedef struct {
   int max_positions;    // the longest sequence; 0: no limit
   int position_offset;  // the row of S.positions for position 0
   float embedding_scale;
+  float attention_scale;  // multiplies q.k
 } StackSpec;
 
 typedef enum {
@@ -45,8 +46,7 @@ typedef struct {
   float norm_epsilon;
   bool post_norm;
   Activation activation;
-  float attention_scale;          // multiplies q.k
-  bool attention_scale_by_layer;  // and layer N's scores are divided by N + 1
+  bool attention_scale_by_layer;  // layer N's attention scores are also divided by N + 1
   float output_scale;             // multiplies the logits, before their bias
   int relative_max_distance;      // with S.relative_bias
   float rotary_scale;             // multiplies the cosines and sines

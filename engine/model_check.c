@@ -102,6 +102,7 @@ static void check_sizes(Check *check, const StackSpec *stack, const char *side) 
           within(stack->max_positions, 0, 1 << 24) && within(stack->position_offset, 0, 1 << 24),
           side, "number of positions is out of range");
   require(check, isfinite(stack->embedding_scale), side, "embedding scale is not finite");
+  require(check, isfinite(stack->attention_scale), side, "attention scale is not finite");
   if (stack->layers == 0) return;
   require(check, within(stack->head_size, 1, MAX_HEAD_SIZE), side,
           "head size must be from 1 to 512");
@@ -179,10 +180,8 @@ static void check_description(Check *check) {
           spec->activation <= ACTIVATION_TANH && spec->head_activation <= ACTIVATION_TANH &&
               spec->head <= HEAD_CRF && spec->pooling <= POOL_MAX,
           "model", "activation, head or pooling is unknown");
-  require(check,
-          isfinite(spec->attention_scale) && isfinite(spec->output_scale) &&
-              isfinite(spec->rotary_scale),
-          "model", "scales are not all finite");
+  require(check, isfinite(spec->output_scale) && isfinite(spec->rotary_scale), "model",
+          "scales are not all finite");
   require(check,
           spec->position_pad_id >= -1 && spec->masked_id >= -1 && spec->max_input_tokens >= 0,
           "model", "padding id or input limit is negative");

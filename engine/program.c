@@ -168,7 +168,7 @@ static void prepare_stack(Builder *b, const Stack *stack) {
   b->heads = (Heads){.count = spec->heads,
                      .kv_count = spec->kv_heads,
                      .size = spec->head_size,
-                     .scale = model->attention_scale,
+                     .scale = spec->attention_scale,
                      .bias = stack->relative_bias,
                      .bias_reach = model->relative_max_distance};
   if (!stack->rotary_frequencies) return;

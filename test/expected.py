@@ -5,6 +5,7 @@ scripts/make_fixtures.py computes the values with transformers, whose names the 
 
 import functools
 import json
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -70,14 +71,16 @@ def variant(name: str, folder: Path, files: dict[str, Any]) -> Path:
     return folder
 
 
-def search_arguments(name: str, settings: dict[str, Any], scratch: Path) -> list[object]:
-    """A setting goes on the command line if it has a flag, and else into the checkpoint."""
-    stored = {key: value for key, value in settings.items() if key not in FLAGS}
+def search_arguments(
+    name: str, settings: dict[str, Any], scratch: Path, store: Container[str] = ()
+) -> list[object]:
+    """A setting goes into the checkpoint if it has no flag, or if it is among `store`."""
+    stored = {key: value for key, value in settings.items() if key not in FLAGS or key in store}
     model = FIXTURES / name
     if stored:
         model = variant(name, scratch, {"generation_config.json": stored})
     arguments: list[object] = [search_command(name), "-m", model, "--ids", "--dtype", "fp32"]
-    for key in settings.keys() & FLAGS.keys():
+    for key in sorted(settings.keys() - stored.keys()):
         value = settings[key]
         text = " ".join(map(str, value)) if isinstance(value, list) else str(value).lower()
         arguments += [FLAGS[key], text]

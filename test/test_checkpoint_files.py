@@ -118,6 +118,16 @@ def test_tensors_that_the_configuration_leaves_over_get_a_warning(tmp_path: Path
     assert "transformer.h.1." in warnings(variant("gpt2", tmp_path, {CONFIG: {"n_layer": 1}}))
 
 
+def test_a_forced_token_outside_the_vocabulary(tmp_path: Path) -> None:
+    model = variant("t5", tmp_path, {GENERATION: {"forced_bos_token_id": 5000}})
+    assert "5000" in run("translate", "-m", model, "--ids", "7 8", status=1).stderr
+
+
+def test_several_outputs_are_left_to_the_command_line(tmp_path: Path) -> None:
+    several = {"num_beams": 3, "num_return_sequences": 2}
+    assert "--n-best" in warnings(variant("t5", tmp_path, {GENERATION: several}))
+
+
 def test_transformers_4_said_unscaled_by_untying(tmp_path: Path) -> None:
     old = {"tie_word_embeddings": False}
     old |= dict.fromkeys(["scale_decoder_outputs", "dense_act_fn", "is_gated_act"])
@@ -181,7 +191,6 @@ def module(kind: str) -> dict[str, str]:
         ("t5", GENERATION, {"num_beams": 65}, "num_beams"),
         ("t5", GENERATION, {"bad_words_ids": [5]}, "bad_words_ids"),
         ("t5", GENERATION, {"decoder_start_token_id": None}, "decoder_start_token_id"),
-        ("t5", GENERATION, {"forced_bos_token_id": 5000}, "5000"),
         ("t5", GENERATION, [], GENERATION),
         ("bart", CONFIG, {"encoder_no_repeat_ngram_size": 3}, "encoder_no_repeat_ngram_size"),
         ("bart", CONFIG, {"architectures": ["BartForSequenceClassification"]}, "BartForSequence"),

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 from conftest import FIXTURES, id_lines, run_jsonl
-from expected import FLAGS, cases, expected, having, search_arguments, search_command, variant
+from expected import cases, expected, having, search_arguments, search_command
 
 pytestmark = pytest.mark.device
 DRAWS = 6000
@@ -43,17 +43,15 @@ def test_a_waiting_request_takes_over_a_finished_one_s_slot(name: str, tmp_path:
     check_search([*search_arguments(name, case["settings"], tmp_path), "--batch", 2], name, case)
 
 
-@pytest.mark.parametrize("key", sorted(FLAGS.keys() - {"prefix", "top_k", "top_p", "temperature"}))
+@pytest.mark.parametrize(
+    "key", ["early_stopping", "min_new_tokens", "no_repeat_ngram_size", "repetition_penalty"]
+)
 def test_a_checkpoint_s_setting_acts_like_its_flag(key: str, tmp_path: Path) -> None:
-    searches = expected("flan-t5")["searches"]
-    case = [case for case in searches if key in case["settings"]][-1]
-    settings = dict(case["settings"])
-    prefix = " ".join(map(str, settings.pop("prefix", [])))
-    model = variant("flan-t5", tmp_path, {"generation_config.json": settings})
-    arguments: list[object] = ["translate", "-m", model, "--ids", "--dtype", "fp32"]
-    if prefix:
-        arguments += ["--target-prefix", prefix]
-    check_search(arguments, "flan-t5", case)
+    name = "flan-t5"
+    for case in expected(name)["searches"]:
+        if key in case["settings"] and "prefix" not in case["settings"]:
+            stored = case["settings"].keys() - {"num_return_sequences"}
+            check_search(search_arguments(name, case["settings"], tmp_path, stored), name, case)
 
 
 @pytest.mark.parametrize("name", having("searches"))
@@ -88,7 +86,9 @@ def chi_squared_excess(counts: collections.Counter[str], chances: dict[str, floa
 def test_sampled_frequencies_fit_the_filtered_distribution(
     name: str, case: Any, tmp_path: Path
 ) -> None:
-    arguments = search_arguments(name, case["settings"], tmp_path)
+    # One of the two models takes the settings from its checkpoint, and the other from flags.
+    settings = case["settings"] | ({"do_sample": True} if name == "t5" else {})
+    arguments = search_arguments(name, settings, tmp_path, settings if name == "t5" else ())
     records = run_jsonl(*arguments, "--seed", 7, stdin=id_lines([case["input"]] * DRAWS))
     counts = collections.Counter(" ".join(map(str, record["ids"])) for record in records)
     assert counts.total() == DRAWS

@@ -185,7 +185,7 @@ static bool add_attention(Maker *m, const char *layer, const char *kind, const S
   char name[48];
   snprintf(name, sizeof name, "%s.%s", layer, kind);
   int queries = s->heads * s->head_size, keys = s->kv_heads * s->head_size;
-  float gain = 2 / (m->model->spec.attention_scale * sqrtf((float)s->head_size));
+  float gain = 2 / (s->attention_scale * sqrtf((float)s->head_size));
   return add_norm(m, name, "norm", s->width) &&
          add_product(m, name, "q", queries, s->width, gain) &&
          add_product(m, name, "k", keys, source_width, 1) &&
@@ -273,7 +273,8 @@ static void describe(Model *model, const Shape *shape) {
   spec->norm_epsilon = shape->norm_epsilon;
   spec->post_norm = shape->post_norm;
   spec->activation = shape->activation;
-  spec->attention_scale = shape->t5 ? 1 : 1 / sqrtf((float)last->head_size);
+  spec->encoder.attention_scale = spec->decoder.attention_scale =
+      shape->t5 ? 1 : 1 / sqrtf((float)last->head_size);
   spec->output_scale = shape->t5 ? 1 / root : 1;
   spec->relative_max_distance = shape->positions == POSITIONS_RELATIVE ? 128 : 0;
   spec->overflows_fp16 = shape->t5;

@@ -60,11 +60,19 @@ static uLong add_search(uLong sum, const SearchSettings *s) {
 }
 
 static uLong add_spec(uLong sum, const ModelSpec *s) {
-  const double numbers[] = {s->norm,         s->norm_epsilon,          s->post_norm,
-                            s->activation,   s->attention_scale,       s->attention_scale_by_layer,
-                            s->output_scale, s->relative_max_distance, s->rotary_scale,
-                            s->head,         s->head_activation,       s->pooling,
-                            s->normalize,    s->max_input_tokens};
+  const double numbers[] = {s->norm,
+                            s->norm_epsilon,
+                            s->post_norm,
+                            s->activation,
+                            s->attention_scale_by_layer,
+                            s->output_scale,
+                            s->relative_max_distance,
+                            s->rotary_scale,
+                            s->head,
+                            s->head_activation,
+                            s->pooling,
+                            s->normalize,
+                            s->max_input_tokens};
   sum = add(add(sum, &s->encoder, sizeof s->encoder), &s->decoder, sizeof s->decoder);
   return add(sum, numbers, sizeof numbers);
 }

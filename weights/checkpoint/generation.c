@@ -57,9 +57,7 @@ static void read_banned(Model *model, Config *config, IdList *list) {
 
 static void read_beams(Config *config, SearchSettings *s) {
   s->beams = config_size(config, "num_beams", s->beams);
-  s->n_best = config_size(config, "num_return_sequences", s->n_best);
   if (s->beams > MAX_BEAMS) config_refuse(config, "num_beams");
-  if (s->n_best > s->beams) config_refuse(config, "num_return_sequences");
   s->length_penalty = (float)config_number(config, "length_penalty", s->length_penalty);
   const char *word = json_string_value(config_get(config, "early_stopping"));
   if (word && strcmp(word, "never") == 0)
@@ -130,6 +128,11 @@ void generation_read(Model *model, const Folder *folder, Config *config) {
   read_search(model, source, &model->search);
   if (model->spec.encoder.vocabulary && model->search.start_id < 0)
     config_fail(source, "decoder_start_token_id is missing");
+  // The shape of the output is the caller's to choose, not the checkpoint's.
+  if (config_size(source, "num_return_sequences", 1) > 1 && !source->failed)
+    source->failed = !model_add_warning(
+        model, "num_return_sequences is not applied: ask for more outputs with --n-best",
+        source->error);
   config->failed |= !config_close(&own);
   read_tasks(model, config);
 }

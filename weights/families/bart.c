@@ -49,13 +49,13 @@ static bool shares_embeddings(Config *config, unsigned traits) {
   return !(traits & MAY_SEPARATE) || config_flag(config, "share_encoder_decoder_embeddings", true);
 }
 
-static void describe_stack(ModelSpec *spec, StackSpec *stack, const char *name, Config *config,
-                           unsigned traits) {
+static void describe_stack(const ModelSpec *spec, StackSpec *stack, const char *name,
+                           Config *config, unsigned traits) {
   stack->vocabulary = config_size(config, "vocab_size", REQUIRED);
   stack->width = config_size(config, "d_model", REQUIRED);
   stack->layers = config_size(config, join(name, "_layers").text, REQUIRED);
   stack->ff_size = config_size(config, join(name, "_ffn_dim").text, REQUIRED);
-  family_split_heads(spec, stack, config, join(name, "_attention_heads").text);
+  family_split_heads(stack, config, join(name, "_attention_heads").text);
   stack->max_positions = config_size(config, "max_position_embeddings", 1024);
   stack->position_offset = traits & LEARNED_POSITIONS ? 2 : spec->position_pad_id + 1;
   if (config_flag(config, "scale_embedding", traits & FAIRSEQ_POSITIONS))

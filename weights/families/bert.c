@@ -39,6 +39,13 @@ static const struct {
     [DISTILBERT] = {"pre_classifier", "classifier", ACTIVATION_RELU},
 };
 
+// Tied to the embedding, so a file may have it under this name alone.
+static const char *const MASKED_LM_OUTPUTS[] = {
+    [BERT] = "cls.predictions.decoder.weight",
+    [ROBERTA] = "lm_head.decoder.weight",
+    [DISTILBERT] = "vocab_projector.weight",
+};
+
 static void describe(ModelSpec *spec, Config *config, ModelClass class, unsigned traits) {
   bool distil = traits == DISTILBERT;
   StackSpec *encoder = &spec->encoder;
@@ -46,7 +53,7 @@ static void describe(ModelSpec *spec, Config *config, ModelClass class, unsigned
   encoder->layers = config_size(config, distil ? "n_layers" : "num_hidden_layers", REQUIRED);
   encoder->width = config_size(config, distil ? "dim" : "hidden_size", REQUIRED);
   encoder->ff_size = config_size(config, distil ? "hidden_dim" : "intermediate_size", REQUIRED);
-  family_split_heads(spec, encoder, config, distil ? "n_heads" : "num_attention_heads");
+  family_split_heads(encoder, config, distil ? "n_heads" : "num_attention_heads");
   spec->norm = NORM_LAYER;
   spec->norm_epsilon = distil ? 1e-12F : (float)config_positive(config, "layer_norm_eps", 1e-12);
   spec->post_norm = true;
@@ -70,7 +77,8 @@ static void describe(ModelSpec *spec, Config *config, ModelClass class, unsigned
 static void import(Import *import, Config *config, unsigned traits) {
   (void)config;
   const ModelSpec *spec = &import->model->spec;
-  import_tensor(import, "encoder.embedding", "embeddings.word_embeddings.weight");
+  const char *words = "embeddings.word_embeddings.weight";
+  import_embeddings(import, (Embeddings){words, words, NULL, MASKED_LM_OUTPUTS[traits], true});
   import_tensor(import, "encoder.positions", "embeddings.position_embeddings.weight");
   import_module(import, (Module){"encoder.embedding_norm", "embeddings.LayerNorm", LAYER_NORM});
   if (traits == DISTILBERT) {

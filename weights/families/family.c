@@ -83,11 +83,11 @@ const Family *family_describe(Model *model, Config *config) {
   return config->failed ? NULL : family;
 }
 
-void family_split_heads(ModelSpec *spec, StackSpec *stack, Config *config, const char *heads_key) {
+void family_split_heads(StackSpec *stack, Config *config, const char *heads_key) {
   stack->heads = stack->kv_heads = config_size(config, heads_key, REQUIRED);
   stack->head_size = stack->width / stack->heads;
   if (stack->width % stack->heads)
     config_fail(config, "%s is %d, which does not divide the width, %d", heads_key, stack->heads,
                 stack->width);
-  spec->attention_scale = (float)(1 / sqrt(stack->head_size));
+  stack->attention_scale = (float)(1 / sqrt(stack->head_size));
 }

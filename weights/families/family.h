@@ -31,5 +31,5 @@ extern const Family T5_FAMILIES[], BART_FAMILIES[], GPT2_FAMILIES[], LLAMA_FAMIL
 const Family *family_describe(Model *, Config *);
 
 // For the usual case, in which the heads share the width evenly and each has its own keys. Sets the
-// stack's heads and the attention scale; the stack's width must be set.
-void family_split_heads(ModelSpec *, StackSpec *, Config *, const char *heads_key);
+// stack's heads and attention scale; its width must be set.
+void family_split_heads(StackSpec *, Config *, const char *heads_key);

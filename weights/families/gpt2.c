@@ -22,8 +22,8 @@ static void describe(ModelSpec *spec, Config *config, ModelClass class, unsigned
   decoder->width = config_size(config, "n_embd", REQUIRED);
   decoder->ff_size = config_size(config, "n_inner", 4 * decoder->width);
   decoder->max_positions = config_size(config, "n_positions", 1024);
-  family_split_heads(spec, decoder, config, "n_head");
-  if (!config_flag(config, "scale_attn_weights", true)) spec->attention_scale = 1;
+  family_split_heads(decoder, config, "n_head");
+  if (!config_flag(config, "scale_attn_weights", true)) decoder->attention_scale = 1;
   spec->attention_scale_by_layer = config_flag(config, "scale_attn_by_inverse_layer_idx", false);
   spec->norm = NORM_LAYER;
   spec->norm_epsilon = (float)config_positive(config, "layer_norm_epsilon", 1e-5);

@@ -24,7 +24,7 @@ static void describe(ModelSpec *spec, Config *config, ModelClass class, unsigned
   decoder->heads = config_size(config, "num_attention_heads", REQUIRED);
   decoder->kv_heads = config_size(config, "num_key_value_heads", decoder->heads);
   decoder->head_size = config_size(config, "head_dim", decoder->width / decoder->heads);
-  spec->attention_scale = (float)(1 / sqrt(decoder->head_size));
+  decoder->attention_scale = (float)(1 / sqrt(decoder->head_size));
   spec->norm = NORM_RMS;
   spec->norm_epsilon = (float)config_positive(config, "rms_norm_eps", 1e-6);
   spec->activation = config_activation(config, "hidden_act", "silu");

@@ -75,7 +75,8 @@ static bool describe_layers(Source *source, const StackSpec *stack, ModelSpec *s
   spec->norm = NORM_LAYER;
   spec->norm_epsilon = schema == SCHEMA_BERT_CRF ? 1e-8F : 1e-12F;
   spec->post_norm = post_norm && schema != SCHEMA_GPT;
-  spec->attention_scale = 1 / sqrtf((float)stack->head_size);
+  spec->encoder.attention_scale = spec->decoder.attention_scale =
+      1 / sqrtf((float)stack->head_size);
   spec->head = schema == SCHEMA_BERT_CRF ? HEAD_CRF : HEAD_NONE;
   return true;
 }

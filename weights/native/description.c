@@ -54,17 +54,12 @@ static const Row MODEL_ROWS[] = {TEXT(Model, family, ""), {0}};
 static const Row TASK_ROWS[] = {TEXT(Task, name, NULL), TEXT(Task, prefix, ""), {0}};
 
 static const Row STACK_ROWS[] = {
-    INTEGER(StackSpec, vocabulary, "0"),
-    INTEGER(StackSpec, layers, "0"),
-    INTEGER(StackSpec, width, "0"),
-    INTEGER(StackSpec, heads, "0"),
-    INTEGER(StackSpec, kv_heads, "0"),
-    INTEGER(StackSpec, head_size, "0"),
-    INTEGER(StackSpec, ff_size, "0"),
-    INTEGER(StackSpec, max_positions, "0"),
-    INTEGER(StackSpec, position_offset, "0"),
-    REAL(StackSpec, embedding_scale, "1"),
-    {0},
+    INTEGER(StackSpec, vocabulary, "0"),      INTEGER(StackSpec, layers, "0"),
+    INTEGER(StackSpec, width, "0"),           INTEGER(StackSpec, heads, "0"),
+    INTEGER(StackSpec, kv_heads, "0"),        INTEGER(StackSpec, head_size, "0"),
+    INTEGER(StackSpec, ff_size, "0"),         INTEGER(StackSpec, max_positions, "0"),
+    INTEGER(StackSpec, position_offset, "0"), REAL(StackSpec, embedding_scale, "1"),
+    REAL(StackSpec, attention_scale, "1"),    {0},
 };
 
 static const Row SPEC_ROWS[] = {
@@ -72,7 +67,6 @@ static const Row SPEC_ROWS[] = {
     REAL(ModelSpec, norm_epsilon, "0"),
     FLAG(ModelSpec, post_norm),
     WORD(ModelSpec, activation, "none", ACTIVATIONS),
-    REAL(ModelSpec, attention_scale, "1"),
     FLAG(ModelSpec, attention_scale_by_layer),
     REAL(ModelSpec, output_scale, "1"),
     INTEGER(ModelSpec, relative_max_distance, "0"),
@@ -117,7 +111,7 @@ static const Row SEARCH_ROWS[] = {
     {0},
 };
 
-_Static_assert(sizeof(ModelSpec) == 148 && sizeof(SearchSettings) == 160,
+_Static_assert(sizeof(ModelSpec) == 152 && sizeof(SearchSettings) == 160,
                "a new member needs a row above, or `convert` would lose it");
 
 // A table's rows, for one struct inside a Model or a Task.
