@@ -65,7 +65,8 @@ def expected_cases(folder: Path, kind: Kind, texts: list[str], outputs: int) -> 
     cases: list[Any] = [{"stacks": kind.stacks, "languages": kind.languages}]
     for number, text in enumerate(texts):
         ids = encode_input(tokenizer, kind, text)
-        case = {"text": number} | ({"ids": ids} if separate else decodings(tokenizer, ids))
+        case: dict[str, Any] = {"text": number}
+        case |= {"ids": ids} if separate else decodings(tokenizer, ids)
         if number < PLAIN_TEXTS:
             case["target"] = encode_target(tokenizer, kind, text)
             case["bare"] = tokenizer(text_target=text, add_special_tokens=False)["input_ids"]

@@ -61,7 +61,7 @@ static int32_t code_unit(Slice raw, size_t at) {
 // The character of the escape at `*at`, or -1.
 static int32_t take_escape(Slice raw, size_t *at) {
   static const char LETTERS[] = "\"\\/bfnrt", MEANINGS[] = "\"\\/\b\f\n\r\t";
-  const char *letter = memchr(LETTERS, raw.bytes[*at + 1], strlen(LETTERS));
+  const char *letter = memchr(LETTERS, raw.bytes[*at + 1], sizeof LETTERS - 1);
   int32_t unit = letter ? MEANINGS[letter - LETTERS] : code_unit(raw, *at);
   *at += letter ? 2 : 6;
   if (unit < 0xD800 || unit > 0xDFFF) return unit;
