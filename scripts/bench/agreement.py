@@ -35,7 +35,10 @@ def padded(rows: Rows, device: str) -> torch.Tensor:
 
 
 def enliven(model: Any) -> None:
-    """A fresh model has no biases, plain norms and faint layers, which would hide errors."""
+    """A fresh model has no biases, plain norms and faint layers, which would hide errors.
+
+    The new values are exact in fp16, so that every precision starts from the same weights.
+    """
     for name, value in [*model.named_parameters(), ("bias", model.final_logits_bias)]:
         if "positions" in name:
             continue
@@ -43,6 +46,7 @@ def enliven(model: Any) -> None:
             value.normal_(0, value.shape[1] ** -0.5)
         else:
             value.normal_(1 if name.endswith("norm.weight") else 0, 0.1)
+        value.copy_(value.half())
 
 
 class LogProbabilities:
@@ -61,9 +65,9 @@ class LogProbabilities:
     def models(self) -> tuple[Any, Any]:
         """In fp32 and in fp16, with the same weights as the folder that xfrun reads."""
         with TURN:
-            half = make_model("transformer-big", self.sizes, 2 * LONGEST, self.study.args.device)
-            enliven(half)
-            full = copy.deepcopy(half.half()).float()
+            full = make_model("transformer-big", self.sizes, 2 * LONGEST, self.study.args.device)
+            enliven(full)
+            half = copy.deepcopy(full).half()
             half.save_pretrained(self.folder)
         return full, half
 
