@@ -11,10 +11,17 @@ seed_files() {
   tokenizer_files) find test/tokenizers -type f ;;
   weight_file) find test/fixtures/lightseq test/fixtures/version-1 -type f ;;
   state_dict) find test/fixtures -name '*.safetensors' -o -name '*.bin' ;;
+  checkpoint) find test/fixtures -name '*.json' ! -name expected.json ! -name 'token*' ! -name 'vocab*' ;;
   esac
 }
 
-seed_files | while read -r file; do cp "$file" "$folder/corpus/${file//\//-}"; done
+seed_files | while read -r file; do
+  {
+    # This target's inputs begin with the name of the file that they stand in for.
+    [[ $name != checkpoint ]] || echo "${file#test/fixtures/}"
+    cat "$file"
+  } >"$folder/corpus/${file//\//-}"
+done
 if ! "$build/fuzz_$name" -max_total_time="$seconds" -timeout=10 -rss_limit_mb=2048 \
   -artifact_prefix="$folder/" "$folder/corpus" >"$folder/log" 2>&1; then
   tail -n 40 "$folder/log"

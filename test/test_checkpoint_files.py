@@ -123,6 +123,12 @@ def test_a_forced_token_outside_the_vocabulary(tmp_path: Path) -> None:
     assert "5000" in run("translate", "-m", model, "--ids", "7 8", status=1).stderr
 
 
+def test_sampling_with_beams_is_refused_until_one_of_them_is_chosen(tmp_path: Path) -> None:
+    model = variant("t5", tmp_path, {GENERATION: {"do_sample": True, "num_beams": 2}})
+    assert "sampling" in run("translate", "-m", model, "--ids", "7 8", status=2).stderr
+    check_same_as("t5", model)
+
+
 def test_several_outputs_are_left_to_the_command_line(tmp_path: Path) -> None:
     several = {"num_beams": 3, "num_return_sequences": 2}
     assert "--n-best" in warnings(variant("t5", tmp_path, {GENERATION: several}))
@@ -187,7 +193,6 @@ def module(kind: str) -> dict[str, str]:
         ("t5", GENERATION, {"min_p": 0.1}, "min_p"),
         ("t5", GENERATION, {"num_beam_groups": 2}, "num_beam_groups"),
         ("t5", GENERATION, {"sequence_bias": [[[5], 1.0]]}, "sequence_bias"),
-        ("t5", GENERATION, {"do_sample": True, "num_beams": 2}, "do_sample"),
         ("t5", GENERATION, {"num_beams": 65}, "num_beams"),
         ("t5", GENERATION, {"bad_words_ids": [5]}, "bad_words_ids"),
         ("t5", GENERATION, {"decoder_start_token_id": None}, "decoder_start_token_id"),

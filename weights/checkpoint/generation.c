@@ -72,8 +72,6 @@ static void read_sampling(Config *config, SearchSettings *s) {
   s->top_k = config_count(config, "top_k", s->top_k);
   s->top_p = (float)config_number(config, "top_p", s->top_p);
   s->temperature = (float)config_number(config, "temperature", s->temperature);
-  if (s->sample && s->beams > 1)
-    config_fail(config, "xfrun does not implement do_sample together with num_beams above 1");
 }
 
 // Puts the settings that `config` has on top of those in `s`.
