@@ -10,7 +10,7 @@ seed_files() {
   case $name in
   tokenizer_files) find test/tokenizers -type f ;;
   weight_file) find test/fixtures/lightseq test/fixtures/version-1 -type f ;;
-  state_dict) find test/fixtures -name '*.safetensors' -o -name '*.bin' ;;
+  state_dict) find test/fuzz/state_dicts -type f ;;
   checkpoint) find test/fixtures -name '*.json' ! -name expected.json ! -name 'token*' ! -name 'vocab*' ;;
   esac
 }

@@ -209,6 +209,8 @@ def main() -> None:
     with torch.no_grad():
         for name in names:
             make(name)
+    if names == list(FIXTURES):
+        checkpoints.write_fuzz_seeds(ROOT.parent / "fuzz" / "state_dicts")
 
 
 if __name__ == "__main__":
