@@ -40,7 +40,17 @@ static bool apply_beam_rule(const Options *options, SearchSettings *search, Erro
   return true;
 }
 
+// A few bytes in a weight file must not be able to ask for hours of work. The user still can.
+static void cap_stored_lengths(SearchSettings *search) {
+  enum { MOST = 4096 };
+  int *lengths[] = {&search->min_tokens, &search->max_tokens, &search->min_length,
+                    &search->max_length, &search->extra_length};
+  for (size_t i = 0; i < sizeof lengths / sizeof *lengths; i++)
+    if (*lengths[i] > MOST) *lengths[i] = MOST;
+}
+
 static bool apply_lengths(const Options *options, SearchSettings *search, Error *error) {
+  cap_stored_lengths(search);
   if (options->max_tokens && options->min_tokens > options->max_tokens)
     return FAIL_USAGE(error, "--min-tokens %d is above --max-tokens %d", options->min_tokens,
                       options->max_tokens);
