@@ -34,7 +34,7 @@ static void print_sizes(const Model *model) {
     total += t->rows * t->columns;
     bytes += tensor_bytes(t) + (t->scales ? (size_t)t->rows * sizeof(float) : 0);
   }
-  printf("parameters: %" PRId64 "\nweights: %.1f MB in %d tensors", total, (double)bytes / 1e6,
+  printf("parameters: %" PRId64 "\nweights: %zu bytes in %d tensors", total, bytes,
          model->tensor_count);
   for (DType type = DTYPE_F32; type <= DTYPE_FP8; type++)
     if (counts[type])

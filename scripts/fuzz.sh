@@ -22,6 +22,11 @@ seed_files | while read -r file; do
     cat "$file"
   } >"$folder/corpus/${file//\//-}"
 done
+if [[ $name == description ]]; then
+  for model in t5 bert-token llama; do
+    "$build/xfrun" inspect -m "test/fixtures/$model" | sed '1,/^$/d' >"$folder/corpus/$model"
+  done
+fi
 if ! "$build/fuzz_$name" -max_total_time="$seconds" -timeout=10 -rss_limit_mb=2048 \
   -artifact_prefix="$folder/" "$folder/corpus" >"$folder/log" 2>&1; then
   tail -n 40 "$folder/log"

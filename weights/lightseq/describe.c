@@ -162,9 +162,7 @@ static bool describe_gpt_search(Source *source, Model *model, int32_t *end_id, E
       !source_integer(source, "extra_decode_length", INT_MIN, INT_MAX, &extra, error))
     return false;
   int most = model->spec.decoder.max_positions;
-  // LightSeq's limit is on the prompt and the new tokens together.
-  model->search.max_length = most;
-  if (extra > 0 && extra < most) model->search.max_tokens = extra;
+  model->search.extra_length = extra > 0 && extra < most ? extra : most;
   return source_integer(source, "eos_id", 0, INT_MAX, end_id, error);
 }
 

@@ -1,0 +1,222 @@
+// Seeded properties of saving and loading: whatever a Model holds comes back from every container.
+// The models are random in every member, so they are not ones that could run.
+#include "weights/save.h"
+#include "weights/weight_file.h"
+
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+enum { ROUNDS = 30 };
+
+static Error error;
+static char folder[] = "/tmp/xfrun-test-XXXXXX";
+static uint64_t seed;
+
+#define MUST(call)                              \
+  do {                                          \
+    if (!(call)) fail_msg("%s", error.message); \
+  } while (0)
+
+static uint32_t draw(void) {
+  seed = seed * 6364136223846793005U + 1442695040888963407U;
+  return (uint32_t)(seed >> 32);
+}
+
+static int below(int limit) { return (int)(draw() % (uint32_t)limit); }
+
+static void *random_bytes(Model *model, size_t size) {
+  unsigned char *bytes = model_allocate(model, size, &error);
+  for (size_t i = 0; i < size; i++) bytes[i] = (unsigned char)draw();
+  return bytes;
+}
+
+static char *random_text(Model *model) {
+  size_t length = (size_t)below(12);
+  char *text = random_bytes(model, length + 1);
+  text[length] = 0;
+  return text;
+}
+
+// Any bits that are an integer and also a float other than NaN; often those of a default.
+static void randomise_words(void *start, size_t size) {
+  static const uint32_t COMMON[] = {0, 1, 50, 0x3f800000, 0x80000000};
+  for (size_t at = 0; at < size; at += sizeof(uint32_t)) {
+    uint32_t bits = below(2) ? COMMON[below(5)] : draw();
+    if ((bits & 0x7f800000) == 0x7f800000) bits ^= 0x40000000;
+    memcpy((char *)start + at, &bits, sizeof bits);
+  }
+}
+
+// A flag is followed by padding up to the next word, which comparing bytes needs to be zero.
+static void randomise_flag(bool *flag) {
+  memset(flag, 0, sizeof(uint32_t));
+  *flag = below(2);
+}
+
+// A new member is covered without being named here, unless it is a flag or an enumeration.
+static void randomise_spec(ModelSpec *spec) {
+  randomise_words(spec, sizeof *spec);
+  spec->norm = (NormKind)below(NORM_RMS + 1);
+  spec->activation = (Activation)below(ACTIVATION_TANH + 1);
+  spec->head_activation = (Activation)below(ACTIVATION_TANH + 1);
+  spec->head = (HeadKind)below(HEAD_CRF + 1);
+  spec->pooling = (Pooling)below(POOL_MAX + 1);
+  randomise_flag(&spec->post_norm);
+  randomise_flag(&spec->attention_scale_by_layer);
+  randomise_flag(&spec->normalize);
+  randomise_flag(&spec->overflows_fp16);
+}
+
+// Search settings are numbers, then lists.
+static const size_t NUMBER_BYTES = offsetof(SearchSettings, forced_first_id) + sizeof(int32_t);
+enum { LISTS = (sizeof(SearchSettings) - offsetof(SearchSettings, end_ids)) / sizeof(IdList) };
+
+static IdList *list_at(const SearchSettings *search, int index) {
+  return (IdList *)((char *)search + offsetof(SearchSettings, end_ids)) + index;
+}
+
+static void randomise_search(Model *model, SearchSettings *search) {
+  randomise_words(search, NUMBER_BYTES);
+  search->beam_rule = (BeamRule)below(BEAM_LIGHTSEQ_GREEDY + 1);
+  search->early_stopping = (EarlyStopping)below(EARLY_STOPPING_NEVER + 1);
+  randomise_flag(&search->renormalize);
+  search->sample = below(2);
+  for (int i = 0; i < LISTS; i++) {
+    int count = below(4);
+    *list_at(search, i) = (IdList){random_bytes(model, count * sizeof(int32_t)), count};
+  }
+}
+
+static void add_random_tensor(Model *model, int number) {
+  char name[32];
+  snprintf(name, sizeof name, "t%d.weight", number);
+  Tensor t = {.name = name, .type = (DType)(1 + below(DTYPE_FP8)), .rows = 1 + below(9)};
+  // Now and then one that is checked in several chunks.
+  t.columns = 1 + below(below(60) ? 70 : 600000);
+  t.data = random_bytes(model, tensor_bytes(&t));
+  if (dtype_is_8bit(t.type)) t.scales = random_bytes(model, (size_t)t.rows * sizeof(float));
+  MUST(model_add_tensor(model, t, &error));
+}
+
+static Model *random_model(void) {
+  Model *model = model_create(&error);
+  model->family = random_text(model);
+  randomise_spec(&model->spec);
+  randomise_search(model, &model->search);
+  for (int i = below(13); i > 0; i--) MUST(model_add_label(model, random_text(model), &error));
+  for (int i = below(3) * below(7); i > 0; i--) {
+    Task task = {.name = random_text(model), .prefix = random_text(model)};
+    randomise_search(model, &task.search);
+    MUST(model_add_task(model, task, &error));
+  }
+  for (int i = below(4); i > 0; i--) {
+    size_t size = (size_t)below(3) * (size_t)below(300);
+    const char name[] = {(char)('a' + i), 0};
+    MUST(model_add_asset(model, (Asset){name, random_bytes(model, size), size}, &error));
+  }
+  for (int i = below(12); i >= 0; i--) add_random_tensor(model, i);
+  return model;
+}
+
+static void assert_same_search(const SearchSettings *a, const SearchSettings *b) {
+  assert_memory_equal(a, b, NUMBER_BYTES);
+  for (int i = 0; i < LISTS; i++) {
+    const IdList *x = list_at(a, i), *y = list_at(b, i);
+    assert_int_equal(x->count, y->count);
+    for (int k = 0; k < x->count; k++) assert_int_equal(x->ids[k], y->ids[k]);
+  }
+}
+
+static void assert_same_description(const Model *a, const Model *b) {
+  assert_string_equal(a->family, b->family);
+  assert_memory_equal(&a->spec, &b->spec, sizeof a->spec);
+  assert_same_search(&a->search, &b->search);
+  assert_int_equal(a->label_count, b->label_count);
+  for (int i = 0; i < a->label_count; i++) assert_string_equal(a->labels[i], b->labels[i]);
+  assert_int_equal(a->task_count, b->task_count);
+  for (int i = 0; i < a->task_count; i++) {
+    assert_string_equal(a->tasks[i].name, b->tasks[i].name);
+    assert_string_equal(a->tasks[i].prefix, b->tasks[i].prefix);
+    assert_same_search(&a->tasks[i].search, &b->tasks[i].search);
+  }
+}
+
+static void assert_same_data(const Model *a, const Model *b) {
+  assert_int_equal(a->asset_count, b->asset_count);
+  for (const Asset *x = a->assets; x && x < a->assets + a->asset_count; x++) {
+    const Asset *y = model_asset(b, x->name);
+    assert_true(y && y->size == x->size && memcmp(x->data, y->data, x->size) == 0);
+  }
+  assert_int_equal(a->tensor_count, b->tensor_count);
+  for (const Tensor *x = a->tensors; x < a->tensors + a->tensor_count; x++) {
+    const Tensor *y = model_tensor(b, "%s", x->name);
+    assert_true(y && y->type == x->type && y->rows == x->rows && y->columns == x->columns &&
+                !y->scales == !x->scales && memcmp(x->data, y->data, tensor_bytes(x)) == 0 &&
+                (!x->scales || memcmp(x->scales, y->scales, x->rows * sizeof(float)) == 0));
+  }
+}
+
+static Model *save_and_load(const Model *model, DType type) {
+  static const char *const ENDINGS[] = {"pb", "pb.gz", "h5"};
+  static int turn;
+  char path[64];
+  snprintf(path, sizeof path, "%s/model.%s", folder, ENDINGS[turn++ % 3]);
+  MUST(model_save(model, path, &(SaveOptions){.type = type}, &error));
+  Model *loaded = model_create(&error);
+  MUST(weight_file_read(loaded, path, &error));
+  unlink(path);
+  return loaded;
+}
+
+static void every_container_keeps_everything(void **state) {
+  (void)state;
+  for (int round = 0; round < ROUNDS; round++) {
+    seed = (uint64_t)round;
+    Model *model = random_model();
+    for (int container = 0; container < 3; container++) {
+      Model *loaded = save_and_load(model, DTYPE_NONE);
+      assert_same_description(model, loaded);
+      assert_same_data(model, loaded);
+      model_destroy(loaded);
+    }
+    model_destroy(model);
+  }
+}
+
+// Widening to fp32 loses nothing, so narrowing again gives back the same values.
+static void narrowing_is_stable(void **state) {
+  (void)state;
+  for (int round = 0; round < ROUNDS; round++) {
+    seed = (uint64_t)round;
+    DType type = (DType)(DTYPE_F16 + round % 4);
+    float values[5][37];
+    for (int i = 0; i < 5 * 37; i++)
+      values[i / 37][i % 37] = ldexpf((float)(below(2001) - 1000), -below(12) - i / 37);
+    Model *model = model_create(&error);
+    model->family = "any";
+    MUST(model_add_tensor(model, (Tensor){"x.weight", DTYPE_F32, 5, 37, values, NULL, false},
+                          &error));
+    Model *narrow = save_and_load(model, type), *wide = save_and_load(narrow, DTYPE_F32);
+    Model *again = save_and_load(wide, type);
+    assert_true(narrow->tensors->type == type && wide->tensors->type == DTYPE_F32);
+    assert_memory_equal(narrow->tensors->data, again->tensors->data, tensor_bytes(again->tensors));
+    Model *all[] = {model, narrow, wide, again};
+    for (int i = 0; i < 4; i++) model_destroy(all[i]);
+  }
+}
+
+int main(void) {
+  if (!mkdtemp(folder)) return 1;
+  const struct CMUnitTest tests[] = {cmocka_unit_test(every_container_keeps_everything),
+                                     cmocka_unit_test(narrowing_is_stable)};
+  int failures = cmocka_run_group_tests(tests, NULL, NULL);
+  rmdir(folder);
+  return failures;
+}
