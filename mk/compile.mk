@@ -39,6 +39,9 @@ $(BUILD)/xfrun: $(PROGRAM_INPUTS) $(CLI_OBJECTS)
 $(BUILD)/test/%: $(BUILD)/test/%.c.o $(TEST_INPUTS)
 	$(link) $(TEST_LIBS)
 
+$(BUILD)/time_tilings: $(BUILD)/scripts/tuning/time_tilings.cu.o $(PROGRAM_INPUTS)
+	$(link)
+
 $(BUILD)/libxfrun.a: $(LIBRARY_OBJECTS)
 $(BUILD)/libsupport.a: $(SUPPORT_OBJECTS)
 $(BUILD)/libxfrun.a $(BUILD)/libsupport.a: $(BUILD)/settings/objects
@@ -89,4 +92,4 @@ $(BUILD)/settings/objects: FORCE
 	$(call remember,$(LIBRARY_OBJECTS) $(SUPPORT_OBJECTS))
 
 -include $(wildcard $(patsubst %.o,%.d,$(LIBRARY_OBJECTS) $(CLI_OBJECTS) $(SUPPORT_OBJECTS)) \
-  $(BUILD)/test/*.d $(BUILD)/test/*/*.d $(BUILD)/scripts/*.d)
+  $(BUILD)/test/*.d $(BUILD)/test/*/*.d $(BUILD)/scripts/*.d $(BUILD)/scripts/*/*.d)

@@ -54,5 +54,5 @@ gencode = -gencode=arch=compute_$(1:compute_%=%),code=$(if $(filter compute_%,$1
 CUDA_TARGETS := $(foreach arch,$(ARCHS),$(if $(filter compute_%,$(arch)),,sm_)$(arch))
 
 COMPILE_CUDA = $(call quote,$(NVCC)) -std=c++17 -O3 -I. $(foreach a,$(ARCHS),$(call gencode,$a)) \
-  -Xcompiler=-Wall,-Wextra,-fPIE $(if $(WERROR),-Werror=all-warnings -Xcompiler=-Werror) $(NVCCFLAGS)
+  -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers,-fPIE $(if $(WERROR),-Werror=all-warnings -Xcompiler=-Werror) $(NVCCFLAGS)
 endif

@@ -1,0 +1,22 @@
+// The search's bookkeeping, a block for each request. search_advance.h has the rules.
+#include "kernels/cuda/vocabulary.h"
+#include "kernels/search_advance.h"
+
+enum { THREADS = 128 };
+
+static __global__ void __launch_bounds__(THREADS)
+    advance_kernel(Stage stage, const __grid_constant__ Search search, RowMap map) {
+  __shared__ Advance work;
+  stage.begin();
+  Team team = {int(threadIdx.x), THREADS};
+  int slot = map.slots[blockIdx.x];
+  if (slot >= 0) advance_load(&search, slot, &work, team);
+  stage.wait();
+  if (slot >= 0) advance_request(&search, slot, &work, team);
+}
+
+void launch_advance(Launcher &launcher, const SearchOp &op, int rows) {
+  launcher.launch(advance_kernel, {unsigned(rows / op.map.beams), THREADS},
+                  {"advance", double(rows) * op.search->keep * sizeof(Candidate)}, *op.search,
+                  op.map);
+}

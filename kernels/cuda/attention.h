@@ -1,0 +1,28 @@
+// Attention. Tensor-core kernels serve 16-bit heads of size 32, 64 and 128; general ones the rest.
+#pragma once
+
+#include "kernels/cuda/launch.cuh"
+
+// attend_packed.cu
+void launch_attend(Launcher &, const AttendOp &, Extent);
+
+// attend_cache.cu. A long context is split across blocks, whose results meet in `scratch`.
+size_t attend_cache_scratch_bytes(const Card &, const AttendCacheOp &);
+void launch_attend_cache(Launcher &, const AttendCacheOp &, Extent, float *scratch);
+
+// attend_general.cu
+void launch_rotate(Launcher &, const AttendOp &, Extent);
+void launch_attend_general(Launcher &, const AttendOp &, Extent, Work);
+void launch_attend_cache_general(Launcher &, const AttendCacheOp &, Extent, Work);
+
+static inline bool suits_tensor_cores(const Heads &heads, std::initializer_list<Rows> buffers) {
+  for (const Rows &rows : buffers)
+    if (rows.data && (rows.type == DTYPE_F32 || uintptr_t(rows.data) % 16 || rows.stride % 8))
+      return false;
+  return heads.size == 32 || heads.size == 64 || heads.size == 128;
+}
+
+DEVICE float relative_bias(const Heads &heads, int head, int offset) {
+  int reach = heads.bias_reach;
+  return heads.bias[head * (2 * reach + 1) + reach + max(-reach, min(offset, reach))];
+}

@@ -1,0 +1,217 @@
+// What kernels share: the wait for the kernel before, number types, reductions, and one wrapper
+// for each instruction that needs inline assembly.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
+#include <type_traits>
+
+#include "kernels/ops.h"
+
+#define DEVICE static __device__ __forceinline__
+
+constexpr unsigned WHOLE_WARP = 0xffffffff;
+using bfloat = __nv_bfloat16;
+
+// Every kernel's first argument. A kernel may start long before the ones ahead of it have ended.
+// Until wait() it may read only what no kernel of this run writes (weights, tables, old cache
+// cells) and may write nothing in global memory. Every block must wait, or the order would break.
+struct Stage {
+  uint64_t *stamp;  // when profiling: gets the time at which the wait ends
+
+  __device__ __forceinline__ void begin() const {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+  }
+
+  __device__ __forceinline__ void wait() const {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+    if (stamp && (threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) == 0) {
+      uint64_t time;
+      asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+      *stamp = time;
+    }
+  }
+};
+
+// ---- Numbers ----
+
+template <class T>
+DEVICE T *row_of(const Rows &rows, int64_t row) {
+  return static_cast<T *>(rows.data) + row * rows.stride;
+}
+
+DEVICE float load_any(const void *data, DType type, int64_t i) {
+  switch (type) {
+  case DTYPE_F32: return static_cast<const float *>(data)[i];
+  case DTYPE_F16: return static_cast<const half *>(data)[i];
+  case DTYPE_BF16: return static_cast<const bfloat *>(data)[i];
+  case DTYPE_I8: return static_cast<const int8_t *>(data)[i];
+  default: return float(static_cast<const __nv_fp8_e4m3 *>(data)[i]);
+  }
+}
+
+DEVICE void store_any(void *data, DType type, int64_t i, float value) {
+  switch (type) {
+  case DTYPE_F32: static_cast<float *>(data)[i] = value; break;
+  case DTYPE_F16: static_cast<half *>(data)[i] = value; break;
+  case DTYPE_BF16: static_cast<bfloat *>(data)[i] = value; break;
+  case DTYPE_I8: static_cast<int8_t *>(data)[i] = int8_t(__float2int_rn(value)); break;
+  default: static_cast<__nv_fp8_e4m3 *>(data)[i] = __nv_fp8_e4m3(value);
+  }
+}
+
+template <class To, class From>
+DEVICE To bits_as(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <class T>
+DEVICE unsigned pack_pair(float low, float high) {
+  if constexpr (std::is_same_v<T, half>) return bits_as<unsigned>(__floats2half2_rn(low, high));
+  return bits_as<unsigned>(__floats2bfloat162_rn(low, high));
+}
+
+template <class T>
+DEVICE float2 unpack_pair(unsigned pair) {
+  if constexpr (std::is_same_v<T, half>) return __half22float2(bits_as<half2>(pair));
+  return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+}
+
+// Bytes FIRST and FIRST + 1 of `bytes`, exactly, as a pair of T. Conversion instructions run at a
+// quarter of the rate that streaming weights needs, so this moves bits and lets arithmetic fix
+// them.
+template <class T, int FIRST>
+DEVICE unsigned widen_pair(unsigned bytes, bool fp8) {
+  constexpr bool HALF = std::is_same_v<T, half>;
+  if (fp8) {
+    unsigned high = __byte_perm(bytes, 0, 0x1404 + FIRST * 0x1010);
+    unsigned moved = (high & 0x80008000) | (high & 0x7f007f00) >> (HALF ? 1 : 4);
+    if constexpr (HALF)
+      return bits_as<unsigned>(bits_as<half2>(moved) * bits_as<half2>(0x5c005c00));
+    return bits_as<unsigned>(bits_as<__nv_bfloat162>(moved) * bits_as<__nv_bfloat162>(0x7b807b80));
+  }
+  bytes ^= 0x80808080;
+  if constexpr (HALF) {
+    unsigned biased = __byte_perm(bytes, 0x64646464, 0x4140 + FIRST * 0x0101);  // 1152 + the value
+    return bits_as<unsigned>(bits_as<half2>(biased) - bits_as<half2>(0x64806480));
+  }
+  float low = __uint_as_float(__byte_perm(bytes, 0x4b000000, 0x7650 + FIRST)) - 8388736.0f;
+  float high = __uint_as_float(__byte_perm(bytes, 0x4b000000, 0x7651 + FIRST)) - 8388736.0f;
+  return __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x7632);
+}
+
+DEVICE float times_sigmoid(float x, float of) { return __fdividef(x, 1 + __expf(-fmaxf(of, -80))); }
+
+// A NaN stays one, so that the check on the logits sees it.
+DEVICE float activate(Activation activation, float x) {
+  switch (activation) {
+  case ACTIVATION_RELU: return x < 0 ? 0 : x;
+  case ACTIVATION_GELU: return 0.5f * x * (1 + erff(x * 0.70710678f));
+  case ACTIVATION_GELU_TANH: return times_sigmoid(x, x * (1.59576912f + 0.07135481f * x * x));
+  case ACTIVATION_SILU: return times_sigmoid(x, x);
+  case ACTIVATION_TANH: return tanhf(x);
+  default: return x;
+  }
+}
+
+// ---- Reductions, in a fixed order ----
+
+// Over aligned groups of `lanes` lanes, a power of two.
+DEVICE float lanes_sum(float value, int lanes = 32) {
+#pragma unroll
+  for (int step = 1; step < 32; step *= 2)
+    if (step < lanes) value += __shfl_xor_sync(WHOLE_WARP, value, step);
+  return value;
+}
+
+DEVICE float lanes_max(float value, int lanes = 32) {
+#pragma unroll
+  for (int step = 1; step < 32; step *= 2)
+    if (step < lanes) value = fmaxf(value, __shfl_xor_sync(WHOLE_WARP, value, step));
+  return value;
+}
+
+// Every thread of the block gives its warp's value, and gets that of the warp with its lane number.
+template <class V>
+DEVICE V across_warps(V value, V neutral) {
+  __shared__ V of_warp[32];
+  __syncthreads();
+  if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
+  __syncthreads();
+  return threadIdx.x % 32 < blockDim.x / 32 ? of_warp[threadIdx.x % 32] : neutral;
+}
+
+DEVICE float block_sum(float value) { return lanes_sum(across_warps(lanes_sum(value), 0.0f)); }
+DEVICE float block_max(float value) { return lanes_max(across_warps(lanes_max(value), -INFINITY)); }
+
+// ---- Memory ----
+
+DEVICE unsigned shared_address(const void *pointer) { return __cvta_generic_to_shared(pointer); }
+
+// Reads through L2, and stays on its side of Stage::wait, which ld.global.nc does not.
+DEVICE uint4 load_16_bytes(const void *pointer) {
+  uint4 v;
+  asm volatile("ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(pointer)
+               : "memory");
+  return v;
+}
+
+DEVICE void prefetch_line(const void *pointer) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
+}
+
+// Writes zeros instead if not `valid`.
+DEVICE void copy_16_bytes_async(void *shared, const void *global, bool valid = true) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+               "l"(global), "r"(valid ? 16 : 0)
+               : "memory");
+}
+
+DEVICE void await_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// ---- Tensor cores ----
+
+// c += a * b for a 16 x 16 and b 16 x 8. With g = lane / 4 and t = lane % 4, a lane holds: in a,
+// row g (a0, a2) and g + 8 (a1, a3); in b, column g; in both, k = 2t, 2t + 1 (a0, a1, b0) and those
+// plus 8; in c, rows g (c0, c1) and g + 8 at columns 2t and 2t + 1.
+template <class T>
+DEVICE void mma(float (&c)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0,
+                unsigned b1) {
+#define MMA(type)                                                            \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
+      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
+  if constexpr (std::is_same_v<T, half>)
+    MMA("f16");
+  else
+    MMA("bf16");
+#undef MMA
+}
+
+// Four 8 x 8 matrices; lane i gives the address of row i % 8 of matrix i / 8.
+template <bool TRANSPOSE>
+DEVICE uint4 load_matrices(const void *row) {
+  uint4 v;
+#define LOAD(suffix)                                                                        \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)                                 \
+               : "r"(shared_address(row))                                                   \
+               : "memory")
+  if constexpr (TRANSPOSE)
+    LOAD(".trans");
+  else
+    LOAD("");
+#undef LOAD
+  return v;
+}

@@ -1,0 +1,150 @@
+// Wrappers for the instructions that came with Hopper: barriers that count bytes, bulk and tensor
+// copies, clusters, and warpgroup products. Callers guard their use by architecture.
+#pragma once
+
+#include <cuda.h>
+
+#include "kernels/cuda/device.cuh"
+
+#if __CUDA_ARCH__ >= 900
+
+struct Barrier {
+  uint64_t state;
+
+  __device__ __forceinline__ void init(int arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals)
+                 : "memory");
+  }
+
+  __device__ __forceinline__ void arrive() {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
+  // Arrives, and holds the phase open until copies have brought so many bytes.
+  __device__ __forceinline__ void expect(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+                 "r"(bytes)
+                 : "memory");
+  }
+
+  // Each try blocks for a while in hardware. Trapping at last turns a mistake into an error.
+  __device__ __forceinline__ void wait(int phase) {
+    for (unsigned done = 0, tries = 0; !done; tries++) {
+      asm volatile(
+          "{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+          : "=r"(done)
+          : "r"(shared_address(this)), "r"(phase)
+          : "memory");
+      if (tries > 1 << 24) __trap();
+    }
+  }
+};
+
+// Between initialising barriers and the first copy that signals one.
+DEVICE void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+DEVICE void copy_bulk(void *shared, const void *global, int bytes, Barrier *barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(shared)),
+      "l"(global), "r"(bytes), "r"(shared_address(barrier))
+      : "memory");
+}
+
+DEVICE void copy_box(void *shared, const CUtensorMap *map, int column, int row, Barrier *barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, "
+      "%3}], [%4];" ::"r"(shared_address(shared)),
+      "l"(map), "r"(column), "r"(row), "r"(shared_address(barrier))
+      : "memory");
+}
+
+DEVICE void prefetch_box(const CUtensorMap *map, int column, int row) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(map), "r"(column),
+               "r"(row)
+               : "memory");
+}
+
+DEVICE void prefetch_map(const CUtensorMap *map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+}
+
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+DEVICE void cluster_arrive_relaxed() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// Reads the same place in the shared memory of the cluster's block `rank`.
+DEVICE float4 load_from_block(const float *local, int rank) {
+  float4 v;
+  asm volatile(
+      "{.reg .u32 a; mapa.shared::cluster.u32 a, %4, %5; ld.shared::cluster.v4.f32 {%0, %1, %2, "
+      "%3}, [a];}"
+      : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
+      : "r"(shared_address(local)), "r"(rank)
+      : "memory");
+  return v;
+}
+
+#endif
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+// Describes rows of 128 bytes in the 128-byte swizzle. Adding 2 moves on by 32 bytes along a row.
+DEVICE uint64_t tile_descriptor(const void *tile) {
+  return (shared_address(tile) & 0x3ffff) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
+}
+
+DEVICE void warpgroup_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void warpgroup_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int PENDING>
+DEVICE void warpgroup_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// Keeps the compiler from moving uses of the sums across a wait.
+template <int COUNT>
+DEVICE void pin(float (&sums)[COUNT]) {
+#pragma unroll
+  for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+// clang-format off
+#define SUMS_8 "%0,%1,%2,%3"
+#define SUMS_16 SUMS_8 ",%4,%5,%6,%7"
+#define SUMS_32 SUMS_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define SUMS_64 SUMS_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define SUMS_128 SUMS_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
+                         ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define BIND_8(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define BIND_16(i) BIND_8(i), BIND_8(i + 4)
+#define BIND_32(i) BIND_16(i), BIND_16(i + 8)
+#define BIND_64(i) BIND_32(i), BIND_32(i + 16)
+#define BIND_128(i) BIND_64(i), BIND_64(i + 32)
+#define WGMMA(n, type) "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" SUMS_##n "}, "
+
+// d += a * b^T for a 64 x 16 and b n x 16, with a in shared memory or, as for mma(), in registers.
+// Warp w holds rows 16w + g (d[4j], d[4j + 1]) and 16w + g + 8 at columns 8j + 2t and 8j + 2t + 1.
+// The last five arguments of the macro number the operands that follow the sums.
+#define DEFINE_WGMMA(n, T, type, o0, o1, o2, o3, o4)                                          \
+  DEVICE void warpgroup_mma(T, float (&d)[n / 2], uint64_t a, uint64_t b) {                   \
+    asm volatile(WGMMA(n, type) "%" #o0 ", %" #o1 ", 1, 1, 1, 0, 0;"                          \
+                 : BIND_##n(0) : "l"(a), "l"(b));                                             \
+  }                                                                                           \
+  DEVICE void warpgroup_mma(T, float (&d)[n / 2], uint4 a, uint64_t b) {                      \
+    asm volatile(WGMMA(n, type) "{%" #o0 ", %" #o1 ", %" #o2 ", %" #o3 "}, %" #o4 ", 1, 1, 1, 0;" \
+                 : BIND_##n(0) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));             \
+  }
+#define DEFINE_WGMMAS(n, ...) \
+  DEFINE_WGMMA(n, half, "f16", __VA_ARGS__) DEFINE_WGMMA(n, bfloat, "bf16", __VA_ARGS__)
+
+DEFINE_WGMMAS(8, 4, 5, 6, 7, 8)
+DEFINE_WGMMAS(16, 8, 9, 10, 11, 12)
+DEFINE_WGMMAS(32, 16, 17, 18, 19, 20)
+DEFINE_WGMMAS(64, 32, 33, 34, 35, 36)
+DEFINE_WGMMAS(128, 64, 65, 66, 67, 68)
+// clang-format on
+
+#endif

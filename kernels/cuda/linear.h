@@ -1,0 +1,78 @@
+// xfrun's own matrix products, in which a norm costs no kernel of its own.
+//
+// Whoever writes the stream x also writes its "shadow", x * gain in 16 bits with the gain of the
+// next norm, and for each row and tile of columns the sums of x and x^2. The product that follows
+// multiplies the shadow by its untouched weights W and finishes the norm in its epilogue:
+//
+//   norm(x) W^T + b = (shadow W^T - mean * (W gain)) / deviation + (W norm_bias + b)
+#pragma once
+
+#include "kernels/cuda/launch.cuh"
+
+// What the epilogue knows about four neighbouring rows of the matrix. One copy fetches a tile's.
+struct Constants {
+  float scale[4];     // the op's, times that of an 8-bit row
+  float gain_sum[4];  // W gain
+  float bias[4];      // W norm_bias + b
+  float residual_gain[4], residual_bias[4];
+  float next_gain[4];  // for the shadow
+};
+
+// [row][parts]: the sums of x and x^2.
+struct Moments {
+  float2 *sums;
+  int parts;
+};
+
+struct LinearArgs {
+  Rows x;  // 16 bits
+  DeviceMatrix weight;
+  const Constants *constants;
+  int rows;
+  // Of the input, or with `residual` of the output's old value; sums is NULL without a norm.
+  Moments moments;
+  float epsilon, inverse_width;
+  bool centered;
+
+  Activation activation;
+  bool residual;
+  Rows out;
+  Rows shadow;  // written, with new_moments, if data is not NULL
+  Moments new_moments;
+  float2 *logit_tiles;  // written by the tiled kernel if not NULL; see vocabulary.h
+};
+
+enum class Path { SLIM, TILED, LIBRARY };
+
+// How a product is cut into blocks.
+struct Tiling {
+  Path path;
+  int features, rows;  // of a block
+  int split = 1;       // tiled: blocks of a cluster, each taking a share of the inputs
+  int stages = 0;      // tiled: tiles of 64 inputs held in shared memory
+};
+
+enum { SLIM_MAX_ROWS = 128, LINEAR_THREADS = 256 };
+
+// tiling.cu. `fusable` says that the op's sizes and addresses suit the own kernels.
+Tiling choose_tiling(const Card &, const LinearOp &, int rows);
+bool linear_is_fusable(const Card &, const LinearOp &);
+int moment_parts(const Tiling &, int width);
+
+// fold.cu. `next` is the norm for the shadow, if any. Fills a table for the matrix's padded rows.
+void launch_fold(Launcher &, const LinearOp &, Norm next, Constants *);
+
+// linear_slim.cu and linear_tiled.cu
+int slim_shared_bytes(const DeviceMatrix &, const Tiling &);
+int tiled_stage_bytes(const DeviceMatrix &, const Tiling &);
+void launch_slim(Launcher &, const LinearArgs &, const Tiling &);
+void launch_tiled(Launcher &, const LinearArgs &, const Tiling &);
+
+static inline Work linear_work(const char *kernel, const DeviceMatrix &weight, int rows,
+                               DType out) {
+  double inputs = weight.base.inputs, weights = inputs * weight.rows;
+  return {kernel,
+          weights * dtype_size(weight.type) +
+              rows * (2 * inputs + weight.base.outputs * double(dtype_size(out))),
+          2 * weights * rows};
+}

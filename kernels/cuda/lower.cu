@@ -1,0 +1,193 @@
+// Turns a plan's ops into launches for one extent. This is where work moves across ops: whoever
+// writes the stream also prepares it for the product that reads it next.
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/blas.h"
+#include "kernels/cuda/plan.h"
+#include "kernels/cuda/rows.h"
+#include "kernels/cuda/vocabulary.h"
+
+bool library_does_all(const LinearOp &op) {
+  return !op.residual && !op.weight->gated &&
+         (op.activation == ACTIVATION_NONE || op.activation == ACTIVATION_RELU);
+}
+
+namespace {
+
+struct Lowering {
+  Launcher &launcher;
+  const Plan &plan;
+  Extent extent;
+  const LinearOp *prepared = nullptr;  // the product that the shadow is for
+  const void *measured = nullptr;      // the stream that the moments describe
+  Moments moments = {};
+  const void *summarized = nullptr;  // the logits that the tiles describe
+
+  Tiling tiling(const LinearOp &op) const { return choose_tiling(*launcher.card, op, extent.rows); }
+
+  Rows shadow(int width) const {
+    return {plan.shadow, round_up(width, 64), launcher.card->base.type};
+  }
+
+  bool needs_shadow(const LinearOp &op) const {
+    return op.norm.kind != NORM_NONE || op.in.type != launcher.card->base.type;
+  }
+
+  Moments new_moments(const void *stream, int parts) {
+    measured = stream;
+    return moments = {plan.moments[moments.sums == plan.moments[0]], parts};
+  }
+
+  void wrote(const Rows &rows) {
+    if (measured == rows.data) measured = nullptr;
+    if (summarized == rows.data) summarized = nullptr;
+  }
+
+  // What a row kernel should write for `reader`, which may be NULL.
+  ShadowRequest request_shadow(const LinearOp *reader) {
+    if (!reader || !needs_shadow(*reader)) return {};
+    prepared = reader;
+    bool library = tiling(*reader).path == Path::LIBRARY;
+    float2 *sums = plan.moments[0] && reader->norm.kind != NORM_NONE
+                       ? new_moments(reader->in.data, 1).sums
+                       : nullptr;
+    return {shadow(reader->weight->inputs), reader->norm, library, sums};
+  }
+
+  void update_stream(const StreamUpdate &update, const LinearOp *reader) {
+    wrote(update.stream);
+    launch_stream_update(launcher, update, request_shadow(reader), extent.rows);
+  }
+
+  Rows input_of(const LinearOp &op) {
+    if (!needs_shadow(op)) return op.in;
+    if (prepared != &op || (op.norm.kind != NORM_NONE && plan.moments[0] && measured != op.in.data))
+      update_stream({op.in, {}, {}, nullptr, ACTIVATION_NONE, {}, op.weight->inputs}, &op);
+    return shadow(op.weight->inputs);
+  }
+
+  void own_product(const Step &step, const Tiling &tiles) {
+    const LinearOp &op = step.op.linear;
+    int outputs = op.weight->outputs;
+    LinearArgs a = {input_of(op), device_matrix(op.weight), step.constants, extent.rows};
+    const Norm &norm = op.residual ? op.residual_norm : op.norm;
+    if (norm.kind != NORM_NONE) {
+      if (op.residual && measured != op.out.data)
+        launch_stream_update(launcher, {op.out, {}, {}, nullptr, ACTIVATION_NONE, {}, outputs},
+                             {{}, {}, false, new_moments(op.out.data, 1).sums}, extent.rows);
+      a.moments = moments;
+      a.epsilon = norm.epsilon;
+      a.inverse_width = 1.0f / (op.residual ? outputs : op.weight->inputs);
+      a.centered = norm.kind == NORM_LAYER;
+    }
+    a.activation = op.activation;
+    a.residual = op.residual;
+    a.out = op.out;
+    wrote(op.out);
+    if (step.reader && tiling(*step.reader).path != Path::LIBRARY) {
+      prepared = step.reader;
+      a.shadow = shadow(outputs);
+      a.new_moments = new_moments(op.out.data, moment_parts(tiles, outputs));
+    }
+    if (step.makes_logits && tiles.path == Path::TILED) {
+      summarized = op.out.data;
+      a.logit_tiles = plan.logit_tiles;
+    }
+    (tiles.path == Path::SLIM ? launch_slim : launch_tiled)(launcher, a, tiles);
+  }
+
+  Rows library_weight(const DeviceMatrix &matrix) {
+    Rows stored = {matrix.data, matrix.stride, matrix.type};
+    if (!matrix.scales) return stored;
+    Rows widened = {plan.widened, matrix.stride, launcher.card->base.type};
+    launch_convert(launcher, stored, matrix.scales, widened,
+                   round_up(matrix.rows, MATRIX_ROW_PADDING), matrix.stride);
+    return widened;
+  }
+
+  void library_product(const Step &step) {
+    const LinearOp &op = step.op.linear;
+    const DeviceMatrix &matrix = device_matrix(op.weight);
+    bool direct = library_does_all(op);
+    Rows x = input_of(op), sums = {plan.sums, round_up(matrix.rows, 64), DTYPE_F32};
+    BlasProduct product = {x,
+                           library_weight(matrix),
+                           direct ? op.out : sums,
+                           extent.rows,
+                           matrix.rows,
+                           matrix.base.inputs,
+                           op.scale,
+                           step.library_bias,
+                           direct && op.activation == ACTIVATION_RELU};
+    // An odd vocabulary would get a slow algorithm.
+    if (product.out.type == DTYPE_F32 && product.out.stride >= round_up(matrix.rows, 64))
+      product.outputs = round_up(matrix.rows, 64);
+    launcher.stamp(linear_work("cuBLASLt", matrix, extent.rows, product.out.type));
+    launcher.ok = launcher.ok && blas_multiply(launcher.card, product, launcher.error);
+    launcher.fenced = true;  // nothing says when the library's kernels let the next one start
+    wrote(op.out);
+    if (direct) return;
+    if (!op.residual) return launch_activate(launcher, op, sums, op.out, extent.rows);
+    StreamUpdate update = {op.out, op.residual_norm,  sums, op.bias, op.activation,
+                           op.out, op.weight->outputs};
+    if (matrix.base.gated) {
+      update.addend.data = plan.sums + int64_t(extent.rows) * sums.stride;
+      update.bias = nullptr;
+      update.activation = ACTIVATION_NONE;
+      launch_activate(launcher, op, sums, update.addend, extent.rows);
+    }
+    update_stream(update, step.reader);
+  }
+
+  const float2 *tiles_of(const Rows &logits, int vocabulary) {
+    if (summarized != logits.data)
+      launch_logit_tiles(launcher, logits, vocabulary, plan.logit_tiles, extent.rows);
+    summarized = nullptr;
+    return plan.logit_tiles;
+  }
+
+  void lower(const Step &step) {
+    const Op &op = step.op;
+    switch (op.kind) {
+    case OP_EMBED:
+      wrote(op.embed.out);
+      return launch_embed(launcher, op.embed, request_shadow(step.reader), extent.rows);
+    case OP_LINEAR:
+      if (Tiling tiles = tiling(op.linear); tiles.path != Path::LIBRARY)
+        return own_product(step, tiles);
+      return library_product(step);
+    case OP_NORM:
+      return update_stream(
+          {op.norm.in, op.norm.norm, {}, nullptr, ACTIVATION_NONE, op.norm.out, op.norm.width},
+          step.reader);
+    case OP_ATTEND: return launch_attend(launcher, op.attend, extent);
+    case OP_ATTEND_CACHE:
+      return launch_attend_cache(launcher, op.attend_cache, extent, plan.attention);
+    case OP_MOVE:
+      wrote(op.move.to);
+      launch_move(launcher, op.move, extent.rows);
+      launcher.fenced = plan.reads_cache;  // attention reads the cache ahead of its wait
+      return;
+    case OP_POOL: wrote(op.pool.out); return launch_pool(launcher, op.pool, extent);
+    case OP_SCORE:
+      return launch_score(launcher, op.score, tiles_of(op.score.logits, op.score.vocabulary),
+                          extent.rows);
+    case OP_SELECT:
+      return launch_select(launcher, op.search,
+                           tiles_of(op.search.logits, op.search.search->vocabulary), extent.rows);
+    case OP_ADVANCE:
+      launch_advance(launcher, op.search, extent.rows);
+      launcher.fenced = true;  // and so are the search's tables
+      return;
+    }
+  }
+};
+
+}  // namespace
+
+void lower_plan(Launcher &launcher, const Plan &plan, Extent extent) {
+  Lowering lowering = {launcher, plan, extent};
+  for (int i = 0; i < plan.count && launcher.ok; i++) {
+    launcher.label = plan.steps[i].op.label ? plan.steps[i].op.label : "";
+    lowering.lower(plan.steps[i]);
+  }
+}

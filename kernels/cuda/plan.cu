@@ -1,0 +1,154 @@
+// Compiles a program: finds who reads what, folds constants, and takes all scratch memory.
+#include <stdlib.h>
+
+#include <algorithm>
+
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/blas.h"
+#include "kernels/cuda/plan.h"
+#include "kernels/cuda/rows.h"
+#include "kernels/cuda/vocabulary.h"
+
+// The stream rows that an op writes with a kernel that can prepare them for a product.
+static const void *stream_written(const Op &op, int *width) {
+  if (op.kind == OP_EMBED) return *width = op.embed.table->inputs, op.embed.out.data;
+  if (op.kind == OP_NORM) return *width = op.norm.width, op.norm.out.data;
+  if (op.kind != OP_LINEAR || !op.linear.residual) return nullptr;
+  return *width = op.linear.weight->outputs, op.linear.out.data;
+}
+
+static void find_reader(Step *step, const Step *next) {
+  const Op &op = next->op;
+  int width;
+  const void *stream = stream_written(step->op, &width);
+  if (stream && op.kind == OP_LINEAR && op.linear.in.data == stream &&
+      op.linear.weight->inputs == width)
+    step->reader = &op.linear;
+  if (step->op.kind != OP_LINEAR || step->op.linear.weight->gated) return;
+  const LinearOp &linear = step->op.linear;
+  auto sweeps = [&](const Rows &logits, int vocabulary) {
+    return logits.data == linear.out.data && vocabulary == linear.weight->outputs;
+  };
+  step->makes_logits =
+      op.kind == OP_SCORE
+          ? sweeps(op.score.logits, op.score.vocabulary)
+          : op.kind == OP_SELECT && sweeps(op.search.logits, op.search.search->vocabulary);
+}
+
+// Scratch memory is one allocation. The first pass over the plan only adds up its size.
+struct Carver {
+  char *base;
+  size_t size = 0;
+
+  template <class T>
+  void carve(T **pointer, size_t bytes) {
+    *pointer = base && bytes ? reinterpret_cast<T *>(base + size) : nullptr;
+    size += (bytes + 255) / 256 * 256;
+  }
+};
+
+struct Needs {
+  size_t shadow, moments, sums, widened, logit_tiles, attention;
+  bool library;
+};
+
+static void raise(size_t *need, size_t bytes) { *need = std::max(*need, bytes); }
+
+// An op that ever takes the library's path takes it at the most rows.
+static void carve_linear(const Card &card, Step *step, size_t rows, Needs *needs, Carver *carver) {
+  const LinearOp &op = step->op.linear;
+  const DeviceMatrix &matrix = device_matrix(op.weight);
+  size_t size = dtype_size(card.base.type), padded = round_up(matrix.rows, MATRIX_ROW_PADDING);
+  if (op.in.type == DTYPE_F32) raise(&needs->shadow, rows * matrix.stride * size);
+  if (linear_is_fusable(card, op)) {
+    carver->carve(&step->constants, padded / 4 * sizeof(Constants));
+    size_t parts = op.residual
+                       ? std::max(rows * ceil_div(matrix.rows, 64),
+                                  std::min<size_t>(rows, SLIM_MAX_ROWS) * ceil_div(matrix.rows, 8))
+                       : rows;
+    raise(&needs->moments, parts * sizeof(float2));
+  }
+  if (choose_tiling(card, op, rows).path != Path::LIBRARY) return;
+  needs->library = true;
+  if (matrix.scales) raise(&needs->widened, padded * matrix.stride * size);
+  if (!library_does_all(op))
+    raise(&needs->sums, rows * round_up(matrix.rows, 64) * sizeof(float)
+                            << (op.residual && matrix.base.gated));
+  else if (op.bias)
+    carver->carve(&step->library_bias, padded * dtype_size(op.out.type));
+}
+
+// Returns whether the library is needed.
+static bool carve(const Card &card, Plan *plan, Carver *carver) {
+  size_t rows = plan->capacity.rows;
+  Needs needs = {};
+  carver->carve(&plan->memory, 1);
+  for (Step *step = plan->steps; step < plan->steps + plan->count; step++) {
+    const Op &op = step->op;
+    if (op.kind == OP_LINEAR) carve_linear(card, step, rows, &needs, carver);
+    if (op.kind == OP_ATTEND_CACHE)
+      raise(&needs.attention, attend_cache_scratch_bytes(card, op.attend_cache));
+    int vocabulary = op.kind == OP_SCORE    ? op.score.vocabulary
+                     : op.kind == OP_SELECT ? op.search.search->vocabulary
+                                            : 0;
+    raise(&needs.logit_tiles, rows * logit_tile_count(vocabulary) * sizeof(float2));
+  }
+  carver->carve(&plan->shadow, needs.shadow);
+  for (float2 *&moments : plan->moments) carver->carve(&moments, needs.moments);
+  carver->carve(&plan->sums, needs.sums);
+  carver->carve(&plan->widened, needs.widened);
+  carver->carve(&plan->logit_tiles, needs.logit_tiles);
+  carver->carve(&plan->attention, needs.attention);
+  return needs.library;
+}
+
+static bool fill_constants(Card *card, const Plan *plan, Error *error) {
+  Launcher launcher = {card, error};
+  launcher.label = "compiling";
+  launcher.ok = card_flush(card, error);
+  for (const Step *step = plan->steps; step < plan->steps + plan->count; step++) {
+    const LinearOp &op = step->op.linear;
+    if (step->constants)
+      launch_fold(launcher, op, step->reader ? step->reader->norm : Norm{}, step->constants);
+    if (step->library_bias)
+      launch_convert(launcher, {const_cast<float *>(op.bias), 0, DTYPE_F32}, nullptr,
+                     {step->library_bias, 0, op.out.type}, 1, op.weight->outputs);
+  }
+  return launcher.ok;
+}
+
+static bool build(Card *card, Plan *plan, const Op *ops, Error *error) {
+  for (int i = 0; i < plan->count; i++) {
+    plan->steps[i].op = ops[i];
+    plan->reads_cache |= ops[i].kind == OP_ATTEND_CACHE;
+    if (i > 0) find_reader(&plan->steps[i - 1], &plan->steps[i]);
+  }
+  Carver sizing = {nullptr};
+  if (carve(*card, plan, &sizing) && !blas_reserve(card, error)) return false;
+  Carver carver = {static_cast<char *>(card_allocate(&card->base, sizing.size, error))};
+  if (!carver.base) return false;
+  carve(*card, plan, &carver);
+  return fill_constants(card, plan, error);
+}
+
+Plan *card_compile(Backend *backend, const Op *ops, int count, Extent capacity, Error *error) {
+  auto *plan = static_cast<Plan *>(calloc(1, sizeof(Plan) + count * sizeof(Step)));
+  if (!plan) {
+    (void)FAIL_MEMORY(error);
+    return nullptr;
+  }
+  plan->steps = reinterpret_cast<Step *>(plan + 1);
+  plan->count = count;
+  plan->capacity = capacity;
+  if (build(card_of(backend), plan, ops, error)) return plan;
+  card_release_plan(backend, plan);
+  return nullptr;
+}
+
+void card_release_plan(Backend *backend, Plan *plan) {
+  if (!plan) return;
+  card_release(backend, plan->memory);
+  for (int i = 0; i < plan->graph_count; i++)
+    if (plan->graphs[i].replay) cudaGraphExecDestroy(plan->graphs[i].replay);
+  free(plan);
+}

@@ -1,0 +1,105 @@
+// Kernels in which each element stands alone: activation, conversion, moving and pooling.
+#include "kernels/cuda/rows.h"
+
+enum { THREADS = 256, SPAN = 4 * THREADS };
+
+// A block takes SPAN columns of a row.
+static Grid span_grid(int rows, int width) { return {dim3(rows, ceil_div(width, SPAN)), THREADS}; }
+
+template <class Body>
+DEVICE void for_span(int width, Body body) {
+  for (int i = blockIdx.y * SPAN + threadIdx.x; i < min(width, int(blockIdx.y + 1) * SPAN);
+       i += THREADS)
+    body(i);
+}
+
+static __global__ void activate_kernel(Stage stage, Matrix shape, const float *bias,
+                                       Activation activation, Rows sums, Rows out) {
+  stage.begin();
+  stage.wait();
+  const float *in = row_of<float>(sums, blockIdx.x);
+  for_span(shape.outputs, [&](int i) {
+    float y = activate(activation, in[i << shape.gated] + (bias ? bias[i] : 0));
+    if (shape.gated) y *= in[2 * i + 1] + (bias ? bias[shape.outputs + i] : 0);
+    store_any(out.data, out.type, blockIdx.x * out.stride + i, y);
+  });
+}
+
+void launch_activate(Launcher &launcher, const LinearOp &op, Rows sums, Rows out, int rows) {
+  double bytes =
+      double(rows) * op.weight->outputs * ((4 << op.weight->gated) + dtype_size(out.type));
+  launcher.launch(activate_kernel, span_grid(rows, op.weight->outputs), {"activate", bytes},
+                  *op.weight, op.bias, op.activation, sums, out);
+}
+
+static __global__ void convert_kernel(Stage stage, Rows from, const float *scales, Rows to,
+                                      int width) {
+  stage.begin();
+  stage.wait();
+  float scale = scales ? scales[blockIdx.x] : 1;
+  for_span(width, [&](int i) {
+    store_any(to.data, to.type, blockIdx.x * to.stride + i,
+              load_any(from.data, from.type, blockIdx.x * from.stride + i) * scale);
+  });
+}
+
+void launch_convert(Launcher &launcher, Rows from, const float *scales, Rows to, int rows,
+                    int width) {
+  double bytes = double(rows) * width * (dtype_size(from.type) + dtype_size(to.type));
+  launcher.launch(convert_kernel, span_grid(rows, width), {"convert", bytes}, from, scales, to,
+                  width);
+}
+
+// Strides and width count Units here.
+template <class Unit>
+static __global__ void move_kernel(Stage stage, MoveOp op) {
+  stage.begin();
+  stage.wait();
+  int from = op.from_index ? op.from_index[blockIdx.x] : blockIdx.x;
+  int to = op.to_index ? op.to_index[blockIdx.x] : blockIdx.x;
+  if (from < 0 || to < 0) return;
+  for_span(op.width, [&](int i) { row_of<Unit>(op.to, to)[i] = row_of<Unit>(op.from, from)[i]; });
+}
+
+void launch_move(Launcher &launcher, const MoveOp &op, int rows) {
+  int64_t size = dtype_size(op.from.type);
+  bool aligned = (uintptr_t(op.from.data) | uintptr_t(op.to.data) |
+                  (op.from.stride | op.to.stride | op.width) * size) %
+                     16 ==
+                 0;
+  int64_t unit = aligned ? 16 : 2;
+  MoveOp units = op;
+  units.from.stride = op.from.stride * size / unit;
+  units.to.stride = op.to.stride * size / unit;
+  units.width = op.width * size / unit;
+  launcher.launch(aligned ? move_kernel<uint4> : move_kernel<uint16_t>,
+                  span_grid(rows, units.width), {"move", 2.0 * rows * op.width * size}, units);
+}
+
+// A block takes 32 columns of a sequence, and its warps split the rows.
+static __global__ void pool_kernel(Stage stage, PoolOp op) {
+  constexpr int WARPS = THREADS / 32;
+  __shared__ float partial[WARPS][32];
+  stage.begin();
+  stage.wait();
+  int warp = threadIdx.x / 32, lane = threadIdx.x % 32, column = blockIdx.y * 32 + lane;
+  int first = op.starts[blockIdx.x], count = op.starts[blockIdx.x + 1] - first;
+  if (op.pooling == POOL_FIRST) count = min(count, 1);
+  bool largest = op.pooling == POOL_MAX;
+  auto combine = [&](float a, float b) { return !largest ? a + b : a > b || isnan(a) ? a : b; };
+  float value = largest ? -INFINITY : 0;
+#pragma unroll 8
+  for (int row = warp; row < count; row += WARPS)
+    value = combine(value, row_of<float>(op.in, first + row)[min(column, op.width - 1)]);
+  partial[warp][lane] = value;
+  __syncthreads();
+  if (warp > 0 || column >= op.width) return;
+  for (int other = 1; other < WARPS; other++) value = combine(value, partial[other][lane]);
+  row_of<float>(op.out, blockIdx.x)[column] = count == 0 ? 0 : largest ? value : value / count;
+}
+
+void launch_pool(Launcher &launcher, const PoolOp &op, Extent extent) {
+  double rows = op.pooling == POOL_FIRST ? extent.sequences : extent.rows;
+  launcher.launch(pool_kernel, {dim3(extent.sequences, ceil_div(op.width, 32)), THREADS},
+                  {"pool", 4 * rows * op.width}, op);
+}

@@ -1,0 +1,35 @@
+// Kernels that work along rows: they write the stream, finish a library's product, move and pool.
+#pragma once
+
+#include "kernels/cuda/linear.h"
+
+// What the next product wants written beside the stream. Nothing, if rows.data is NULL.
+struct ShadowRequest {
+  Rows rows;
+  Norm norm;
+  bool normalized;  // the whole norm, for a library's product; else only its gain, as in linear.h
+  float2 *moments;  // one part a row; may be NULL
+};
+
+// stream = norm(in) + addend + bias, where each may be missing and `in` may be the stream. Without
+// stream.data, only the shadow is written.
+struct StreamUpdate {
+  Rows in;
+  Norm norm;
+  Rows addend;
+  const float *bias;
+  Activation activation;  // of addend + bias
+  Rows stream;
+  int width;
+};
+
+void launch_embed(Launcher &, const EmbedOp &, const ShadowRequest &, int rows);
+void launch_stream_update(Launcher &, const StreamUpdate &, const ShadowRequest &, int rows);
+
+// Bias, activation and gate of an op, from fp32 sums in the order of the matrix's rows.
+void launch_activate(Launcher &, const LinearOp &, Rows sums, Rows out, int rows);
+// to = from * scales[row], between any types. `scales` may be NULL.
+void launch_convert(Launcher &, Rows from, const float *scales, Rows to, int rows, int width);
+
+void launch_move(Launcher &, const MoveOp &, int rows);
+void launch_pool(Launcher &, const PoolOp &, Extent);
