@@ -230,7 +230,8 @@ static __global__ void __launch_bounds__(LINEAR_THREADS + 32, N >= 64 ? 2 : 3)
     publish_barriers();
   }
   __syncthreads();
-  if (threadIdx.x < LINEAR_THREADS)
+  // The shuffle shows the compiler that warps do not diverge, or it would serialise the products.
+  if (__shfl_sync(WHOLE_WARP, threadIdx.x, 0) < LINEAR_THREADS)
     compute<T, BYTES, N>(stage, a, s, b, shared);
   else if (threadIdx.x == LINEAR_THREADS)
     produce(stage, a, &weights, &x, s, b, shared);
