@@ -33,7 +33,7 @@ start_pytest() {
 
 start_sanitizer() {
   local tool=$1 test=$2
-  start "$tool-${test##*/}" env XFRUN_OPS=small PATH="$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" \
+  start "$tool-${test##*/}" env XFRUN_SMALL=1 PATH="$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" \
     compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 10 "$folder/$test"
 }
 
@@ -50,7 +50,7 @@ for part in $PARTS; do
   cli) start_pytest ;;
   memcheck | racecheck | initcheck | synccheck)
     # A test joins in by having a small set of cases.
-    for test; do grep -q XFRUN_OPS "$test.c" && start_sanitizer "$part" "$test"; done
+    for test; do grep -q XFRUN_SMALL "$test.c" && start_sanitizer "$part" "$test"; done
     ;;
   *) echo "unknown part '$part'" >&2 && exit 2 ;;
   esac

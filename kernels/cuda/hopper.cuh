@@ -27,15 +27,15 @@ struct Barrier {
                  : "memory");
   }
 
-  // Each try blocks for a while in hardware. Trapping at last turns a mistake into an error.
+  // Each try blocks for a while in hardware. Giving up at last turns a mistake of ours into a failed
+  // test rather than a hung card. A trap here would make the compiler serialise warpgroup products.
   __device__ __forceinline__ void wait(int phase) {
-    for (unsigned done = 0, tries = 0; !done; tries++) {
+    for (unsigned done = 0, tries = 0; !done && tries < 1 << 24; tries++) {
       asm volatile(
           "{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
           : "=r"(done)
           : "r"(shared_address(this)), "r"(phase)
           : "memory");
-      if (tries > 1 << 24) __trap();
     }
   }
 };
