@@ -114,7 +114,8 @@ def hidden_states(model: Any, ids: list[int]) -> Any:
 def encode(model: Any, fixture: Fixture, folder: Path, ids: list[int]) -> dict[str, Any]:
     """The default embedding, as sentence-transformers defines it, and the head's logits."""
     states = hidden_states(model, ids)
-    vector = states[0] if "cls_token" in fixture.sentence_modules else states.mean(0)
+    pooled = {"cls_token": states[0], "mean_tokens": states.mean(0), "max_tokens": states.amax(0)}
+    vector = pooled[(fixture.sentence_modules or ["mean_tokens"])[0]]
     if "dense" in fixture.sentence_modules:
         dense = safetensors.torch.load_file(folder / "2_Dense/model.safetensors")
         vector = torch.tanh(dense["linear.weight"] @ vector + dense["linear.bias"])

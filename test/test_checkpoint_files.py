@@ -1,6 +1,7 @@
 """Hugging Face folders as people have them, and as they arrive damaged or with settings that xfrun
 does not implement."""
 
+import array
 import io
 import json
 import random
@@ -61,10 +62,11 @@ def rezip(name: str, change: Callable[[str, bytes], bytes | None], method: int =
     return out.getvalue()
 
 
-def check_same_as(name: str, model: Path) -> None:
+def check_same_as(name: str, model: Path, shift: int = 0) -> None:
+    """The model gives the fixture's greedy outputs, for input ids that are `shift` higher."""
     values = expected(name)
     search = ["--beam", 1, "--max-tokens", 16, "--dtype", "fp32"]
-    lines = id_lines(values["inputs"])
+    lines = id_lines([token + shift for token in ids] for ids in values["inputs"])
     records = run_jsonl(search_command(name), "-m", model, "--ids", *search, stdin=lines)
     for record, wanted in zip(records, values["searches"][0]["results"], strict=True):
         assert wanted is None or record["ids"] == wanted[0]["ids"]
@@ -134,6 +136,37 @@ def test_several_outputs_are_left_to_the_command_line(tmp_path: Path) -> None:
     assert "--n-best" in warnings(variant("t5", tmp_path, {GENERATION: several}))
 
 
+def test_a_source_vocabulary_of_another_size(tmp_path: Path) -> None:
+    tensors = unpack("marian")
+    dtype, (rows, width), data = tensors.pop("model.shared.weight")
+    tensors["model.decoder.embed_tokens.weight"] = (dtype, [rows, width], data)
+    tensors["model.encoder.embed_tokens.weight"] = (dtype, [2 * rows, width], data * 2)
+    config = {"share_encoder_decoder_embeddings": False, "vocab_size": 2 * rows}
+    model = variant("marian", tmp_path, {WEIGHTS: pack(tensors), CONFIG: config})
+    check_same_as("marian", model, shift=rows)
+
+
+def test_attention_without_its_scale(tmp_path: Path) -> None:
+    """With the scale moved into the queries, it is the same model."""
+    tensors = unpack("gpt2")
+    for key, (dtype, shape, data) in tensors.items():
+        if ".c_attn." in key:
+            values = array.array("f", data)
+            for i in range(len(values)):
+                values[i] *= 7**-0.5 if i % shape[-1] < shape[-1] // 3 else 1
+            tensors[key] = (dtype, shape, values.tobytes())
+    files = {WEIGHTS: pack(tensors), CONFIG: {"scale_attn_weights": False}}
+    check_same_as("gpt2", variant("gpt2", tmp_path, files))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"rope_scaling": {"type": "dynamic", "factor": 4}}, {"max_position_embeddings": 1024000}],
+)
+def test_settings_that_matter_only_to_long_sequences(change: Any, tmp_path: Path) -> None:
+    check_same_as("llama-64", variant("llama-64", tmp_path, {CONFIG: change}))
+
+
 def test_transformers_4_said_unscaled_by_untying(tmp_path: Path) -> None:
     old = {"tie_word_embeddings": False}
     old |= dict.fromkeys(["scale_decoder_outputs", "dense_act_fn", "is_gated_act"])
@@ -184,6 +217,8 @@ def module(kind: str) -> dict[str, str]:
         ("t5", CONFIG, {"num_layers": 3}, "encoder.block.2."),
         ("t5", CONFIG, {"d_ff": 38}, "ff."),
         ("t5", CONFIG, {"dense_act_fn": "mish"}, "mish"),
+        ("t5", CONFIG, {"tie_word_embeddings": False}, "lm_head.weight"),
+        ("t5", CONFIG, {"model_type": "two\nlines"}, "two"),
         ("t5", CONFIG, b'{"model_type": "t5",\n', "line 2"),
         ("t5", CONFIG, None, CONFIG),
         ("t5", WEIGHTS, None, WEIGHTS),

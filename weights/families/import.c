@@ -3,8 +3,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { NAME_BYTES = 256, MAX_COMPUTED = 1 << 25, TILE = 32 };
+enum { NAME_BYTES = 256, MAX_COMPUTED = 1 << 25 };
+enum { TILE_ROWS = 256, TILE_COLUMNS = 8, HUGE_PAGE = 2 << 20 };
 
 // Tensors that checkpoints carry but that inference has no use for: buffers, and other heads.
 static const char *const EXPECTED_LEFTOVERS[] = {
@@ -59,26 +61,29 @@ static bool is_row_major(const StoredTensor *view) {
          (view->rows == 1 || view->row_stride == view->columns);
 }
 
-// Tile by tile, so that a transposition reads and writes whole cache lines. Inlined, since `size`
-// is then a constant and the copy of an element a single move.
+// Tile by tile. The columns of a transposed matrix lie whole pages apart and so compete for the
+// same cache sets: narrow tiles take a third of the time of square ones. Inlined, `size` is a
+// constant and the copy of an element a single move.
 static inline void gather(const StoredTensor *view, char *restrict out, int64_t size) {
   const int64_t rows = view->rows, columns = view->columns;
   const int64_t down = view->row_stride, across = view->column_stride;
   const char *in = view->data;
-  for (int64_t top = 0; top < rows; top += TILE)
-    for (int64_t left = 0; left < columns; left += TILE)
-      for (int64_t row = top; row < rows && row < top + TILE; row++)
-        for (int64_t column = left; column < columns && column < left + TILE; column++)
+  for (int64_t top = 0; top < rows; top += TILE_ROWS)
+    for (int64_t left = 0; left < columns; left += TILE_COLUMNS)
+      for (int64_t row = top; row < rows && row < top + TILE_ROWS; row++)
+        for (int64_t column = left; column < columns && column < left + TILE_COLUMNS; column++)
           memcpy(out + (row * columns + column) * size, in + (row * down + column * across) * size,
                  (size_t)size);
 }
 
-static Tensor as_tensor(const char *name, const StoredTensor *view) {
-  return (Tensor){name, view->type, view->rows, view->columns, view->data, NULL, true};
+// Faulting fresh memory in by small pages costs more than transposing a matrix into it.
+static void advise_huge_pages(char *memory, size_t bytes) {
+  size_t lead = -(uintptr_t)memory % HUGE_PAGE;
+  if (bytes >= lead + HUGE_PAGE) madvise(memory + lead, bytes - lead, MADV_HUGEPAGE);
 }
 
 static bool make_row_major(Import *import, const StoredTensor *view, Tensor *tensor) {
-  *tensor = as_tensor(tensor->name, view);
+  *tensor = (Tensor){tensor->name, view->type, view->rows, view->columns, view->data, NULL, true};
   // Names may share bytes, but a file of a few tensors must not pass for a huge model. A tied
   // group has four names at most.
   import->taken_bytes += tensor_bytes(tensor);
@@ -88,6 +93,7 @@ static bool make_row_major(Import *import, const StoredTensor *view, Tensor *ten
   char *copy = model_allocate(import->model, tensor_bytes(tensor), import->error);
   import->failed = !copy;
   if (!copy) return false;
+  advise_huge_pages(copy, tensor_bytes(tensor));
   if (view->type == DTYPE_F32)
     gather(view, copy, 4);
   else

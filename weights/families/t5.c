@@ -93,8 +93,9 @@ static void import(Import *import, Config *config, unsigned traits) {
   if (spec->decoder.vocabulary) {
     names.decoder = "decoder.embed_tokens.weight";
     names.output = "lm_head.weight";
-    // An unscaled output is usually a matrix of its own, whatever the flag says.
-    names.tied = spec->output_scale != 1 || !import_find(import, names.output);
+    // An unscaled output is usually a matrix of its own, even where the flag says that it is tied.
+    names.tied = config_flag(config, "tie_word_embeddings", true) &&
+                 (spec->output_scale != 1 || !import_find(import, names.output));
   }
   import_embeddings(import, names);
   import_stack(import, false, spec->encoder.layers, gated);
