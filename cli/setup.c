@@ -54,6 +54,11 @@ static bool has_nvidia_driver(void) { return access("/dev/nvidiactl", F_OK) == 0
 static void *probe_cuda(void *context) {
   Setup *setup = context;
   setup->has_cuda = cuda_probe(&setup->cuda, &setup->cuda_error);
+  for (int i = 0; setup->has_cuda && i < setup->replica_count; i++) {
+    const EngineOptions *device = &setup->devices[i];
+    if (device->device == DEVICE_CUDA && device->card < setup->cuda.card_count)
+      cuda_warm_up(device->card);
+  }
   return NULL;
 }
 

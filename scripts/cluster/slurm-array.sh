@@ -5,9 +5,9 @@ set -euo pipefail
 
 usage() {
   cat <<'EOF'
-Usage: slurm-array.sh -n SHARDS -i INPUT -o OUTPUT [-r RETRIES] [-s SBATCH_OPTION]... -- XFRUN COMMAND [OPTION]...
+Usage: xfrun-slurm-array -n SHARDS -i INPUT -o OUTPUT [-r RETRIES] [-s SBATCH_OPTION]... -- XFRUN COMMAND [OPTION]...
 
-  slurm-array.sh -n 8 -i corpus.en.gz -o corpus.de.gz -s --gres=gpu:1 -s --time=2:00:00 \
+  xfrun-slurm-array -n 8 -i corpus.en.gz -o corpus.de.gz -s --gres=gpu:1 -s --time=2:00:00 \
       -- xfrun translate -m model.pb --beam 4
 
 It waits for the array, and submits unfinished shards again up to RETRIES times (default 3).
