@@ -28,12 +28,12 @@ SETTING_NUMBERS = {
 }
 
 
-def samples(first_only: bool = False) -> list[Any]:
+def samples(only: str = "*", first_only: bool = False) -> list[Any]:
     """Parameters (weight file, expected results)."""
     outside = os.environ.get("XFRUN_LIGHTSEQ_DIR")
     found = []
     for source, folder in (("own", LIGHTSEQ), ("outside", Path(outside) if outside else None)):
-        paths = sorted(folder.glob("*.json")) if folder else []
+        paths = sorted(folder.glob(f"{only}.json")) if folder else []
         if not paths:
             skip = pytest.mark.skip(reason="XFRUN_LIGHTSEQ_DIR does not name the sample files")
             found.append(pytest.param(None, None, id=source, marks=skip))
@@ -127,6 +127,23 @@ def test_results(model: Path, results: Any, tmp_path: Path) -> None:
 def test_results_after_convert(model: Path, results: Any, tmp_path: Path) -> None:
     through_both = convert(convert(model, tmp_path / "a.h5"), tmp_path / "b.pb")
     check_results(through_both, results, tmp_path)
+
+
+@pytest.mark.parametrize(("model", "results"), samples(only="*int8"))
+def test_int8_files_stay_close_when_run_in_8_bits(model: Path, results: Any) -> None:
+    """That is the default, and rounds the products' inputs too."""
+    verb = "embed" if "Bert" in results["schema"] else "generate"
+    options = ["--pooling", "none"]
+    if verb == "generate":
+        options = ["--beam", "1", "--max-tokens", results["max_new_tokens"]]
+    inputs = id_lines(case["input"] for case in results["cases"])
+    records = run_jsonl(verb, "-m", model, "--ids", "--device", "cpu", *options, stdin=inputs)
+    for record, case in zip(records, results["cases"], strict=True):
+        if verb == "generate":
+            assert record["ids"] == case["greedy"]
+            assert record["logprob"] == pytest.approx(case["greedy_logprob"], abs=0.01)
+        else:
+            assert record["vectors"][0] == pytest.approx(case["hidden"][0], abs=0.01)
 
 
 def changed(name: str, folder: Path, number: int, *items: tuple[int, Value]) -> Path:

@@ -1,5 +1,6 @@
 // Seeded properties of saving and loading: whatever a Model holds comes back from every container.
 // The models are random in every member, so they are not ones that could run.
+#include "weights/native/checksum.h"
 #include "weights/save.h"
 #include "weights/weight_file.h"
 
@@ -10,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include <cmocka.h>
 
@@ -212,10 +214,20 @@ static void narrowing_is_stable(void **state) {
   }
 }
 
+static void the_checksum_is_zlibs(void **state) {
+  (void)state;
+  Model *model = model_create(&error);
+  const Bytef *bytes = random_bytes(model, 1000);
+  for (size_t size = 0; size < 900; size++)
+    assert_int_equal(checksum_of(bytes + size % 17, size), crc32_z(0, bytes + size % 17, size));
+  model_destroy(model);
+}
+
 int main(void) {
   if (!mkdtemp(folder)) return 1;
   const struct CMUnitTest tests[] = {cmocka_unit_test(every_container_keeps_everything),
-                                     cmocka_unit_test(narrowing_is_stable)};
+                                     cmocka_unit_test(narrowing_is_stable),
+                                     cmocka_unit_test(the_checksum_is_zlibs)};
   int failures = cmocka_run_group_tests(tests, NULL, NULL);
   rmdir(folder);
   return failures;

@@ -8,7 +8,7 @@
 
 enum {
   MAX_ITEMS = 1 << 17,
-  // Weights shrink by a tenth or so, and even heavily pruned ones by far less than this.
+  // Weights shrink to a half at best, and even heavily pruned ones stay inside this.
   MAX_INFLATION = 16,
   INFLATION_ALLOWANCE = 16 << 20,
   ZLIB_CHUNK = 1 << 30,  // zlib counts in 32 bits

@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/machine.h"
 #include "weights/container/array.h"
+#include "weights/native/checksum.h"
 #include "weights/native/description.h"
 
 #include <ctype.h>
@@ -14,7 +15,7 @@
 enum {
   MAX_NAME = 200,
   CHUNK_BYTES = 4 << 20,  // what one thread checks at a time
-  MAX_THREADS = 8,        // enough to reach the speed of the page cache
+  MAX_THREADS = 4,        // enough to reach the speed of the page cache
 };
 
 const char *const RECORD_SECTIONS[RECORD_KINDS] = {"description", "assets", "tensors"};
@@ -97,7 +98,7 @@ bool records_checksum(const Record *records, int count, uint32_t *checksums, Err
   cut_into_chunks(records, count, chunks);
 #pragma omp parallel for schedule(dynamic) num_threads(thread_count(chunks, total))
   for (int i = 0; i < total; i++) {
-    chunks[i].checksum = crc32_z(0, chunks[i].bytes.data, (size_t)chunks[i].bytes.count);
+    chunks[i].checksum = checksum_of(chunks[i].bytes.data, (size_t)chunks[i].bytes.count);
     array_evict(&chunks[i].bytes);  // or the whole file would be resident before any is packed
   }
   for (int i = 0; i < count; i++) checksums[i] = head_checksum(&records[i]);
