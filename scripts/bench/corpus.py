@@ -1,7 +1,7 @@
 """Translates many copies of newstest2014, text file to text file, in the default precision.
 
 The parts: xfrun's rate and how busy it keeps the card; transformers' rate on one copy; a second
-run; fixed batches; a tenth of the lines; and other batch sizes.
+run; fixed batches; ten times the lines; and other batch sizes.
 """
 
 import importlib
@@ -69,7 +69,9 @@ class Corpus:
         self.study.figure("speed-up over fixed batches", rate / fixed.run.rate, note)
 
     def scaling(self) -> None:
-        whole, tenth = self.whole, self.translate("tenth", self.copies // 10)
+        few = self.study.args.scaling_copies
+        tenth = self.whole if few == self.copies else self.translate("tenth", few)
+        whole = self.whole if 10 * few == self.copies else self.translate("tenfold", 10 * few)
         for name, large, small, unit, most in [
             ("time", whole.run.seconds, tenth.run.seconds, "s", 11),
             ("host memory", whole.usage.host_mb, tenth.usage.host_mb, "MB", 1.05),
@@ -78,7 +80,7 @@ class Corpus:
             if small:
                 note = f"{large:.5g} against {small:.5g} {unit}"
                 self.study.figure(
-                    f"ten times the lines, {name} ratio", large / small, note, most=most
+                    f"{10 * few} copies over {few}, {name}", large / small, note, most=most
                 )
 
     def batches(self) -> None:
@@ -110,7 +112,8 @@ class Corpus:
 def main() -> None:
     parser = make_parser(__doc__, PARTS)
     add_options(parser)
-    parser.add_argument("--copies", type=int, default=30, choices=range(10, 1001, 10), metavar="N")
+    parser.add_argument("--copies", type=int, default=30)
+    parser.add_argument("--scaling-copies", type=int, default=3, help="against ten times as many")
     parser.add_argument("--batches", type=integers, default=[32, 256], help="for xfrun")
     parser.add_argument("--peer-batches", type=integers, default=[256, 512, 1024])
     study = Study("corpus", parser.parse_args())

@@ -236,7 +236,7 @@ class Study:
             work()
             del self.current["error"]
         except Exception as error:
-            if not isinstance(error, RuntimeError):
+            if not isinstance(error, RuntimeError | subprocess.TimeoutExpired):
                 traceback.print_exc(limit=-3)
             self.current["error"] = " ".join(f"{type(error).__name__}: {error}".split())[:600]
         finally:
