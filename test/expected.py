@@ -5,7 +5,7 @@ scripts/make_fixtures.py computes the values with transformers, whose names the 
 
 import functools
 import json
-from collections.abc import Container
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +39,16 @@ def having(key: str) -> list[str]:
     return [name for name in names if key in expected(name)]
 
 
-def cases(key: str) -> list[Any]:
-    """Parameters (name, case) for each case of this kind in every fixture."""
+def marked(on_device: bool, *values: Any, id: str | None = None) -> Any:
+    """A test's parameters. Starting a process on a GPU is slow, so only some cases run there."""
+    return pytest.param(*values, id=id, marks=[pytest.mark.device] if on_device else [])
+
+
+def cases(key: str, on_device: Callable[[str, dict[str, Any]], bool]) -> list[Any]:
+    """Parameters (name, case) for each case of this kind in every fixture. `on_device` is given
+    the fixture's name and the case's settings."""
     return [
-        pytest.param(name, case, id=f"{name}-{number}")
+        marked(on_device(name, case["settings"]), name, case, id=f"{name}-{number}")
         for name in having(key)
         for number, case in enumerate(expected(name)[key])
     ]

@@ -2,16 +2,20 @@
 
 import json
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pytest
 from conftest import FIXTURES, id_lines, needs_gpu, run_jsonl
-from expected import expected, flat, having, search_command
+from expected import expected, flat, having, marked, search_command
 
-pytestmark = pytest.mark.device
 CLASSIFIERS = [name for name in having("encodings") if "logits" in expected(name)["encodings"][0]]
 FP32 = ("--dtype", "fp32")
+
+
+def names(fixtures: list[str], *on_device: str) -> Any:
+    return pytest.mark.parametrize("name", [marked(name in on_device, name) for name in fixtures])
 
 
 def near(values: Any, tolerance: float = 1e-4) -> Any:
@@ -32,7 +36,7 @@ def embed(name: str, key: str, *options: object) -> list[dict[str, Any]]:
     return run_jsonl("embed", "-m", FIXTURES / name, "--ids", *options, stdin=inputs)
 
 
-@pytest.mark.parametrize("name", having("scores"))
+@names(having("scores"), "flan-t5", "llama-64")
 def test_scores(name: str, tmp_path: Path) -> None:
     for record, case in zip(score(name, tmp_path, *FP32), expected(name)["scores"], strict=True):
         assert record["token_scores"] == near(case["token_scores"])
@@ -47,14 +51,14 @@ def test_a_line_without_a_target_is_scored_from_its_second_token(name: str) -> N
     assert record["token_scores"] == near(case["token_scores"])
 
 
-@pytest.mark.parametrize("name", having("states"))
+@names(having("states"), "bert-64", "xlm-roberta")
 def test_hidden_states(name: str) -> None:
     records = embed(name, "states", "--pooling", "none", *FP32)
     for record, case in zip(records, expected(name)["states"], strict=True):
         assert flat(record["vectors"]) == near(flat(case["vectors"]))
 
 
-@pytest.mark.parametrize("name", having("encodings"))
+@names(having("encodings"), "bert", "distilbert-dense", "t5-encoder")
 def test_default_pooling_follows_the_folder(name: str) -> None:
     records = embed(name, "encodings", *FP32)
     for record, case in zip(records, expected(name)["encodings"], strict=True):
@@ -81,7 +85,7 @@ def check_labels(name: str, record: dict[str, Any], logits: Any) -> None:
         assert record["score"] == near(1 / sum(math.exp(x - max(logits)) for x in logits))
 
 
-@pytest.mark.parametrize("name", CLASSIFIERS)
+@names(CLASSIFIERS, "bert-token", "roberta", "distilbert")
 def test_labels(name: str) -> None:
     cases = expected(name)["encodings"]
     inputs = id_lines(case["ids"] for case in cases)
@@ -112,20 +116,24 @@ def half_tolerance(name: str, dtype: str) -> float:
     return float(2 * expected(name)["half_error"][dtype])
 
 
-def halves(key: str) -> list[tuple[str, str]]:
-    return [(name, dtype) for name in having(key) for dtype in expected(name)["half_error"]]
+def halves(fp16: str, bf16: str) -> Callable[[Any], Any]:
+    """Runs a test on a GPU alone, for the fixtures named for each type."""
+    pairs = [(name, "fp16") for name in fp16.split()] + [(name, "bf16") for name in bf16.split()]
+    parametrize = pytest.mark.parametrize(("name", "dtype"), [marked(True, *p) for p in pairs])
+    return lambda test: needs_gpu(parametrize(test))
 
 
-@needs_gpu
-@pytest.mark.parametrize(("name", "dtype"), halves("scores"))
+@halves(
+    fp16="marian marian-64 bart mbart m2m100 pegasus gpt2 gpt2-64 llama llama-64",
+    bf16="t5 flan-t5 mt5 t5-64 mistral qwen2",
+)
 def test_scores_in_half_precision(name: str, dtype: str, tmp_path: Path) -> None:
     got = flat([record["token_scores"] for record in score(name, tmp_path, "--dtype", dtype)])
     wanted = flat([case["token_scores"] for case in expected(name)["scores"]])
     assert got == near(wanted, half_tolerance(name, dtype))
 
 
-@needs_gpu
-@pytest.mark.parametrize(("name", "dtype"), halves("states"))
+@halves(fp16="bert-64 roberta xlm-roberta distilbert", bf16="bert-64")
 def test_hidden_states_in_half_precision(name: str, dtype: str) -> None:
     records = embed(name, "states", "--pooling", "none", "--dtype", dtype)
     for record, case in zip(records, expected(name)["states"], strict=True):
@@ -146,12 +154,12 @@ def check_decoding_is_close(name: str, dtype: str, tolerance: float, scratch: Pa
         assert output["logprob"] == near(record["score"], tolerance * len(output["ids"]) ** 0.5)
 
 
-@needs_gpu
-@pytest.mark.parametrize(("name", "dtype"), halves("searches"))
+@halves(fp16="marian-64 gpt2-64 llama-64 flan-t5", bf16="t5-64 llama-64")
 def test_decoding_in_half_precision(name: str, dtype: str, tmp_path: Path) -> None:
     check_decoding_is_close(name, dtype, half_tolerance(name, dtype), tmp_path)
 
 
+@pytest.mark.device
 def test_activations_beyond_fp16_stay_right_in_the_default_precision(tmp_path: Path) -> None:
     name = "t5-overflow"
     assert expected(name)["largest_activation"] > 1e5

@@ -4,13 +4,45 @@ import collections
 import math
 from pathlib import Path
 from typing import Any
+from unittest.mock import ANY
 
 import pytest
 from conftest import FIXTURES, id_lines, run_jsonl
-from expected import cases, expected, having, search_arguments, search_command
+from expected import cases, expected, having, marked, search_arguments, search_command
 
-pytestmark = pytest.mark.device
 DRAWS = 6000
+# Between them these use every rule of search. A case counts if it has all of an entry's settings.
+DEVICE_SEARCHES = [
+    ("t5", {"num_beams": 64, "max_new_tokens": 16}),
+    ("gpt2", {"num_beams": 17}),
+    ("marian", {"early_stopping": "never", "length_penalty": 2.0}),
+    ("flan-t5", {"early_stopping": True, "length_penalty": -0.5}),
+    ("t5", {"num_beams": 1, "no_repeat_ngram_size": 2}),
+    ("gpt2", {"num_beams": 1, "repetition_penalty": 1.6}),
+    ("gpt2", {"num_beams": 4, "min_length": 20}),
+    ("flan-t5", {"num_beams": 4, "bad_words_ids": ANY}),
+    ("t5", {"num_beams": 4, "forced_eos_token_id": ANY}),
+    ("marian", {"num_beams": 1, "forced_bos_token_id": ANY, "begin_suppress_tokens": ANY}),
+    ("flan-t5", {"num_beams": 4, "eos_token_id": ANY}),
+    ("t5", {"num_beams": 4, "renormalize_logits": True}),
+    ("marian", {"num_beams": 4, "prefix": ANY}),
+]
+FOUR_BEAMS = {"max_new_tokens": 16, "num_beams": 4, "num_return_sequences": 2}
+
+
+def batched_on_device(name: str, settings: dict[str, Any]) -> bool:
+    return settings == FOUR_BEAMS or any(
+        name == chosen and all(key in settings and settings[key] == some[key] for key in some)
+        for chosen, some in DEVICE_SEARCHES
+    )
+
+
+def alone_on_device(name: str, settings: dict[str, Any]) -> bool:
+    return settings.get("num_beams") == 6 and name != "gpt2"
+
+
+def sampled_on_device(name: str, settings: dict[str, Any]) -> bool:
+    return "top_p" in settings if name == "gpt2" else settings.get("top_k") in (None, 4)
 
 
 def check_search(arguments: list[object], name: str, case: Any) -> None:
@@ -28,16 +60,17 @@ def check_search(arguments: list[object], name: str, case: Any) -> None:
             assert [h[field] for h in got] == close, f"{field} of {where}"
 
 
-@pytest.mark.parametrize(("name", "case"), cases("searches"))
-def test_search_gives_the_reference_ids_batched_and_alone(
-    name: str, case: Any, tmp_path: Path
-) -> None:
-    arguments = search_arguments(name, case["settings"], tmp_path)
-    check_search(arguments, name, case)
-    check_search([*arguments, "--batch", 1], name, case)
+@pytest.mark.parametrize(("name", "case"), cases("searches", batched_on_device))
+def test_a_batch_gives_the_reference_ids(name: str, case: Any, tmp_path: Path) -> None:
+    check_search(search_arguments(name, case["settings"], tmp_path), name, case)
 
 
-@pytest.mark.parametrize("name", ["t5", "marian", "gpt2"])
+@pytest.mark.parametrize(("name", "case"), cases("searches", alone_on_device))
+def test_each_input_alone_gives_the_reference_ids(name: str, case: Any, tmp_path: Path) -> None:
+    check_search([*search_arguments(name, case["settings"], tmp_path), "--batch", 1], name, case)
+
+
+@pytest.mark.parametrize("name", ["t5", marked(True, "marian"), marked(True, "gpt2")])
 def test_a_waiting_request_takes_over_a_finished_one_s_slot(name: str, tmp_path: Path) -> None:
     case = next(c for c in expected(name)["searches"] if c["settings"]["num_beams"] == 5)
     check_search([*search_arguments(name, case["settings"], tmp_path), "--batch", 2], name, case)
@@ -82,7 +115,7 @@ def chi_squared_excess(counts: collections.Counter[str], chances: dict[str, floa
     return float(((statistic / freedom) ** (1 / 3) - 1 + variance) / math.sqrt(variance))
 
 
-@pytest.mark.parametrize(("name", "case"), cases("samplings"))
+@pytest.mark.parametrize(("name", "case"), cases("samplings", sampled_on_device))
 def test_sampled_frequencies_fit_the_filtered_distribution(
     name: str, case: Any, tmp_path: Path
 ) -> None:
