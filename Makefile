@@ -2,7 +2,9 @@
 BUILD ?= build
 CFLAGS ?= -O2 -g
 PKG_CONFIG ?= pkg-config
-PROTOC_C ?= protoc-c
+# From version 1.5, protobuf-c is only a plug-in for protoc.
+PROTOC_C ?= $(shell command -v protoc-gen-c >/dev/null && command -v protoc >/dev/null && \
+  echo protoc || echo protoc-c)
 # One driver compiles both languages, so that setting CC alone switches compiler or platform.
 ifeq ($(origin CXX),default)
 CXX = $(CC)

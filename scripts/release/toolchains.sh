@@ -29,9 +29,7 @@ check_cuda12() {
 check_conda() {
   conda_environment libraries gxx protobuf-c 'hdf5=*=nompi*' zlib libsentencepiece pcre2 \
     libutf8proc jansson libcurl cmocka
-  # libcurl's .pc file names the packages it was built with, whose own files need not be there.
-  build_and_test conda CUDA=0 CC="$prefix/bin/gcc" PROTOC_C="$prefix/bin/protoc-c" \
-    PKG_CONFIG_PATH="$prefix/lib/pkgconfig"
+  PATH=$prefix/bin:$PATH build_and_test conda CUDA=0 CC=gcc PKG_CONFIG_PATH="$prefix/lib/pkgconfig"
 }
 
 check_aarch64() {
@@ -47,7 +45,8 @@ check_aarch64() {
   fi
   export PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$root/$libraries/pkgconfig
   rm -rf "$work/aarch64"
+  # Emulation is too slow for the command-line tests that run large models or long inputs.
   make BUILD="$work/aarch64" WERROR=1 CC="aarch64-linux-gnu-gcc --sysroot=$root" \
-    EMULATOR="qemu-aarch64 -L $root" test
+    EMULATOR="qemu-aarch64 -L $root" PYTEST_FLAGS="test/test_families.py test/test_doctor.py" test
   qemu-aarch64 -L "$root" "$work/aarch64/xfrun" doctor
 }
