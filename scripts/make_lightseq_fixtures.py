@@ -1,6 +1,6 @@
 """Makes test/fixtures/lightseq: a tiny random model in each of LightSeq's schemas, and its results.
 
-The results come from transformers in float64, under the search rules in lightseq_fixtures/search.py.
+The results come from transformers in float64, under the rules in lightseq_fixtures/search.py.
 Usage: scripts/with_python.sh reference python3 scripts/make_lightseq_fixtures.py
 """
 

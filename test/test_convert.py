@@ -60,6 +60,12 @@ def test_a_file_translates_text_on_its_own_under_any_name(container: str, tmp_pa
     assert run_jsonl("translate", "-m", model, *options, stdin=SENTENCES) == wanted
 
 
+def test_files_do_not_depend_on_the_time(tmp_path: Path) -> None:
+    first = [convert(T5, tmp_path / f"a.{ending}").read_bytes() for ending in CONTAINERS]
+    time.sleep(1)
+    assert [convert(T5, tmp_path / f"b.{ending}").read_bytes() for ending in CONTAINERS] == first
+
+
 def test_the_writer_follows_the_document(tmp_path: Path) -> None:
     path = convert(T5, tmp_path / "model.pb", "--quantize", "int8")
     assert file_of(read_records(path)) == path.read_bytes()

@@ -131,7 +131,7 @@ def test_results_after_convert(model: Path, results: Any, tmp_path: Path) -> Non
 
 @pytest.mark.parametrize(("model", "results"), samples(only="*int8"))
 def test_int8_files_stay_close_when_run_in_8_bits(model: Path, results: Any) -> None:
-    """That is the default, and rounds the products' inputs too."""
+    """That is the default, and what LightSeq's users get without any option."""
     verb = "embed" if "Bert" in results["schema"] else "generate"
     options = ["--pooling", "none"]
     if verb == "generate":
@@ -271,6 +271,12 @@ def test_other_schemas_are_named_in_hdf5(name: str, word: str) -> None:
 )
 def test_refusals(name: str, number: int, item: Any, words: str, tmp_path: Path) -> None:
     assert words in refusal(changed(name, tmp_path, number, item))
+
+
+def test_a_flood_of_layers_is_refused_before_they_are_read(tmp_path: Path) -> None:
+    model = tmp_path / "deep.pb"
+    model.write_bytes((LIGHTSEQ / "bert.pb").read_bytes() + encode((2, b"")) * 100000)
+    assert "encoder_stack has 100002 layers" in refusal(model)
 
 
 def test_llama_and_decoder_only_protobuf_files_are_named(tmp_path: Path) -> None:

@@ -99,7 +99,7 @@ static int compare_names(const void *a, const void *b) {
   return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-// Sorted, so that a model gives the same protobuf file whatever it was loaded from.
+// Sorted, so that a model gives the same file whatever it was loaded from.
 static void *sorted_copy(const void *items, int count, size_t size) {
   void *copy = calloc((size_t)count + 1, size);
   if (copy && count) qsort(memcpy(copy, items, count * size), (size_t)count, size, compare_names);

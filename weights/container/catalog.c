@@ -53,8 +53,7 @@ typedef struct {
 static bool place(Collector *collector, Dataset *dataset, uint64_t offset, Error *error) {
   Array *array = &dataset->array;
   size_t size = collector->content.size, bytes = 0;
-  if (array->count < 0 || array->width < 0 ||
-      __builtin_mul_overflow(array->count, array->width, &bytes) ||
+  if (array->count < 0 || __builtin_mul_overflow(array->count, array->width, &bytes) ||
       (bytes && (offset > size || bytes > size - offset)))
     return FAIL(error, "dataset %s has no data inside the file", dataset->path);
   if (bytes > collector->allowance) return FAIL(error, "datasets overlap at %s", dataset->path);
@@ -75,6 +74,16 @@ static bool append(Catalog *catalog, const Dataset *dataset, Error *error) {
   return true;
 }
 
+// The child's memory may have been overwritten, so nothing that it says is taken on trust.
+static bool is_sound(const Array *array) {
+  int width = array->width;
+  if (array->kind == ELEMENT_SIGNED || array->kind == ELEMENT_UNSIGNED)
+    return width == 1 || width == 2 || width == 4 || width == 8;
+  if (array->kind == ELEMENT_FLOAT) return width == 2 || width == 4 || width == 8;
+  if (array->kind == ELEMENT_BFLOAT) return width == 2;
+  return array->kind == ELEMENT_TEXT ? width == 1 : array->kind == ELEMENT_OTHER && width == 0;
+}
+
 static bool collect(int in, Collector *collector, Error *error) {
   for (ScanReport report;;) {
     if (TEMP_FAILURE_RETRY(read(in, &report, sizeof report)) != sizeof report)
@@ -83,7 +92,8 @@ static bool collect(int in, Collector *collector, Error *error) {
     report.dataset.path[MAX_DATASET_PATH - 1] = 0;
     if (report.outcome > SCAN_DAMAGED && report.outcome < SCAN_OUTCOMES)
       return FAIL(error, "%s %s", report.dataset.path, REFUSALS[report.outcome]);
-    if (report.outcome != SCAN_DATASET) return FAIL(error, DAMAGED);
+    if (report.outcome != SCAN_DATASET || !is_sound(&report.dataset.array))
+      return FAIL(error, DAMAGED);
     if (!place(collector, &report.dataset, report.offset, error) ||
         !append(collector->catalog, &report.dataset, error))
       return false;

@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 
+enum { MAX_LAYERS = 1024 };  // model_check would say so too, but only after all had been read
+
 static const Place SETTINGS = {PART_SETTINGS, 0};
 
 // How many times `unit` goes into a tensor's count.
@@ -29,7 +31,9 @@ static bool describe_stack(Source *source, Part embedding, StackSpec *stack, Err
   stack->layers = source->layers[layers];
   if (stack->layers == 0 && embedding == PART_SOURCE && source_has_two_stacks(source))
     return FAIL(error, "this is a decoder-only export, which needs an encoder's results as input");
-  if (stack->layers == 0) return FAIL(error, "%s has no layers", PART_NAMES[layers]);
+  if (stack->layers == 0 || stack->layers > MAX_LAYERS)
+    return FAIL(error, "%s has %d layers, not 1 to %d", PART_NAMES[layers], stack->layers,
+                MAX_LAYERS);
   if (!measure(source, embedding, "norm_scale", 1, &stack->width, error) ||
       !measure(source, embedding, "token_embedding", stack->width, &stack->vocabulary, error) ||
       !measure(source, layers, "ffn_first_kernel", stack->width, &stack->ff_size, error) ||

@@ -217,7 +217,7 @@ static bool add_feed_forward(Mapper *m, Place place, Name *pending) {
 
 static bool same_values(const Tensor *a, const Tensor *b) {
   return a->rows == b->rows && memcmp(a->data, b->data, tensor_bytes(a)) == 0 &&
-         (!a->scales || memcmp(a->scales, b->scales, sizeof(float)) == 0);
+         (!a->scales || !b->scales || memcmp(a->scales, b->scales, sizeof(float)) == 0);
 }
 
 static Cut table(const Mapper *m, const char *name, bool transposed) {

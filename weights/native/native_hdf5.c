@@ -108,7 +108,7 @@ bool native_hdf5_read(Model *model, const Catalog *catalog, Error *error) {
 typedef struct {
   RecordWriter base;
   hid_t file;
-  hid_t link_options, dataset_options;
+  hid_t group_options, dataset_options;
 } Writer;
 
 typedef struct {
@@ -143,11 +143,13 @@ static bool put(Writer *writer, const char *group, const char *name, Value value
   char path[MAX_DATASET_PATH];
   snprintf(path, sizeof path, "%s/%s", group, name);
   errno = 0;
+  if (group[0] && H5Lexists(writer->file, group, H5P_DEFAULT) == 0)
+    H5Gclose(H5Gcreate2(writer->file, group, H5P_DEFAULT, writer->group_options, H5P_DEFAULT));
   bool text = array->kind == ELEMENT_TEXT && array->count > 0;
   hid_t type = hdf5_type(array->kind, (size_t)(text ? array->count : array->width));
   hid_t space = space_of(&value);
-  hid_t dataset = H5Dcreate2(writer->file, path, type, space, writer->link_options,
-                             writer->dataset_options, H5P_DEFAULT);
+  hid_t dataset = H5Dcreate2(writer->file, path, type, space, H5P_DEFAULT, writer->dataset_options,
+                             H5P_DEFAULT);
   bool ok =
       dataset >= 0 &&
       (!array->count || H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, array->data) >= 0) &&
@@ -181,12 +183,19 @@ static bool close_file(RecordWriter *base, const Closing *closing, Error *error)
   Writer *writer = (Writer *)base;
   bool ok = closing && put_number(writer, "end", "records", closing->records, error) &&
             put_number(writer, "end", "crc32_sum", closing->checksum_sum, error);
-  H5Pclose(writer->link_options);
+  H5Pclose(writer->group_options);
   H5Pclose(writer->dataset_options);
   errno = 0;
   if (H5Fclose(writer->file) < 0 && ok) ok = fail_to_write(error);
   free(writer);
   return ok;
+}
+
+// New creation options, under which the same model always gives the same bytes.
+static hid_t without_times(hid_t kind) {
+  hid_t options = H5Pcreate(kind);
+  H5Pset_obj_track_times(options, false);
+  return options;
 }
 
 static hid_t create_file(const char *path) {
@@ -195,8 +204,10 @@ static hid_t create_file(const char *path) {
   H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18);
   // Without this buffer a failure to write shows in H5Dwrite, not later while closing.
   H5Pset_sieve_buf_size(access, 0);
+  hid_t creation = without_times(H5P_FILE_CREATE);
   errno = 0;
-  hid_t file = H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access);
+  hid_t file = H5Fcreate(path, H5F_ACC_TRUNC, creation, access);
+  H5Pclose(creation);
   H5Pclose(access);
   return file;
 }
@@ -209,9 +220,10 @@ RecordWriter *native_hdf5_create(const char *path, Error *error) {
     free(writer);
     return NULL;
   }
-  *writer = (Writer){
-      {put_record, close_file}, file, H5Pcreate(H5P_LINK_CREATE), H5Pcreate(H5P_DATASET_CREATE)};
-  H5Pset_create_intermediate_group(writer->link_options, 1);
+  *writer = (Writer){{put_record, close_file},
+                     file,
+                     without_times(H5P_GROUP_CREATE),
+                     without_times(H5P_DATASET_CREATE)};
   Value format = {.array = {ELEMENT_TEXT, 1, sizeof FORMAT_NAME - 1, FORMAT_NAME, false}};
   if (put(writer, "", "format", format, error) &&
       put_number(writer, "", "version", FORMAT_VERSION, error))
