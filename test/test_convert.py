@@ -50,7 +50,6 @@ def test_every_family_survives_all_three_containers(name: str, tmp_path: Path) -
     assert answers(name, tmp_path / "a.h5") == answers(name, FIXTURES / name)
 
 
-@pytest.mark.device
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_a_file_translates_text_on_its_own_under_any_name(container: str, tmp_path: Path) -> None:
     options = ["--from", "en", "--to", "de"]

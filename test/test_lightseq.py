@@ -97,7 +97,7 @@ def check_hidden_states(model: Path, results: Any) -> None:
 
 def check_results(model: Path, results: Any, scratch: Path) -> None:
     kinds = set().union(*results["cases"])
-    assert kinds & {"greedy", "hidden", "tags"}
+    assert kinds & {"greedy", "beam", "hidden", "tags"}
     if "greedy" in kinds:
         check_greedy(model, results)
         check_scores(model, results, scratch)
@@ -115,7 +115,6 @@ def check_results(model: Path, results: Any, scratch: Path) -> None:
         assert found == [[str(tag) for tag in case["tags"]] for case in results["cases"]]
 
 
-@pytest.mark.device
 @pytest.mark.parametrize(("model", "results"), samples())
 def test_results(model: Path, results: Any, tmp_path: Path) -> None:
     assert inspect(model)["family"] == f"LightSeq {results['schema']}"
@@ -123,6 +122,17 @@ def test_results(model: Path, results: Any, tmp_path: Path) -> None:
 
 
 @pytest.mark.device
+@pytest.mark.parametrize(("model", "results"), samples(first_only=True))
+def test_main_result(model: Path, results: Any, tmp_path: Path) -> None:
+    """One process for each model, which is what a GPU can be spared for."""
+    kind = next(x for x in ("beam", "greedy", "hidden", "tags") if x in results["cases"][0])
+    if kind == "greedy":
+        check_greedy(model, results)
+    else:
+        cases = [{key: case[key] for key in ("input", kind)} for case in results["cases"]]
+        check_results(model, {"cases": cases}, tmp_path)
+
+
 @pytest.mark.parametrize(("model", "results"), samples(first_only=True))
 def test_results_after_convert(model: Path, results: Any, tmp_path: Path) -> None:
     through_both = convert(convert(model, tmp_path / "a.h5"), tmp_path / "b.pb")
@@ -162,8 +172,13 @@ def own_results(name: str) -> Any:
     return json.loads((LIGHTSEQ / f"{name}.json").read_text())
 
 
-@pytest.mark.device
-@pytest.mark.parametrize("variant", own_results("post-norm")["variants"])
+@pytest.mark.parametrize(
+    "variant",
+    [
+        pytest.param(name, marks=[pytest.mark.device] * (name in ("diverse", "topk_greedy")))
+        for name in own_results("post-norm")["variants"]
+    ],
+)
 def test_search_modes(variant: str, tmp_path: Path) -> None:
     results = own_results("post-norm")
     settings = results["variants"][variant]
@@ -277,6 +292,12 @@ def test_a_flood_of_layers_is_refused_before_they_are_read(tmp_path: Path) -> No
     model = tmp_path / "deep.pb"
     model.write_bytes((LIGHTSEQ / "bert.pb").read_bytes() + encode((2, b"")) * 100000)
     assert "encoder_stack has 100002 layers" in refusal(model)
+
+
+def test_a_file_that_lost_its_target_side_is_not_taken_for_an_encoder(tmp_path: Path) -> None:
+    content = (LIGHTSEQ / "post-norm.hdf5").read_bytes()
+    (tmp_path / "lost.hdf5").write_bytes(content.replace(b"trg_embedding", b"trg_embeddinh"))
+    assert "trg_embedding/norm_scale is missing" in refusal(tmp_path / "lost.hdf5")
 
 
 def test_llama_and_decoder_only_protobuf_files_are_named(tmp_path: Path) -> None:

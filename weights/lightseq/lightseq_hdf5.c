@@ -26,7 +26,8 @@ static bool has(const Catalog *catalog, const char *path) {
 }
 
 static Schema schema_of(const Catalog *catalog) {
-  if (catalog_has_group(catalog, PART_NAMES[PART_TARGET])) {
+  if (catalog_has_group(catalog, PART_NAMES[PART_TARGET]) ||
+      catalog_has_group(catalog, PART_NAMES[PART_DECODER])) {
     if (has(catalog, "trg_embedding/lm_head")) return SCHEMA_MT5;
     if (has(catalog, "model_conf/max_step")) return SCHEMA_T5;
     return has(catalog, "model_conf/expert_num_encoder") ? SCHEMA_MOE : SCHEMA_TRANSFORMER;
