@@ -3,6 +3,8 @@
 #include "cli/bench_inputs.h"
 #include "cli/bench_report.h"
 #include "cli/commands.h"
+#include "cli/json_values.h"
+#include "cli/same_file.h"
 #include "cli/setup.h"
 #include "engine/text/language.h"
 
@@ -10,7 +12,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 // The first two runs of a job size its memory and capture its graphs.
 enum { DEFAULT_WARMUP = 3, DEFAULT_REPEAT = 10, DEFAULT_LENGTH = 32, MAX_CELL_TOKENS = 1 << 27 };
@@ -132,33 +133,16 @@ static bool check_cell(const Bench *b, Cell cell, Error *error) {
   return true;
 }
 
-static bool same_file(const char *one, const char *other) {
-  struct stat a, b;
-  return other && stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
-         a.st_ino == b.st_ino;
-}
-
 static bool open_outputs(Bench *b, Error *error) {
   const char *path = b->options->outputs;
   if (!path) return true;
-  if (same_file(path, b->options->input) || same_file(path, b->options->model))
+  const Options *o = b->options;
+  struct stat file;
+  if (stat(path, &file) == 0 && (is_same_file(o->input, &file) || is_same_file(o->model, &file) ||
+                                 is_same_file(o->tokenizer, &file)))
     return FAIL_USAGE(error, "--outputs would overwrite %s", path);
   b->outputs = option_is(path, "-") ? stdout : fopen(path, "we");
   return b->outputs || FAIL(error, "%s: %s", path, strerror(errno));
-}
-
-static json_t *json_ids(const int32_t *ids, int count) {
-  json_t *list = json_array();
-  for (int i = 0; i < count; i++)
-    if (json_array_append_new(list, json_integer(ids[i])) != 0) return json_decref(list), NULL;
-  return list;
-}
-
-static json_t *json_floats(const float *values, int count) {
-  json_t *list = json_array();
-  for (int i = 0; i < count; i++)
-    if (json_array_append_new(list, json_real(values[i])) != 0) return json_decref(list), NULL;
-  return list;
 }
 
 static bool add_result(const Bench *b, const Request *request, json_t *record, Error *error) {
@@ -167,7 +151,7 @@ static bool add_result(const Bench *b, const Request *request, json_t *record, E
                                 json_floats(request->values, request->value_columns)) ||
            FAIL_MEMORY(error);
   IdList ids = {request->hypotheses[0].ids, request->hypotheses[0].count};
-  if (json_object_set_new(record, "ids", json_ids(ids.ids, ids.count))) return FAIL_MEMORY(error);
+  if (json_object_set_new(record, "ids", json_ids(ids))) return FAIL_MEMORY(error);
   if (!b->tokenizer) return true;
   DecodeOptions options = {0};
   if (!b->trial.model->spec.encoder.vocabulary) options.prompt = request->input;
@@ -182,9 +166,8 @@ static bool add_result(const Bench *b, const Request *request, json_t *record, E
 
 static bool write_outputs(const Bench *b, Cell cell, const Measurement *m, Error *error) {
   for (const Request *request = m->requests; request < m->requests + cell.batch; request++) {
-    json_t *record =
-        json_pack("{s:i, s:i, s:i, s:o}", "batch", cell.batch, "seq_len", cell.seq_len, "beam",
-                  cell.beam, "input", json_ids(request->input.ids, request->input.count));
+    json_t *record = json_pack("{s:i, s:i, s:i, s:o}", "batch", cell.batch, "seq_len", cell.seq_len,
+                               "beam", cell.beam, "input", json_ids(request->input));
     bool ok = record ? add_result(b, request, record, error) : FAIL_MEMORY(error);
     if (ok) json_dumpf(record, b->outputs, JSON_REAL_PRECISION(9));
     json_decref(record);

@@ -1,5 +1,7 @@
 #include "cli/bench_report.h"
 
+#include "cli/json_values.h"
+
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
@@ -75,28 +77,17 @@ void results_free(Results *results) {
   json_decref(results->baselines);
 }
 
-// A path need not be UTF-8, as JSON must.
-static json_t *json_path(const char *path) {
-  json_t *text = json_string(path);
-  if (text) return text;
-  char plain[512];
-  snprintf(plain, sizeof plain, "%s", path);
-  for (char *c = plain; *c; c++)
-    if (*c & 0x80) *c = '?';
-  return json_string(plain);
-}
-
 bool results_describe(Results *results, const Trial *trial, const char *model_name, Error *error) {
   Backend *backend = engine_backend(trial->engine);
   if (!backend->calls->measure_rates(backend, &results->rates, error)) return false;
   DType quantization = engine_quantization(trial->engine);
-  results->document =
-      json_pack("{s:s, s:s, s:s?, s:o, s:f, s:f, s:f, s:[]}", "device", backend->name, "dtype",
-                dtype_name(backend->type), "quantize",
-                quantization ? dtype_name(quantization) : NULL, "model", json_path(model_name),
-                "weights_mb", (double)engine_weight_bytes(trial->engine) / MEGABYTE, "gb_per_s",
-                results->rates.bytes_per_second / 1e9, "gflop_per_s",
-                results->rates.operations_per_second / 1e9, "rows");
+  results->document = json_pack("{s:s, s:s, s:s?, s:o, s:f, s:f, s:f, s:[]}", "device",
+                                backend->name, "dtype", dtype_name(backend->type), "quantize",
+                                quantization ? dtype_name(quantization) : NULL, "model",
+                                json_lenient_string(model_name), "weights_mb",
+                                (double)engine_weight_bytes(trial->engine) / MEGABYTE, "gb_per_s",
+                                results->rates.bytes_per_second / 1e9, "gflop_per_s",
+                                results->rates.operations_per_second / 1e9, "rows");
   return results->document || FAIL_MEMORY(error);
 }
 

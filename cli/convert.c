@@ -1,5 +1,6 @@
 // xfrun convert: writes any model that loads as one of xfrun's own weight files.
 #include "cli/commands.h"
+#include "cli/same_file.h"
 #include "cli/setup.h"
 #include "weights/save.h"
 
@@ -34,9 +35,8 @@ static bool check_options(const Options *options, Error *error) {
                       options->output);
   if (options->quantize && options->dtype && !option_is(options->dtype, "auto"))
     return FAIL_USAGE(error, "--dtype and --quantize both set the matrices' type; give one");
-  struct stat in, out;
-  if (options->model && stat(options->model, &in) == 0 && stat(options->output, &out) == 0 &&
-      in.st_dev == out.st_dev && in.st_ino == out.st_ino)
+  struct stat out;
+  if (stat(options->output, &out) == 0 && is_same_file(options->model, &out))
     return FAIL_USAGE(error, "-o %s is the model itself; give another name", options->output);
   return true;
 }

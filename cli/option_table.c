@@ -38,7 +38,7 @@ const Option OPTIONS[] = {
     {"Model", "shape", 0, BENCH,
      WORD(VALUE_TEXT, shape, "NAME",
           "seeded random weights: transformer-big, transformer-base, bart-base, t5-base, gpt2, "
-          "bert-base or llama-1b")},
+          "bert-base, llama-1b or tiny")},
 
     {"Device", "device", 0, DEVICE,
      WORD(VALUE_TEXT, device, "DEVICE",

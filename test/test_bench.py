@@ -35,9 +35,13 @@ def count_distinct(records: list[Json], field: str) -> int:
     return len({tuple(record[field]) for record in records})
 
 
-@pytest.mark.device
 @pytest.mark.parametrize(
-    ("model", "command"), [("t5", "translate"), ("marian", "translate"), ("gpt2", "generate")]
+    ("model", "command"),
+    [
+        pytest.param("t5", "translate", marks=pytest.mark.device),
+        ("marian", "translate"),
+        ("gpt2", "generate"),
+    ],
 )
 def test_outputs_equal_the_command_with_the_same_lengths(model: str, command: str) -> None:
     common = ["-m", FIXTURES / model, "--dtype", "fp32"]
@@ -152,6 +156,13 @@ def test_rows_are_cut_from_text(tmp_path: Path) -> None:
     assert [record["text"] for record in outputs] == texts
 
 
+def test_outputs_never_overwrite_the_input(tmp_path: Path) -> None:
+    text = tmp_path / "text"
+    text.write_text(TEXT)
+    run("bench", "-m", FIXTURES / "t5", "-i", text, "--outputs", text, *QUICK, status=2)
+    assert text.read_text() == TEXT
+
+
 def test_an_encoder_gives_the_vectors_of_embed() -> None:
     model = ["-m", FIXTURES / "bert", "--dtype", "fp32"]
     report, outputs = bench(*model, "--batch", "3", "--seq-len", "9", *QUICK)
@@ -162,7 +173,6 @@ def test_an_encoder_gives_the_vectors_of_embed() -> None:
         assert record["vector"] == pytest.approx([float(x) for x in line.split()], abs=1e-5)
 
 
-@pytest.mark.device
 def test_decoding_reports_its_settings() -> None:
     printed = run("bench", "decoding", *DECODING).stdout
     for expected in ["2 heads of 32", "memory width 48", "top-p 0.6, 7 steps", "MB", "of 10 runs"]:

@@ -22,7 +22,7 @@ typedef struct {
 
 // Vocabulary, layers, width, heads, key heads, head size, feed-forward size, positions, offset.
 #define STACK(...) \
-  { __VA_ARGS__, 1 }
+  { __VA_ARGS__, 1, 1 }
 #define BOTH(...) .encoder = STACK(__VA_ARGS__), .decoder = STACK(__VA_ARGS__)
 #define MARIAN                                                                        \
   .norm = NORM_LAYER, .activation = ACTIVATION_RELU, .positions = POSITIONS_SINUSOID, \

@@ -4,6 +4,7 @@
 #include "cli/lines/fingerprint.h"
 #include "cli/lines/prepare.h"
 #include "cli/lines/replica.h"
+#include "cli/same_file.h"
 #include "kernels/cpu/machine.h"
 
 #include <fcntl.h>
@@ -27,12 +28,6 @@ typedef struct {
   Pipeline pipeline;
   Replica replicas[MAX_REPLICAS];
 } Run;
-
-static bool is_same_file(const char *path, const struct stat *file) {
-  struct stat other;
-  return path && stat(path, &other) == 0 && S_ISREG(file->st_mode) &&
-         other.st_dev == file->st_dev && other.st_ino == file->st_ino;
-}
 
 static bool check_not_read(const Run *run, const struct stat *file, const char *name,
                            Error *error) {

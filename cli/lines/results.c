@@ -1,10 +1,10 @@
 #include "cli/lines/results.h"
 
+#include "cli/json_values.h"
 #include "cli/lines/generated.h"
 #include "cli/lines/ids.h"
 #include "cli/lines/labels.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,27 +25,6 @@ static bool put(Result *result, json_t *object, const char *name, json_t *value)
   return json_object_set_new_nocheck(object, name, value) == 0 || FAIL_MEMORY(&result->error);
 }
 
-static json_t *number(double value) { return isfinite(value) ? json_real(value) : json_null(); }
-
-// Gives NULL, and frees the array, on any failure, so that a loop need not check each step.
-static json_t *appended(json_t *array, json_t *value) {
-  if (json_array_append_new(array, value) == 0) return array;
-  json_decref(array);
-  return NULL;
-}
-
-static json_t *id_array(IdList ids) {
-  json_t *array = json_array();
-  for (int i = 0; i < ids.count; i++) array = appended(array, json_integer(ids.ids[i]));
-  return array;
-}
-
-static json_t *number_array(const float *values, int count) {
-  json_t *array = json_array();
-  for (int i = 0; i < count; i++) array = appended(array, number(values[i]));
-  return array;
-}
-
 static void print_escaped(FILE *out, const char *text, size_t length) {
   for (size_t i = 0; i < length; i++) {
     char byte = text[i];
@@ -62,9 +41,9 @@ static bool put_hypothesis(Result *result, json_t *object, const Generated *gene
   const Text *text = &generated->text;
   return (!result->work->writes_text ||
           put(result, object, "text", json_stringn(text->bytes, text->length))) &&
-         put(result, object, "ids", id_array((IdList){generated->ids.ids, generated->ids.count})) &&
-         put(result, object, "logprob", number(generated->logprob)) &&
-         put(result, object, "score", number(generated->score)) &&
+         put(result, object, "ids", json_ids((IdList){generated->ids.ids, generated->ids.count})) &&
+         put(result, object, "logprob", json_number_or_null(generated->logprob)) &&
+         put(result, object, "score", json_number_or_null(generated->score)) &&
          put(result, object, "finish", json_string(finishes[generated->finish]));
 }
 
@@ -110,8 +89,8 @@ static bool write_score(Result *result) {
   double sum = 0;
   for (int i = 0; i < count; i++) sum += request->values[i];
   if (result->record)
-    return put(result, result->record, "score", number(sum)) &&
-           put(result, result->record, "token_scores", number_array(request->values, count));
+    return put(result, result->record, "score", json_number_or_null(sum)) &&
+           put(result, result->record, "token_scores", json_floats(request->values, count));
   if (result->line->piece_count) fprintf(result->out, "%.6f", sum);
   return true;
 }
@@ -127,21 +106,11 @@ static bool write_vectors(Result *result) {
     return true;
   }
   if (!option_is(result->work->options->pooling, "none"))
-    return put(result, result->record, "vector", number_array(request->values, (int)width));
+    return put(result, result->record, "vector", json_floats(request->values, (int)width));
   json_t *rows = json_array();
   for (int i = 0; i < request->value_rows; i++)
-    rows = appended(rows, number_array(request->values + (size_t)i * width, (int)width));
+    rows = json_appended(rows, json_floats(request->values + (size_t)i * width, (int)width));
   return put(result, result->record, "vectors", rows);
-}
-
-// A message or a label may quote a file, whose bytes JSON might not be able to hold.
-static json_t *lenient_string(const char *text) {
-  Text copy = {0};
-  Error ignored;
-  json_t *string =
-      text_add_repaired(&copy, slice_of(text), &ignored) ? json_string(copy.bytes) : NULL;
-  free(copy.bytes);
-  return string;
 }
 
 static bool put_tags(Result *result) {
@@ -150,7 +119,8 @@ static bool put_tags(Result *result) {
   json_t *tags = json_array();
   LabelBuffer buffer;
   for (int i = 0; i < result->request->value_rows; i++)
-    tags = appended(tags, lenient_string(label_name(model, result->request->tags[i], &buffer)));
+    tags = json_appended(tags,
+                         json_lenient_string(label_name(model, result->request->tags[i], &buffer)));
   if (!put(result, result->record, "tags", tags)) return false;
   if (line->piece_count ? !line->pieces[0].input.spans : !result->work->writes_text) return true;
   return put(result, result->record, "entities",
@@ -172,14 +142,15 @@ static bool write_labels(Result *result) {
   if (result->work->tags_tokens) return put_tags(result);
   bool blank = !request->value_rows;
   const char *name = blank ? "" : label_name(model, request->tags[0], &buffer);
-  return put(result, result->record, "label", lenient_string(name)) &&
-         put(result, result->record, "score", number(blank ? 0 : label_probability(request, 0)));
+  return put(result, result->record, "label", json_lenient_string(name)) &&
+         put(result, result->record, "score",
+             json_number_or_null(blank ? 0 : label_probability(request, 0)));
 }
 
 static bool write_tokens(Result *result) {
   IdList ids = result->request->input;
   if (!result->work->options->decode) {
-    if (result->record) return put(result, result->record, "ids", id_array(ids));
+    if (result->record) return put(result, result->record, "ids", json_ids(ids));
     ids_print(result->out, ids);
     return true;
   }
@@ -224,7 +195,7 @@ static bool write_record(Result *result, Line *line) {
   if (!line->failed && !(start_record(result) && write_result(result)))
     line_fail(line, result->error.message);
   bool ok = !line->failed || (start_record(result) && put(result, result->record, "error",
-                                                          lenient_string(line_failure(line))));
+                                                          json_lenient_string(line_failure(line))));
   ok = ok && json_dumpf(result->record, result->out, JSON_REAL_PRECISION(DIGITS)) == 0;
   json_decref(result->record);
   return ok;

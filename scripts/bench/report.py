@@ -51,7 +51,9 @@ def shape_rows(parts: Json, shape: str, peers: Sequence[str]) -> list[list[str]]
 
 def conditions(parts: Json) -> str:
     own = parts.get("xfrun", {}).get("data", {}).get(BIG)
-    return f"{own['device']}, {own['dtype']}, beam 4" if own else "xfrun was not timed"
+    return (
+        f"{own['model']}, {own['device']}, {own['dtype']}, beam 4" if own else "xfrun was not timed"
+    )
 
 
 def speedup_tables(parts: Json) -> str:
@@ -88,7 +90,7 @@ def speedup_chart(parts: Json) -> str:
     width, left, longest, bar = 760, 90, 520, 13
     own = rows_of(parts, "xfrun", BIG)
     engines = {name: rows for name in ENGINES if (rows := rows_of(parts, name, BIG))}
-    title = f"Transformer-Big, {conditions(parts)}: milliseconds a batch (shorter is faster)"
+    title = f"Milliseconds a batch: {conditions(parts)}"
     marks = [svg_text(12, 24, title, ' font-size="14" font-weight="bold"')]
     for index, name in enumerate(engines):
         x = left + 165 * index
