@@ -7,6 +7,7 @@
 //
 // A failure prints one line and the run goes on. Cases run in a child process, which is replaced
 // if it crashes, hangs or loses its device. That is why this program does not use cmocka.
+#include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -263,6 +264,7 @@ int main(int argc, char **argv) {
   suite.cuda = variable_is("XFRUN_DEVICE", "cuda");
   suite.small = variable_is("XFRUN_SMALL", "1");
   suite.filters = argv + 1;
+  if (!suite.cuda) omp_set_num_threads(1);  // its cases are too small to gain from more
   Progress *progress = suite.progress =
       mmap(NULL, sizeof(Progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (progress == MAP_FAILED) return EXIT_FAILURE;

@@ -9,6 +9,7 @@ enum {
   MAX_PANEL = 32,        // weight rows in the widest panel
   MAX_TILE_ROWS = 8,     // input rows that a micro-kernel holds in registers
   MAX_BLOCK_ROWS = 192,  // input rows that a thread prepares at a time
+  INT8_STEP = 8,         // inputs that each turn of an int8 micro-kernel's loop takes
   SPIN_CHAINS = 12,
 };
 

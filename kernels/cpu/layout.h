@@ -4,13 +4,26 @@
 
 #include "kernels/cpu/matrix.h"
 
-// A linear op's block of input rows, normalised and ready for the micro-kernels. Each row is one
-// plane of numbers, or with int8 weights sometimes two; see quantize_row.
+enum { MAX_OUTLIER_GROUPS = 32 };
+
+// The few groups of inputs that dwarf the rest of a row, as levels with a coarser step of their
+// own.
 typedef struct {
-  int planes_before[MAX_BLOCK_ROWS + 1];
-  float steps[2 * MAX_BLOCK_ROWS];     // int8: the value of one unit of the plane
-  int32_t starts[2 * MAX_BLOCK_ROWS];  // int8: cancels the weight offset
-  _Alignas(64) char data[];            // one spare fp32 row, then the planes
+  float step;
+  int32_t start;
+  struct {
+    int32_t column, levels;
+  } groups[MAX_OUTLIER_GROUPS];
+} Outliers;
+
+// A linear op's block of input rows, normalised and ready for the micro-kernels. All but the data
+// is for int8 weights.
+typedef struct {
+  float steps[MAX_BLOCK_ROWS];     // the value of one level
+  int32_t starts[MAX_BLOCK_ROWS];  // what a sum starts from, to cancel the weight offset
+  int outlier_counts[MAX_BLOCK_ROWS];
+  Outliers outliers[MAX_BLOCK_ROWS];
+  _Alignas(64) char data[];  // one spare fp32 row, then the rows
 } Block;
 
 // An odd number of cache lines, so that the rows of a tile fall in different sets of the cache.
@@ -26,7 +39,7 @@ static inline int block_rows(const Kernels *kernels, const Packed *matrix, int r
 
 static inline size_t linear_scratch(const Packed *matrix, int rows) {
   return sizeof(Block) +
-         (least(rows, MAX_BLOCK_ROWS) + 1) * (padded_bytes(matrix->depth, sizeof(float)) + 128);
+         (least(rows, MAX_BLOCK_ROWS) + 1) * padded_bytes(matrix->depth, sizeof(float));
 }
 
 // Floats in one row of attention scores.

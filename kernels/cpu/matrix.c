@@ -129,7 +129,7 @@ static Outcome pack_slice(const Kernels *kernels, const MatrixSource *source, Pa
 static Outcome pack_as(DType type, const Kernels *kernels, const MatrixSource *source,
                        Packed *matrix, int threads, Slab **open_slab) {
   matrix->type = type;
-  matrix->depth = round_up(matrix->shape.inputs, type == DTYPE_I8 ? kernels->group : 1);
+  matrix->depth = round_up(matrix->shape.inputs, type == DTYPE_I8 ? INT8_STEP : 1);
   matrix->panel_bytes = (size_t)matrix->depth * kernels->panel * dtype_size(type);
   size_t data_bytes = matrix->panels * matrix->panel_bytes;
   size_t scale_count = type == DTYPE_I8 ? (size_t)matrix->panels * kernels->panel : 0;

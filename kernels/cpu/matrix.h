@@ -12,7 +12,7 @@ typedef struct {
   // fp32, int8, or bf16 when that holds every weight exactly: then products give the same bits as
   // in fp32 and read half the memory.
   DType type;
-  int depth;  // inputs, padded with zeros to whole int8 groups
+  int depth;  // inputs, padded with zeros to whole int8 steps
   int panels;
   size_t panel_bytes, bytes;
   char *data;

@@ -11,6 +11,8 @@ void *pages_allocate(size_t bytes) {
   size_t *start =
       mmap(NULL, bytes + HEADER, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return NULL;
+  // Small pages would make attention miss the TLB at every cell of the cache. Only a hint.
+  if (bytes >= 2L * HUGE_PAGE) madvise(start, bytes + HEADER, MADV_HUGEPAGE);
   *start = bytes;
   return (char *)start + HEADER;
 }
@@ -36,7 +38,6 @@ static Slab *slab_open(size_t bytes) {
     return NULL;
   }
   char *start = pages + (HUGE_PAGE - (uintptr_t)pages % HUGE_PAGE);
-  madvise(start, bytes, MADV_HUGEPAGE);  // only a hint
   *slab = (Slab){pages, start, start + bytes, 1};
   return slab;
 }

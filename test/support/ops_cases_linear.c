@@ -56,11 +56,13 @@ typedef struct {
 } LinearShape;
 
 // Rows of -c, 0 and c survive rounding to 8 bits, so such a case is held to the tight limits.
+// No pair of them is equal, since on x86 a pair's sum can set the step.
 static void make_ternary(Rig *rig, Rows in, int rows, int inputs) {
   for (int r = 0; r < rows; r++) {
-    float size = (float)(4 + r % 7) / 8;
+    float size = (float)(4 + r % 7) / 8, previous = 0;
     for (int i = 0; i < inputs; i++) {
       float value = size * (float)(rig_below(rig, 3) - 1);
+      previous = value = i % 2 && value == previous ? -value : value;
       dtype_from_floats(in.type, &value, rows_from(in, r, i).data, 1);
     }
   }
@@ -80,7 +82,8 @@ static Rows make_inputs(Rig *rig, const LinearShape *shape) {
   for (int r = 0; r < rows; r++) {
     float spread = form->norm ? 0.3F * (float)(1 + r % 11 * 4) : 0.6F + 0.1F * (float)(r % 7);
     rig_fill(rig, rows_from(in, r, 0), 1, inputs, spread * 0.2F * (float)(r % 5 - 1), spread);
-    if (form->features & OUTLIERS && r % 3 != 1) rig_fill(rig, rows_from(in, r, 5), 1, 1, 100, 9);
+    for (int i = 0; form->features & OUTLIERS && i < (r % 3 == 2 ? 50 : r % 3 * 3); i++)
+      rig_fill(rig, rows_from(in, r, rig_below(rig, inputs)), 1, 1, i ? 0 : 90, 30);
   }
   if (form->features & SPOILT_ROW) *(float *)rows_from(in, 1, inputs - 1).data = NAN;
   return in;
@@ -149,7 +152,7 @@ void add_linear_cases(Cases *table) {
   add_linear(table, 0, 2048, (Size){512, 256}, &FORMS[4]);
   add_linear(table, CASE_SMALL, 3, (Size){2048, 64}, &FORMS[2]);
   for (int rows = 3; rows < 1000; rows *= 9) {
-    add_linear(table, 0, rows, (Size){256, 128}, &WITH_OUTLIERS);
+    add_linear(table, 0, rows, (Size){1536, 64}, &WITH_OUTLIERS);
     add_linear(table, 0, rows, (Size){128, 128}, &WITH_NAN);
   }
 }

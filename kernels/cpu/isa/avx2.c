@@ -1,7 +1,4 @@
 // The kernels for AVX2 with FMA: tiles of 6 x 16 in 12 of the 16 registers.
-//
-// int8 weights are widened and meet 16-bit inputs. The byte product would be no faster, since it
-// saturates without two more instructions, and this way the inputs lose almost nothing.
 #include "kernels/cpu/kernels.h"
 
 #if defined(__x86_64__)
@@ -10,7 +7,7 @@
 #define TARGET __attribute__((target("avx2,fma")))
 #define TABLE KERNELS_AVX2
 #define NAME "avx2"
-enum { LANES = 8, PANEL_VECTORS = 2, TILE_ROWS = 6, GROUP = 2, WEIGHT_OFFSET = 0 };
+enum { LANES = 8, PANEL_VECTORS = 2, TILE_ROWS = 6 };
 #include "kernels/cpu/simd/vector.h"
 
 static bool supported(void) {
@@ -28,25 +25,25 @@ INLINE float sum_lanes(Vec v) {
   return two[0] + two[1];
 }
 
-typedef int16_t Level;
+enum { GROUP = 4, WEIGHT_OFFSET = 128, PAIRS_SATURATE = true };
+typedef int8_t Level;
 
-INLINE Ints load_weights(const char *from) {
-  return (Ints)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)from));
-}
+INLINE Ints load_weights(const char *from) { return (Ints)load(from); }
 
-// In assembly because GCC, given intrinsics, runs out of registers and keeps sums on the stack.
+// In assembly because there is no register left for the ones, and GCC would rather spill a sum.
 INLINE Ints dot_levels(Ints sum, Ints weights, Ints levels) {
+  static const Ints ONES = {0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001};
   Ints products;
-  __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+  __asm__("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
           : "+x"(sum), "=&x"(products)
-          : "x"(weights), "x"(levels));
+          : "x"(weights), "x"(levels), "m"(ONES));
   return sum;
 }
 
 INLINE void store_levels(Level *to, Ints levels) {
-  __m128i low = _mm256_castsi256_si128((__m256i)levels);
-  __m128i high = _mm256_extracti128_si256((__m256i)levels, 1);
-  _mm_storeu_si128((__m128i *)to, _mm_packs_epi32(low, high));
+  __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)levels),
+                                   _mm256_extracti128_si256((__m256i)levels, 1));
+  _mm_storel_epi64((__m128i *)to, _mm_packs_epi16(shorts, shorts));
 }
 
 #include "kernels/cpu/simd/all.h"

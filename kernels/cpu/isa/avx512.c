@@ -1,4 +1,4 @@
-// The kernels for AVX-512 without VNNI. As on AVX2, int8 weights meet 16-bit inputs.
+// The kernels for AVX-512 without VNNI.
 #include "kernels/cpu/kernels.h"
 
 #if defined(__x86_64__)
@@ -9,19 +9,14 @@
 
 static bool supported(void) { return has_avx512(); }
 
-enum { GROUP = 2, WEIGHT_OFFSET = 0 };
-typedef int16_t Level;
-
-INLINE Ints load_weights(const char *from) {
-  return (Ints)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)from));
-}
+enum { PAIRS_SATURATE = true };
 
 INLINE Ints dot_levels(Ints sum, Ints weights, Ints levels) {
-  return sum + (Ints)_mm512_madd_epi16((__m512i)weights, (__m512i)levels);
-}
-
-INLINE void store_levels(Level *to, Ints levels) {
-  _mm256_storeu_si256((__m256i *)to, _mm512_cvtepi32_epi16((__m512i)levels));
+  __m512i pairs = _mm512_maddubs_epi16((__m512i)weights, (__m512i)levels);
+  __m512i products = _mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
+  // In assembly so that GCC does not regroup the sums and spill them.
+  __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(products));
+  return sum;
 }
 
 #include "kernels/cpu/simd/all.h"

@@ -1,4 +1,4 @@
-// The floating-point primitives of AVX-512, with or without VNNI: tiles of 8 x 32.
+// The primitives that AVX-512 has with or without VNNI: tiles of 8 x 32.
 #pragma once
 
 #include <immintrin.h>
@@ -16,3 +16,12 @@ INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); 
 INLINE Vec larger(Vec a, Vec b) { return _mm512_max_ps(a, b); }
 INLINE float sum_lanes(Vec v) { return _mm512_reduce_add_ps(v); }
 INLINE bool any_lane(Ints mask) { return _mm512_movepi32_mask((__m512i)mask) != 0; }
+
+enum { GROUP = 4, WEIGHT_OFFSET = 128 };
+typedef int8_t Level;
+
+INLINE Ints load_weights(const char *from) { return (Ints)load(from); }
+
+INLINE void store_levels(Level *to, Ints levels) {
+  _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8((__m512i)levels));
+}

@@ -10,19 +10,12 @@
 
 static bool supported(void) { return has_avx512() && __builtin_cpu_supports("avx512vnni"); }
 
-enum { GROUP = 4, WEIGHT_OFFSET = 128 };
-typedef int8_t Level;
-
-INLINE Ints load_weights(const char *from) { return (Ints)load(from); }
+enum { PAIRS_SATURATE = false };
 
 // In assembly because GCC, given the intrinsic, copies every sum before and after it.
 INLINE Ints dot_levels(Ints sum, Ints weights, Ints levels) {
   __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(levels));
   return sum;
-}
-
-INLINE void store_levels(Level *to, Ints levels) {
-  _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8((__m512i)levels));
 }
 
 #include "kernels/cpu/simd/all.h"

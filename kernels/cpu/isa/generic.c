@@ -3,7 +3,7 @@
 #define TARGET
 #define TABLE KERNELS_GENERIC
 #define NAME "generic"
-enum { LANES = 4, PANEL_VECTORS = 2, TILE_ROWS = 4, GROUP = 4, WEIGHT_OFFSET = 128 };
+enum { LANES = 4, PANEL_VECTORS = 2, TILE_ROWS = 4 };
 #include "kernels/cpu/simd/vector.h"
 
 static bool supported(void) { return true; }
@@ -18,6 +18,7 @@ INLINE Vec larger(Vec a, Vec b) {
   return (Vec)(((Ints)a & first) | ((Ints)b & ~first));
 }
 
+enum { GROUP = 4, WEIGHT_OFFSET = 128, PAIRS_SATURATE = false };
 typedef int8_t Level;
 typedef int16_t Shorts __attribute__((vector_size(16)));
 typedef uint16_t ShortBits __attribute__((vector_size(16)));

@@ -8,7 +8,7 @@
 
 static bool supported(void) { return true; }
 
-enum { GROUP = 2, WEIGHT_OFFSET = 0 };
+enum { GROUP = 2, WEIGHT_OFFSET = 0, PAIRS_SATURATE = false };
 typedef int16_t Level;
 
 // The four lanes' first weights, then their second ones.

@@ -10,7 +10,7 @@
 
 static bool supported(void) { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
 
-enum { GROUP = 4, WEIGHT_OFFSET = 0 };
+enum { GROUP = 4, WEIGHT_OFFSET = 0, PAIRS_SATURATE = false };
 typedef int8_t Level;
 
 INLINE Ints load_weights(const char *from) { return (Ints)load(from); }

@@ -1,5 +1,6 @@
 // Compiles every vector kernel with the including file's primitives, as the table TABLE. That file
-// has also defined NAME, supported(), PANEL_VECTORS, TILE_ROWS, GROUP and WEIGHT_OFFSET.
+// has also defined NAME, supported(), PANEL_VECTORS, TILE_ROWS, GROUP, WEIGHT_OFFSET and
+// PAIRS_SATURATE.
 #pragma once
 
 // Each of these builds on those before it.
@@ -7,6 +8,7 @@
 #include "kernels/cpu/simd/math.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/tile.h"
+#include "kernels/cpu/simd/quantize.h"
 #include "kernels/cpu/simd/linear.h"
 #include "kernels/cpu/simd/attention.h"
 // clang-format on

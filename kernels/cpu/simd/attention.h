@@ -119,6 +119,7 @@ typedef struct {
   int row, length;
   const int32_t *cells;
   int first, end;
+  bool cold;  // no other beam has just read most of its cells
 } CacheRow;
 
 enum { KEYS_AT_ONCE = 4, VALUE_VECTORS = 4 };
@@ -149,7 +150,7 @@ static TARGET void score_cells(const AttendCacheOp *op, const CacheRow *row, con
     }
     for (int key_head = row->first; key_head < row->end; key_head++) {
       size_t at = (size_t)key_head * size;
-      for (int d = 0; d < size; d += 16) {
+      for (int d = 0; row->cold && d < size; d += 16) {
         UNROLL for (int i = 0; i < KEYS_AT_ONCE; i++) {
           __builtin_prefetch(next[i] + at + d);
           __builtin_prefetch(values[i] + at + d, 0, 2);
@@ -227,6 +228,7 @@ static TARGET void attend_cache(Work *work, int first, int end) {
     for (int beam = 0; beam < beams; beam++) {
       int64_t index = op->k.data ? (int64_t)slot * beams + beam : slot;
       row.row = request * beams + beam;
+      row.cold = beam == 0;
       row.length = slot < 0 ? 0 : op->lengths[index];
       row.cells = slot < 0 ? NULL : op->cells + index * op->cells_stride;
       attend_row(op, &row, work->scratch);

@@ -3,73 +3,23 @@
 // gate and residual are applied as each tile leaves the registers.
 #pragma once
 
-typedef struct {
-  float largest, typical;  // of the magnitudes; `typical` is the mean of those that are not zero
-} Spread;
-
-INLINE Spread row_spread(const float *row, int count) {
-  Vec largest = splat(0), sum = splat(0), nonzero = splat(0);
-  for (int i = 0; i < count; i += LANES) {
-    Vec size = magnitude(load(row + i));
-    largest = larger(largest, size);
-    sum += size;
-    nonzero += keep_where(size > 0.0F, splat(1));
-  }
-  float total = sum_lanes(sum);
-  return (Spread){isfinite(total) ? max_lane(largest) : NAN, total / sum_lanes(nonzero)};
-}
-
-// Rounds `row` to whole steps, and leaves in it what the rounding lost.
-INLINE void quantize_plane(Block *block, int plane, char *to, float *row, int count, float step) {
-  Vec inverse = splat(1 / step), total = splat(0);
-  for (int i = 0; i < count; i += LANES) {
-    Vec value = load(row + i), shifted = multiply_add(value, inverse, splat(ROUNDER));
-    store_levels((Level *)to + i, (Ints)((Bits)shifted - (Bits)splat(ROUNDER)));
-    store(row + i, multiply_add(shifted - ROUNDER, splat(-step), value));
-    total += shifted - ROUNDER;
-  }
-  block->steps[plane] = step;
-  block->starts[plane] = isfinite(step) ? -WEIGHT_OFFSET * (int32_t)sum_lanes(total) : 0;
-}
-
-// A row becomes integers with one scale. If outliers make the step coarse beside its ordinary
-// values, what rounding lost becomes a second plane, multiplied like one more row. With 16-bit
-// levels that hardly ever happens. Returns the number of planes.
-INLINE int quantize_row(Block *block, int plane, char *to, size_t stride, float *row, int inputs) {
-  const float coarse = 0.125F;
-  int count = round_up(inputs, MAX_LANES);
-  memset(row + inputs, 0, (count - inputs) * sizeof *row);
-  // No sum of products may pass 32 bits.
-  int levels = least(sizeof(Level) == 1 ? INT8_MAX : INT16_MAX, INT32_MAX / 128 / count);
-  Spread spread = row_spread(row, count);
-  float step = spread.largest / (float)levels;
-  if (step < 1e-30F) step = 1e-30F;
-  quantize_plane(block, plane, to, row, count, step);
-  if (!(step > coarse * spread.typical)) return 1;
-  quantize_plane(block, plane + 1, to + stride, row, count, step / (float)levels * 0.51F);
-  return 2;
-}
-
-INLINE size_t plane_stride(const Packed *matrix) {
+INLINE size_t block_stride(const Packed *matrix) {
   return padded_bytes(matrix->depth, matrix->type == DTYPE_I8 ? sizeof(Level) : sizeof(float));
 }
 
-INLINE char *block_plane(Block *block, const Packed *matrix, int plane) {
-  return block->data + padded_bytes(matrix->depth, sizeof(float)) + plane * plane_stride(matrix);
+INLINE char *block_row(Block *block, const Packed *matrix, int r) {
+  return block->data + padded_bytes(matrix->depth, sizeof(float)) + r * block_stride(matrix);
 }
 
 static TARGET void prepare_block(const LinearOp *op, Block *block, int first, int rows) {
   const Packed *matrix = (const Packed *)op->weight;
-  int inputs = matrix->shape.inputs, planes = 0;
   bool integer = matrix->type == DTYPE_I8;
   for (int r = 0; r < rows; r++) {
-    char *to = block_plane(block, matrix, planes);
+    char *to = block_row(block, matrix, r);
     float *floats = (float *)(integer ? block->data : to);
-    normalize(&op->norm, row_at(op->in, first + r), floats, inputs);
-    block->planes_before[r] = planes;
-    planes += integer ? quantize_row(block, planes, to, plane_stride(matrix), floats, inputs) : 1;
+    normalize(&op->norm, row_at(op->in, first + r), floats, matrix->shape.inputs);
+    if (integer) quantize_row(block, r, (Level *)to, floats, matrix->shape.inputs);
   }
-  block->planes_before[rows] = planes;
 }
 
 // What turns one panel's sums into outputs.
@@ -93,34 +43,45 @@ INLINE void plan_finish(const LinearOp *op, int panel, Finish *finish) {
   }
 }
 
-INLINE Vec scaled_sum(const Finish *finish, const float *sums, int planes, size_t v) {
-  Vec sum = load(sums + v * LANES);
-  if (planes == 2) sum += load(sums + PANEL + v * LANES);
-  return multiply_add(sum, finish->factors[v], finish->biases[v]);
+INLINE Vec scaled_sum(const Finish *finish, const float *sums, size_t v) {
+  return multiply_add(load(sums + v * LANES), finish->factors[v], finish->biases[v]);
 }
 
-INLINE void finish_row(const LinearOp *op, const Finish *finish, const float *sums, int planes,
-                       float *out) {
-  bool gated = op->weight->gated, residual = op->residual;
-  Activation activation = op->activation;
-  UNROLL for (int v = 0; v < PANEL_VECTORS; v++, out += LANES) {
-    if (gated && v >= PANEL_VECTORS / 2) break;
-    int left = finish->count - v * LANES;
-    Vec value = activate(activation, scaled_sum(finish, sums, planes, v));
-    if (gated) value *= scaled_sum(finish, sums, planes, v + PANEL_VECTORS / 2);
-    store_part(out, left, residual ? value + load_part(out, left, 0) : value);
+INLINE void finish_rows(const Finish *finish, Activation activation, bool gated, int count,
+                        bool residual, const float *sums, Rows out, int rows) {
+  for (int r = 0; r < rows; r++, sums += PANEL) {
+    float *to = row_at(out, r);
+    UNROLL for (int v = 0; v < PANEL_VECTORS; v++, to += LANES) {
+      if (gated && v >= PANEL_VECTORS / 2) break;
+      int left = count - v * LANES;
+      Vec value = activate(activation, scaled_sum(finish, sums, v));
+      if (gated) value *= scaled_sum(finish, sums, v + PANEL_VECTORS / 2);
+      store_part(to, left, residual ? value + load_part(to, left, 0) : value);
+    }
   }
+}
+
+// The commonest forms are compiled apart, free of tests.
+INLINE void finish_tile(const LinearOp *op, const Finish *finish, const float *sums, Rows out,
+                        int rows) {
+  bool gated = op->weight->gated, whole = !gated && finish->count >= PANEL;
+  if (whole && op->activation == ACTIVATION_NONE)
+    finish_rows(finish, ACTIVATION_NONE, false, PANEL, op->residual, sums, out, rows);
+  else if (whole && op->activation == ACTIVATION_RELU)
+    finish_rows(finish, ACTIVATION_RELU, false, PANEL, op->residual, sums, out, rows);
+  else
+    finish_rows(finish, op->activation, gated, finish->count, op->residual, sums, out, rows);
 }
 
 static TARGET void sweep_panel(const LinearOp *op, Block *block, int first, int rows, int panel) {
   const Packed *matrix = (const Packed *)op->weight;
-  const int *before = block->planes_before;
-  int tiles = divide_up(before[rows], TILE_ROWS), height = divide_up(before[rows], tiles);
+  int tiles = divide_up(rows, TILE_ROWS), height = divide_up(rows, tiles);
   size_t steps = matrix->panel_bytes / step_bytes(matrix->type);
   _Alignas(64) float sums[TILE_ROWS * PANEL];
   Finish finish;
   plan_finish(op, panel, &finish);
-  Tile tile = {.stride = plane_stride(matrix),
+  Tile tile = {.in = block_row(block, matrix, 0),
+               .stride = block_stride(matrix),
                .weights = matrix->data + panel * matrix->panel_bytes,
                .depth = matrix->depth,
                .ahead_step = divide_up((int)step_bytes(matrix->type), tiles),
@@ -128,17 +89,20 @@ static TARGET void sweep_panel(const LinearOp *op, Block *block, int first, int 
                .out_stride = PANEL};
   // A lone tile streams the weights. Several share out the fetching of the next panel.
   tile.ahead = tile.weights + (tiles == 1 ? 2048 : matrix->panel_bytes);
-  for (int row = 0, end = 0; row < rows; tile.ahead += steps * tile.ahead_step) {
-    int plane = before[row];
-    for (; end < rows && before[end + 1] - plane <= height; end++)
-      __builtin_prefetch(row_at(op->out, first + end) + finish.column, 1);
-    tile.in = block_plane(block, matrix, plane);
-    tile.steps = block->steps + plane;
-    tile.starts = block->starts + plane;
-    multiply_tile(&tile, matrix->type, before[end] - plane);
-    for (; row < end; row++)
-      finish_row(op, &finish, sums + (size_t)(before[row] - plane) * PANEL,
-                 before[row + 1] - before[row], row_at(op->out, first + row) + finish.column);
+  for (int row = 0; row < rows; row += height) {
+    int count = least(height, rows - row);
+    Rows out = {row_at(op->out, first + row) + finish.column, op->out.stride, DTYPE_F32};
+    for (int r = 0; r < count; r++) __builtin_prefetch(row_at(out, r), 1);
+    tile.steps = block->steps + row;
+    tile.starts = block->starts + row;
+    multiply_tile(&tile, matrix->type, count);
+    for (int r = 0; matrix->type == DTYPE_I8 && r < count; r++)
+      if (block->outlier_counts[row + r])
+        add_outliers(&block->outliers[row + r], block->outlier_counts[row + r], tile.weights,
+                     sums + (size_t)r * PANEL);
+    finish_tile(op, &finish, sums, out, count);
+    tile.in += height * tile.stride;
+    tile.ahead += steps * tile.ahead_step;
   }
 }
 

@@ -23,7 +23,7 @@ typedef struct {
 
 // Bytes of a panel that one step of the loop consumes.
 INLINE size_t step_bytes(DType type) {
-  return (size_t)PANEL * (type == DTYPE_F32 ? 4 : type == DTYPE_BF16 ? 2 : GROUP);
+  return (size_t)PANEL * (type == DTYPE_F32 ? 4 : type == DTYPE_BF16 ? 2 : INT8_STEP);
 }
 
 INLINE void fetch_ahead(const char *ahead, DType type) {
@@ -48,6 +48,7 @@ INLINE void float_tile(const Tile *tile, DType type, int rows) {
   }
   const char *in = tile->in, *from = tile->weights, *ahead = tile->ahead;
   const char *end = from + tile->depth * step_bytes(type);
+#pragma GCC unroll 2
   for (; from < end; from += step_bytes(type), in += sizeof(float), ahead += tile->ahead_step) {
     Vec weights[PANEL_VECTORS];
     load_floats(from, type, weights);
@@ -67,6 +68,20 @@ INLINE void float_tile(const Tile *tile, DType type, int rows) {
   }
 }
 
+INLINE void add_group(Ints sums[][PANEL_VECTORS], const char *from, const char *in, size_t stride,
+                      int rows) {
+  Ints weights[PANEL_VECTORS];
+  UNROLL for (size_t v = 0; v < PANEL_VECTORS; v++) {
+    weights[v] = load_weights(from + v * LANES * GROUP);
+  }
+  UNROLL for (int r = 0; r < rows; r++) {
+    Ints levels = (Ints){0} + load_word(in + r * stride);
+    UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+      sums[r][v] = dot_levels(sums[r][v], weights[v], levels);
+    }
+  }
+}
+
 INLINE void integer_tile(const Tile *tile, int rows) {
   Ints sums[TILE_ROWS][PANEL_VECTORS];
   UNROLL for (int r = 0; r < rows; r++) {
@@ -74,18 +89,11 @@ INLINE void integer_tile(const Tile *tile, int rows) {
   }
   const char *in = tile->in, *from = tile->weights, *ahead = tile->ahead;
   const char *end = from + (size_t)tile->depth * PANEL;
-  for (; from < end; from += step_bytes(DTYPE_I8), in += GROUP * sizeof(Level)) {
-    Ints weights[PANEL_VECTORS];
-    UNROLL for (size_t v = 0; v < PANEL_VECTORS; v++) {
-      weights[v] = load_weights(from + v * LANES * GROUP);
-    }
+  for (; from < end; from += step_bytes(DTYPE_I8), in += INT8_STEP * sizeof(Level)) {
     fetch_ahead(ahead, DTYPE_I8);
     ahead += tile->ahead_step;
-    UNROLL for (int r = 0; r < rows; r++) {
-      Ints levels = (Ints){0} + load_word(in + r * tile->stride);
-      UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
-        sums[r][v] = dot_levels(sums[r][v], weights[v], levels);
-      }
+    UNROLL for (size_t i = 0; i < INT8_STEP; i += GROUP) {
+      add_group(sums, from + i * PANEL, in + i * sizeof(Level), tile->stride, rows);
     }
   }
   float *out = tile->out;

@@ -15,6 +15,7 @@
 typedef float Vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
+typedef uint64_t Pairs __attribute__((vector_size(4 * LANES)));
 typedef float UnalignedVec __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 
 INLINE Vec load(const void *from) { return *(const UnalignedVec *)from; }
