@@ -2,7 +2,7 @@
 #include "engine/job.h"
 
 // Beyond these, a larger batch is no faster.
-enum { GPU_STEP_ROWS = 8192, GPU_PASS_ROWS = 16384, CPU_STEP_ROWS = 256, CPU_PASS_ROWS = 1024 };
+enum { GPU_STEP_ROWS = 8192, GPU_PASS_ROWS = 16384, CPU_STEP_ROWS = 96, CPU_PASS_ROWS = 512 };
 enum { MOST_STEP_ROWS = 1 << 20, MOST_PAGES = 1 << 26, SHORT_INPUT = 64 };
 
 static bool on_gpu(const Job *job) { return job->backend->run_ahead > 0; }
