@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <search.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -209,4 +210,24 @@ static bool ends_with(const char *text, const char *end) {
 bool model_tensor_quantizes(const Tensor *tensor) {
   return strncmp(tensor->name, "head.", 5) != 0 &&
          (ends_with(tensor->name, ".weight") || ends_with(tensor->name, ".embedding"));
+}
+
+// GPT-2's last layer norm has a few gains over ten times the rest, and feeds the output matrix
+// values in the hundreds. They multiply its rounding errors: in int8 that matrix alone raises
+// perplexity by 8%. T5's RMS norm has such gains too, but on small values, and comes to no harm.
+bool model_tensor_is_fragile(const Model *model, const Tensor *tensor) {
+  const Tensor *gains = model_tensor(model, "decoder.final_norm.scale");
+  const Tensor *output = model_tensor(model, "decoder.output.weight");
+  if (!output) output = model_tensor(model, "decoder.embedding");
+  if (!gains || !output || model->spec.norm != NORM_LAYER || dtype_is_8bit(tensor->type) ||
+      strcmp(tensor->name, output->name) != 0)
+    return false;
+  float largest = 0, sum = 0;
+  for (int64_t i = 0; i < gains->columns; i++) {
+    float gain = 0;
+    dtype_to_floats(gains->type, (const char *)gains->data + i * dtype_size(gains->type), &gain, 1);
+    largest = fmaxf(largest, fabsf(gain));
+    sum += fabsf(gain);
+  }
+  return largest > 8 * sum / (float)gains->columns;
 }

@@ -119,3 +119,5 @@ bool model_check(const Model *, Error *);
 
 // Whether `--quantize` applies to this tensor: the matrices of products and embeddings.
 bool model_tensor_quantizes(const Tensor *);
+// Whether it is one of those that rounding to 8 bits would harm too much, and is left as it is.
+bool model_tensor_is_fragile(const Model *, const Tensor *);

@@ -50,7 +50,8 @@ static Norm load_norm(Loader *loader, const char *stem, const char *name) {
 
 static const Matrix *load_matrix(Loader *loader, const Tensor *const *parts, int count,
                                  bool gated) {
-  DType quantize = model_tensor_quantizes(parts[0]) ? loader->quantize : DTYPE_NONE;
+  bool kept = !model_tensor_quantizes(parts[0]) || model_tensor_is_fragile(loader->model, parts[0]);
+  DType quantize = kept ? DTYPE_NONE : loader->quantize;
   return arena_matrix(loader->arena, &(MatrixSource){parts, count, gated, quantize});
 }
 

@@ -106,12 +106,14 @@ static void *sorted_copy(const void *items, int count, size_t size) {
   return copy;
 }
 
-static bool put_tensors(Output *output, const Tensor *tensors, int count,
+static bool put_tensors(Output *output, const Model *model, const Tensor *tensors,
                         const SaveOptions *options, Error *error) {
   double total = 0, done = 0;
+  int count = model->tensor_count;
   for (int i = 0; i < count; i++) total += (double)tensor_bytes(&tensors[i]);
   for (int i = 0; i < count; i++) {
-    if (!put_tensor(output, &tensors[i], options->type, error)) return false;
+    bool kept = dtype_is_8bit(options->type) && model_tensor_is_fragile(model, &tensors[i]);
+    if (!put_tensor(output, &tensors[i], kept ? DTYPE_NONE : options->type, error)) return false;
     tensor_evict(&tensors[i]);
     done += (double)tensor_bytes(&tensors[i]);
     if (options->progress && !options->progress(options->context, done / total))
@@ -129,7 +131,7 @@ static bool put_model(Output *output, const Model *model, const SaveOptions *opt
   for (int i = 0; ok && i < model->asset_count; i++)
     ok = put(output, record_of_bytes(RECORD_ASSET, assets[i].name, assets[i].data, assets[i].size),
              error);
-  ok = ok && put_tensors(output, tensors, model->tensor_count, options, error);
+  ok = ok && put_tensors(output, model, tensors, options, error);
   free(assets);
   free(tensors);
   return ok;
