@@ -56,7 +56,9 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("source", type=Path)
     parser.add_argument("output", type=Path)
-    parser.add_argument("--converted", type=Path, help="CTranslate2's model; else transformers runs")
+    parser.add_argument(
+        "--converted", type=Path, help="CTranslate2's model; else transformers runs"
+    )
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--batch", type=int, required=True)
     args = parser.parse_args()
