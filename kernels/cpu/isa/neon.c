@@ -17,10 +17,12 @@ INLINE Ints load_weights(const char *from) {
   return (Ints)vmovl_s8(vtbl1_s8(vld1_s8((const int8_t *)from), (int8x8_t)apart));
 }
 
+// In assembly because GCC, given intrinsics, copies the sums about and spills some.
 INLINE Ints dot_levels(Ints sum, Ints weights, Ints levels) {
-  int16x8_t pairs = (int16x8_t)weights;
-  int32x4_t first = vmlal_laneq_s16((int32x4_t)sum, vget_low_s16(pairs), (int16x8_t)levels, 0);
-  return (Ints)vmlal_high_laneq_s16(first, pairs, (int16x8_t)levels, 1);
+  __asm__("smlal %0.4s, %1.4h, %2.h[0]\n\tsmlal2 %0.4s, %1.8h, %2.h[1]"
+          : "+&w"(sum)
+          : "w"(weights), "x"(levels));
+  return sum;
 }
 
 INLINE void store_levels(Level *to, Ints levels) { vst1_s16(to, vmovn_s32((int32x4_t)levels)); }

@@ -61,7 +61,7 @@ static TARGET int take_outliers(Outliers *outliers, float *row, int count, float
       levels[member] = (Level)level;
       outliers->start -= WEIGHT_OFFSET * levels[member];
     }
-    outliers->groups[i].levels = load_word(levels);
+    memcpy(&outliers->groups[i].levels, levels, sizeof levels);
   }
   return found;
 }

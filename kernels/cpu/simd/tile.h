@@ -5,6 +5,7 @@
 
 enum { PANEL = PANEL_VECTORS * LANES };
 _Static_assert(PANEL <= (int)MAX_PANEL && TILE_ROWS <= (int)MAX_TILE_ROWS, "scratch is too small");
+_Static_assert(GROUP * sizeof(Level) == sizeof(float), "a group of levels fills a lane");
 _Static_assert(PANEL_VECTORS % 2 == 0, "gates and bf16 weights pair up the vectors");
 
 typedef struct {
@@ -75,7 +76,9 @@ INLINE void add_group(Ints sums[][PANEL_VECTORS], const char *from, const char *
     weights[v] = load_weights(from + v * LANES * GROUP);
   }
   UNROLL for (int r = 0; r < rows; r++) {
-    Ints levels = (Ints){0} + load_word(in + r * stride);
+    float word;  // as a float, it is loaded straight into a vector register
+    memcpy(&word, in + r * stride, sizeof word);
+    Ints levels = (Ints)splat(word);
     UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
       sums[r][v] = dot_levels(sums[r][v], weights[v], levels);
     }

@@ -20,9 +20,3 @@ typedef float UnalignedVec __attribute__((vector_size(4 * LANES), aligned(1), ma
 
 INLINE Vec load(const void *from) { return *(const UnalignedVec *)from; }
 INLINE void store(void *to, Vec value) { *(UnalignedVec *)to = value; }
-
-INLINE int32_t load_word(const void *from) {
-  int32_t word;
-  memcpy(&word, from, sizeof word);
-  return word;
-}
