@@ -4,6 +4,7 @@
 //   XFRUN_DEVICE=cuda    the card, in every type, with and without its newest instructions;
 //                        otherwise the CPU, with each instruction set that it has
 //   XFRUN_SMALL=1        a subset for compute-sanitizer, run in this very process
+//   XFRUN_ALL=1          on a card, every case in every type and mode instead of a sample
 //
 // A failure prints one line and the run goes on. Cases run in a child process, which is replaced
 // if it crashes, hangs or loses its device. That is why this program does not use cmocka.
@@ -23,22 +24,22 @@
 #include "test/support/ops_reference.h"
 
 enum { REPEATS = 100, MAX_RESTARTS = 12, MAX_DEVICES = 8, CPU_THREADS = 3 };
+// On a card, every program of several ops runs in each launch mode, and one in so many of the
+// others.
+enum { MODES_ONE_IN = 8, PORTABLE_ONE_IN = 4 };
 
 typedef struct {
   DType type, weights;
-  bool small_only;
+  int one_in;  // of the cases, to keep a card's run short
 } Variant;
 
 // The CPU keeps weights that bf16 holds exactly in that type.
-static const Variant CPU_VARIANTS[] = {{DTYPE_F32, DTYPE_F32, false},
-                                       {DTYPE_F32, DTYPE_BF16, false},
-                                       {DTYPE_F32, DTYPE_I8, false},
-                                       {0}};
-static const Variant CUDA_VARIANTS[] = {
-    {DTYPE_F16, DTYPE_F16, false}, {DTYPE_F16, DTYPE_I8, false},
-    {DTYPE_F16, DTYPE_FP8, false}, {DTYPE_BF16, DTYPE_BF16, false},
-    {DTYPE_BF16, DTYPE_I8, true},  {DTYPE_BF16, DTYPE_FP8, true},
-    {DTYPE_F32, DTYPE_F32, false}, {0}};
+static const Variant CPU_VARIANTS[] = {
+    {DTYPE_F32, DTYPE_F32, 1}, {DTYPE_F32, DTYPE_BF16, 1}, {DTYPE_F32, DTYPE_I8, 1}, {0}};
+static const Variant CUDA_VARIANTS[] = {{DTYPE_F16, DTYPE_F16, 1},  {DTYPE_F16, DTYPE_I8, 2},
+                                        {DTYPE_F16, DTYPE_FP8, 3},  {DTYPE_BF16, DTYPE_BF16, 3},
+                                        {DTYPE_BF16, DTYPE_I8, 12}, {DTYPE_BF16, DTYPE_FP8, 12},
+                                        {DTYPE_F32, DTYPE_F32, 4},  {0}};
 static const char *const CPU_SETS[] = {"avx512-vnni", "avx512", "avx2",
                                        "neon-dot",    "neon",   "generic"};
 
@@ -51,14 +52,14 @@ typedef struct {
 } Progress;
 
 static struct {
-  bool cuda, small, fp8;
+  bool cuda, small, all, fp8;
   char **filters;
   Cases table;
   Progress *progress;
   Device devices[MAX_DEVICES], threaded[MAX_DEVICES];  // the latter on the CPU only
   const char *names[MAX_DEVICES];
   int device_count;
-  double margin;
+  double margin, reference_seconds;
 } suite;
 
 static void close_devices(void) {
@@ -96,10 +97,21 @@ static bool open_devices(DType type, Error *error) {
   return true;
 }
 
+static uint64_t seed_of(const char *name) {
+  uint64_t seed = 0;
+  for (; *name; name++) seed = (seed + (unsigned char)*name) * 0x9e3779b97f4a7c15U;
+  return seed;
+}
+
+// A fixed choice, which differs from type to type since the title holds the type.
+static bool is_sampled(const char *title, int one_in, int draw) {
+  return suite.all || (seed_of(title) >> (48 - 10 * draw)) % (uint64_t)one_in == 0;
+}
+
 // One case on one back end.
 typedef struct {
   const Rig *rig;
-  const char *initial;
+  const char *title, *initial;
   char *first;  // the first run's result
   bool lost;    // a run failed, after which a card is of no more use to this process
 } Trial;
@@ -127,7 +139,8 @@ static bool same_in_every_mode(Trial *trial, Device *device, int repeats, Error 
 
 static bool same_however_shared(Trial *trial, Device *device, Device *threaded, Error *error) {
   const Rig *rig = trial->rig;
-  bool same = device_load(threaded, rig, error) && repeats_bits(trial, threaded, "threads", error);
+  bool same = device_load(threaded, rig, trial->initial, error) &&
+              repeats_bits(trial, threaded, "threads", error);
   device_unload(threaded);
   Extent fewer = rig->extent;
   while (same && rig->rows_stand_alone && (fewer.rows /= 3) > 0) {
@@ -142,19 +155,16 @@ static bool try_device(Trial *trial, const Case *test, int index, Error *error) 
   const Rig *rig = trial->rig;
   Device *device = &suite.devices[index];
   device->backend->launch_mode = LAUNCH_PLAIN;
-  if (!device_load(device, rig, error) || !run_once(trial, device, rig->extent, error) ||
+  if (!device_load(device, rig, trial->initial, error) ||
+      !run_once(trial, device, rig->extent, error) ||
       !compare_with_reference(rig, device->result, &suite.margin, error))
     return false;
   memcpy(trial->first, device->result, rig->used);
   if (!suite.cuda) return same_however_shared(trial, device, &suite.threaded[index], error);
-  bool repeat = test->flags & CASE_REPEAT && index == 0 && !suite.small;
+  if (rig->op_count == 1 && !is_sampled(trial->title, MODES_ONE_IN, 1)) return true;
+  bool repeat =
+      test->flags & CASE_REPEAT && index == 0 && rig->weights == DTYPE_F16 && !suite.small;
   return same_in_every_mode(trial, device, repeat ? REPEATS : 1, error);
-}
-
-static uint64_t seed_of(const char *name) {
-  uint64_t seed = 0;
-  for (; *name; name++) seed = seed * 131 + (unsigned char)*name;
-  return seed;
 }
 
 // Returns false if the device is lost.
@@ -162,14 +172,17 @@ static bool run_case(const Variant *variant, const Case *test, const char *title
   static Rig rig;
   Progress *progress = suite.progress;
   (void)snprintf(progress->doing, sizeof progress->doing, "%s [reference]", title);
+  double start = machine_seconds();
   rig_reset(&rig, variant->type, variant->weights, seed_of(test->name));
   rig.round_count = suite.devices[0].backend->calls->round_count;
   test->build(&rig, test->shape);
   char *initial = memcpy(must_allocate(rig.used, 2), rig.arena, rig.used);
   for (int step = 0; step < rig.steps; step++) reference_run(&rig);
-  Trial trial = {&rig, initial, initial + rig.used, false};
+  suite.reference_seconds += machine_seconds() - start;
+  int devices = suite.cuda && !is_sampled(title, PORTABLE_ONE_IN, 2) ? 1 : suite.device_count;
+  Trial trial = {&rig, title, initial, initial + rig.used, false};
   Error previous = {0};
-  for (int i = 0; i < suite.device_count && !trial.lost; i++) {
+  for (int i = 0; i < devices && !trial.lost; i++) {
     Error error = {0};
     (void)snprintf(progress->doing, sizeof progress->doing, "%s [%s]", title, suite.names[i]);
     if (!suite.small) alarm(suite.cuda ? 20 : 300);
@@ -189,7 +202,8 @@ static bool run_case(const Variant *variant, const Case *test, const char *title
 
 static bool is_wanted(const Variant *variant, const Case *test, const char *title) {
   bool big = test->flags & CASE_BIG, small = test->flags & CASE_SMALL;
-  if ((big && !suite.cuda) || (!small && (suite.small || variant->small_only))) return false;
+  if ((big && !suite.cuda) || (!small && suite.small)) return false;
+  if (!is_sampled(title, variant->one_in, 0)) return false;
   if (variant->weights != variant->type && !(test->flags & CASE_WEIGHTS)) return false;
   if (test->flags & CASE_TYPELESS && suite.cuda && variant != CUDA_VARIANTS) return false;
   for (char **filter = suite.filters; *filter; filter++)
@@ -201,7 +215,7 @@ static bool run_variant(const Variant *variant) {
   Progress *progress = suite.progress;
   double start = machine_seconds();
   int count = 0;
-  suite.margin = 0;
+  suite.margin = suite.reference_seconds = 0;
   for (; progress->index < suite.table.count; progress->index++) {
     const Case *test = &suite.table.cases[progress->index];
     char title[160];
@@ -222,8 +236,8 @@ static bool run_variant(const Variant *variant) {
   if (count == 0) return true;
   printf("%s/%s: %d cases on", dtype_name(variant->type), dtype_name(variant->weights), count);
   for (int i = 0; i < suite.device_count; i++) printf(" %s", suite.names[i]);
-  printf(" in %.1f s; passing errors reach %.2f of their limits\n", machine_seconds() - start,
-         suite.margin);
+  printf(" in %.1f s (reference %.1f); passing errors reach %.2f of their limits\n",
+         machine_seconds() - start, suite.reference_seconds, suite.margin);
   return true;
 }
 
@@ -263,8 +277,10 @@ int main(int argc, char **argv) {
   (void)setvbuf(stdout, NULL, _IOLBF, 0);
   suite.cuda = variable_is("XFRUN_DEVICE", "cuda");
   suite.small = variable_is("XFRUN_SMALL", "1");
+  suite.all = variable_is("XFRUN_ALL", "1");
   suite.filters = argv + 1;
-  if (!suite.cuda) omp_set_num_threads(1);  // its cases are too small to gain from more
+  // Most cases are small, and on a busy host OpenMP's threads would mostly wait for each other.
+  omp_set_num_threads(suite.cuda ? divide_up(machine_threads(), 3) : 1);
   Progress *progress = suite.progress =
       mmap(NULL, sizeof(Progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (progress == MAP_FAILED) return EXIT_FAILURE;

@@ -151,6 +151,8 @@ void add_linear_cases(Cases *table) {
   add_linear(table, 0, 4100, (Size){256, 512}, &FORMS[6]);
   add_linear(table, 0, 2048, (Size){512, 256}, &FORMS[4]);
   add_linear(table, CASE_SMALL, 3, (Size){2048, 64}, &FORMS[2]);
+  for (int i = 0; ROWS[i] <= 256; i++)
+    add_linear(table, 0, ROWS[i], (Size){i % 2 ? 2048 : 512, 512}, &FORMS[i % 3 ? 4 : 9]);
   for (int rows = 3; rows < 1000; rows *= 9) {
     add_linear(table, 0, rows, (Size){1536, 64}, &WITH_OUTLIERS);
     add_linear(table, 0, rows, (Size){128, 128}, &WITH_NAN);

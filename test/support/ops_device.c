@@ -25,7 +25,7 @@ static Matrix *pack(Backend *backend, const Rig *rig, const RigMatrix *matrix, E
   return backend->calls->pack(backend, &source, error);
 }
 
-bool device_load(Device *device, const Rig *rig, Error *error) {
+bool device_load(Device *device, const Rig *rig, const char *initial, Error *error) {
   Backend *backend = device->backend;
   if (device->result_bytes < rig->used) {
     if (device->result) backend->calls->release_shared(backend, device->result);
@@ -34,7 +34,10 @@ bool device_load(Device *device, const Rig *rig, Error *error) {
     if (!device->result) return false;
   }
   device->arena = backend->calls->allocate(backend, rig->used, error);
-  if (!device->arena) return false;
+  // Compiling may read the norms and biases, to fold them into the weights.
+  if (!device->arena || !backend->calls->put(backend, device->arena, initial, rig->used, error))
+    return false;
+  device->fresh = true;
   for (int i = 0; i < rig->matrix_count; i++) {
     device->matrices[i] = pack(backend, rig, &rig->matrices[i], error);
     if (!device->matrices[i]) return false;
@@ -51,7 +54,9 @@ bool device_load(Device *device, const Rig *rig, Error *error) {
 bool device_run(Device *device, const Rig *rig, const char *initial, Extent extent, Error *error) {
   Backend *backend = device->backend;
   const BackendCalls *calls = backend->calls;
-  if (!calls->put(backend, device->arena, initial, rig->used, error)) return false;
+  if (!device->fresh && !calls->put(backend, device->arena, initial, rig->used, error))
+    return false;
+  device->fresh = false;
   for (int step = 0; step < rig->steps; step++)
     if (!calls->run(backend, device->plan, extent, error)) return false;
   uint64_t mark = 0;
