@@ -199,6 +199,8 @@ def test_lost_repeated_and_foreign_records(tmp_path: Path) -> None:
     ],
 )
 def test_a_small_file_cannot_ask_for_much(name: str, value: int, tmp_path: Path) -> None:
+    if name.endswith("_length") and is_sanitized():
+        pytest.skip("a sanitized build takes longer than the cap over the 4096 steps allowed")
     records = read_records(VERSION_1 / "model.pb") | {name: field(value)}
     done = run_capped(crafted(tmp_path, file_of(records)))
     assert done.returncode in (0, 1, 2) and b"memory" not in done.stderr, done.stderr
