@@ -14,8 +14,9 @@ fresh_system() {
     unshare --mount debootstrap --variant=minbase bookworm "$base" "$(debian_mirror)"
     touch "$base.done"
   fi
-  root=$absolute_work/system
+  root=$absolute_work/systems/$name
   rm -rf --one-file-system "$root"
+  mkdir -p "${root%/*}"
   cp -a "$base" "$root"
   # It reaches the network the way this machine does.
   cp -L /etc/resolv.conf /etc/hosts "$root/etc/"
