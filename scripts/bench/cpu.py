@@ -112,7 +112,7 @@ def main() -> None:
     )
     add_options(parser)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--peer-batches", type=integers, default=[16, 32, 64])
+    parser.add_argument("--peer-batches", type=integers, default=[8, 16, 32, 64])
     parser.add_argument(
         "--cpu-time",
         action="store_true",
