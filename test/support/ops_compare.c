@@ -45,7 +45,8 @@ static double element_error(const RigBuffer *buffer, float got, float expected, 
 static Tally tally_chunk(const Rig *rig, const RigBuffer *buffer, const char *got, int64_t first,
                          double typical, double limit) {
   size_t size = element_size(buffer), offset = buffer->offset + first * size;
-  int count = (int)fmin(CHUNK, (double)(buffer->bytes / size - first));
+  size_t left = buffer->bytes / size - first;
+  int count = left < CHUNK ? (int)left : CHUNK;
   const char *wanted = rig->arena + offset;
   const uint8_t *fates = rig->fates + offset;
   Tally tally = {0};

@@ -6,17 +6,16 @@
 
 #include "kernels/search_select.h"
 
-enum { ARENA_BYTES = 256 << 20, GUARD_BYTES = 1024, PARALLEL_VALUES = 1 << 15 };
+enum { ARENA_BYTES = 128 << 20, GUARD_BYTES = 1024, PARALLEL_VALUES = 1 << 15 };
 
-static void require(bool condition, const char *what) {
-  if (condition) return;
+static _Noreturn void run_out_of(const char *what) {
   (void)fprintf(stderr, "the test rig ran out of %s\n", what);
   abort();
 }
 
 void *must_allocate(size_t count, size_t size) {
   void *memory = calloc(count + 1, size);
-  require(memory != NULL, "memory");
+  if (!memory) run_out_of("memory");
   return memory;
 }
 
@@ -26,8 +25,8 @@ void rig_reset(Rig *rig, DType type, DType weights, uint64_t seed) {
     free(rig->matrices[i].stored);
     free(rig->matrices[i].scales);
   }
-  char *arena = rig->arena ? rig->arena : must_allocate(ARENA_BYTES, 1);
-  uint8_t *fates = rig->fates ? rig->fates : must_allocate(ARENA_BYTES, 1);
+  static _Alignas(256) char arena[ARENA_BYTES];
+  static uint8_t fates[ARENA_BYTES];
   *rig = (Rig){.type = type, .weights = weights, .random = seed, .arena = arena, .fates = fates};
   rig->steps = 1;
   rig_words(rig, "the start of memory", 0);
@@ -54,7 +53,7 @@ static float bell(uint64_t key, int64_t index) {
 
 static void *add_buffer(Rig *rig, const char *name, DType type, size_t bytes, int64_t stride) {
   bytes = (bytes + stride * dtype_size(type) + GUARD_BYTES) / 256 * 256;
-  require(rig->buffer_count < RIG_BUFFERS && rig->used + bytes <= ARENA_BYTES, "room for buffers");
+  if (rig->buffer_count == RIG_BUFFERS || rig->used + bytes > ARENA_BYTES) run_out_of("buffers");
   rig->buffers[rig->buffer_count++] = (RigBuffer){name, type, rig->used, bytes, stride};
   memset(rig->arena + rig->used, 0xff, bytes);
   memset(rig->fates + rig->used, BYTE_KEPT, bytes);
@@ -143,7 +142,7 @@ static Tensor make_part(Rig *rig, const RigMatrix *matrix, int64_t first, int64_
 }
 
 const Matrix *rig_matrix(Rig *rig, int outputs, int inputs, bool gated) {
-  require(rig->matrix_count < RIG_MATRICES, "room for matrices");
+  if (rig->matrix_count == RIG_MATRICES) run_out_of("matrices");
   RigMatrix *matrix = &rig->matrices[rig->matrix_count++];
   int64_t rows = gated ? 2 * outputs : outputs;
   *matrix = (RigMatrix){.shape = {outputs, inputs, gated},
@@ -160,7 +159,7 @@ const Matrix *rig_matrix(Rig *rig, int outputs, int inputs, bool gated) {
 }
 
 void rig_add(Rig *rig, Op op) {
-  require(rig->op_count < RIG_OPS, "room for ops");
+  if (rig->op_count == RIG_OPS) run_out_of("ops");
   op.label = "test";
   rig->ops[rig->op_count++] = op;
 }

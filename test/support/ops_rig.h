@@ -51,7 +51,7 @@ typedef struct {
   bool rows_stand_alone;  // running fewer rows must not change the CPU's bits
 } Rig;
 
-// Empties the rig for another case.
+// Empties the rig for another case. All rigs share one arena.
 void rig_reset(Rig *, DType type, DType weights, uint64_t seed);
 
 int rig_below(Rig *, int limit);  // a random integer from 0
