@@ -1,4 +1,4 @@
-"""What the two newstest2014 scripts share: their options, the text and BLEU."""
+"""What the newstest2014 scripts share: their options, the text and BLEU."""
 
 import argparse
 import os
@@ -12,9 +12,9 @@ from harness import read_lines
 DIRECTION = ["--from", "en", "--to", "de", "--beam", "4"]
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
+def add_options(parser: argparse.ArgumentParser, model: str = "t5-small") -> None:
     folder = os.environ.get("XFRUN_WMT_DIR")
-    parser.add_argument("--model", type=Path, required=True, help="a folder with t5-small")
+    parser.add_argument("--model", type=Path, required=True, help=f"a folder with {model}")
     parser.add_argument(
         "--data",
         type=Path,

@@ -123,3 +123,12 @@ def test_tags(name: str, source: str) -> None:
     wanted = reference.classify(name, "token-classification", texts, ignore_labels=[])
     for record, tokens in zip(xfrun("classify", name, texts), wanted, strict=True):
         assert record["tags"][1:-1] == [token["entity"] for token in tokens]
+
+
+def test_int8_keeps_gpt2_s_scores() -> None:
+    """Rounding its output matrix, or its outliers with the rest of a row, gives errors over 0.3."""
+    wanted = [score for scores in reference.token_scores(GPT2, SENTENCES) for score in scores]
+    records = xfrun("score", GPT2, SENTENCES, "--quantize", "int8")
+    found = [score for record in records for score in record["token_scores"]]
+    squares = [(a - b) ** 2 for a, b in zip(found, wanted, strict=True)]
+    assert 0 < (sum(squares) / len(squares)) ** 0.5 < 0.15
