@@ -51,7 +51,8 @@ typedef struct {
   Matrix *(*pack)(Backend *, const MatrixSource *, Error *);
   void (*release_matrix)(Backend *, Matrix *);
 
-  // Copies the ops and takes all the scratch memory that runs up to `capacity` need.
+  // Copies the ops and takes all the scratch memory that runs up to `capacity` need. The biases and
+  // norms of products must already hold their values.
   Plan *(*compile)(Backend *, const Op *ops, int count, Extent capacity, Error *);
   void (*release_plan)(Backend *, Plan *);
   // The least count, no smaller than the one given, that a run's rows (packed) or sequences may

@@ -7,7 +7,7 @@
 
 #include "kernels/search.h"
 
-enum { ADVANCE_BUFFER = 1024 };
+enum { ADVANCE_BUFFER = 1024, FEW_OFFERS = 128 };
 
 // A beam's continuation. `token` is NO_TOKEN where an ended beam offers itself.
 typedef struct {
@@ -25,10 +25,31 @@ typedef struct {
   int32_t chosen[MAX_BEAMS];  // for each next beam its pick, or -1
   int32_t pooled[MAX_BEAMS];  // for each row of pool_ids the pick that has just taken it, or -1
   Pick picks[MAX_CANDIDATES];
-  int32_t buffer[2][ADVANCE_BUFFER];
+  float keys[FEW_OFFERS];             // of every offer, if they are few
+  int32_t buffer[2][ADVANCE_BUFFER];  // [beam][position]: a span of the tokens and the cells
 } Advance;
 
 SEARCH_RULE bool uses_pool(const Search *s) { return s->beams > 1 && s->rule == BEAM_TRANSFORMERS; }
+
+// Where beams may differ. The first step also hands the prompt to every beam, even those that do
+// not exist yet; after it, all share the prompt.
+SEARCH_RULE int first_unshared(const Slot *slot) {
+  return slot->length == slot->prompt_length ? 0 : slot->prompt_length;
+}
+
+SEARCH_RULE int span_length(const Search *s, const Slot *slot, int first) {
+  return slot->length - first < ADVANCE_BUFFER / s->beams ? slot->length - first
+                                                          : ADVANCE_BUFFER / s->beams;
+}
+
+SEARCH_RULE void buffer_span(const Search *s, int index, int first, int count, Advance *a,
+                             Team team) {
+  for (int i = team.lane; i < count * s->beams; i += team.lanes) {
+    int64_t from = ((int64_t)index * s->beams + i / count) * s->capacity + first + i % count;
+    a->buffer[0][i] = s->history[from];
+    a->buffer[1][i] = s->cells[from];
+  }
+}
 
 // Reads only what earlier steps wrote, so a GPU can do it while this step is still computing.
 SEARCH_RULE void advance_load(const Search *s, int index, Advance *a, Team team) {
@@ -49,6 +70,8 @@ SEARCH_RULE void advance_load(const Search *s, int index, Advance *a, Team team)
     a->new_cell[b] = s->pages[page] * PAGE_CELLS + cell % PAGE_CELLS;
   }
   for (int i = team.lane; i < s->keep; i += team.lanes) a->picks[i].parent = -1;
+  int first = first_unshared(&slot);
+  if (s->beams > 1) buffer_span(s, index, first, span_length(s, &slot, first), a, team);
   SEARCH_SYNC();
 }
 
@@ -129,16 +152,27 @@ SEARCH_RULE Pick make_pick(const Search *s, const Advance *a, int index, int b,
 // Merges the beams' sorted offers into the best `keep` picks.
 SEARCH_RULE void advance_pick(const Search *s, int index, Advance *a, Team team) {
   const Candidate *candidates = s->candidates + (int64_t)index * s->beams * s->keep;
-  for (int i = team.lane; i < s->beams * s->keep; i += team.lanes) {
-    int b = i / s->keep, rank = i % s->keep;
+  int count = s->beams * s->keep;
+  // With few offers, comparing each with all the others is quicker than searching the lists.
+  bool few = team.lanes >= count && count <= FEW_OFFERS && s->rule != BEAM_LIGHTSEQ_GREEDY;
+  for (int i = team.lane; i < (few ? team.lanes : count); i += team.lanes) {
+    int own = i < count ? i : 0, b = own / s->keep, rank = own % s->keep;
+    Candidate candidate = candidates[own];
     bool swept = a->live[b].count >= 0 && !a->live[b].finish;
-    if (swept && candidates[i - rank].token == NOT_FINITE) {
-      if (rank == 0) a->outcome = OUTCOME_NOT_FINITE;
-      continue;
+    if (swept && i == b * s->keep && candidate.token == NOT_FINITE) a->outcome = OUTCOME_NOT_FINITE;
+    float key = i < count ? offer_key(s, a, candidates, b, rank) : -INFINITY;
+    int place = 0;
+    if (few) {
+      if (i < FEW_OFFERS) a->keys[i] = key;
+      SEARCH_SYNC();
+      for (int other = 0; other < count; other++)
+        place += a->keys[other] > key || (a->keys[other] == key && other < i);
+    } else {
+      place = offer_place(s, a, candidates, b, rank, key);
     }
-    float key = offer_key(s, a, candidates, b, rank);
-    int place = key > -INFINITY ? offer_place(s, a, candidates, b, rank, key) : s->keep;
-    if (place < s->keep) a->picks[place] = make_pick(s, a, index, b, &candidates[i]);
+    // A row with bad logits leaves stale offers, and the outcome above makes all picks moot.
+    if (key > -INFINITY && place < s->keep && (!swept || candidate.token >= 0))
+      a->picks[place] = make_pick(s, a, index, b, &candidate);
   }
   SEARCH_SYNC();
 }
@@ -223,26 +257,21 @@ SEARCH_RULE void advance_end(const Search *s, int index, const Advance *a, Team 
   }
 }
 
-// Gives each beam its parent's tokens and cells, in place, through a buffer. The first step also
-// hands the prompt to every beam, even those that do not exist yet; after it, all share the prompt.
+// Gives each beam its parent's tokens and cells, in place. The first span is already buffered.
 SEARCH_RULE void advance_reorder(const Search *s, int index, Advance *a, Team team) {
-  int length = a->slot.length, span = ADVANCE_BUFFER / s->beams;
-  int64_t base = (int64_t)index * s->beams * s->capacity;
-  for (int first = length == a->slot.prompt_length ? 0 : a->slot.prompt_length; first < length;
-       first += span) {
-    int count = length - first < span ? length - first : span;
+  for (int first = first_unshared(&a->slot), count; first < a->slot.length; first += count) {
+    count = span_length(s, &a->slot, first);
     SEARCH_SYNC();
-    for (int i = team.lane; i < count * s->beams; i += team.lanes) {
-      int pick = a->chosen[i / count], parent = pick < 0 ? 0 : a->picks[pick].parent;
-      int64_t from = base + (int64_t)parent * s->capacity + first + i % count;
-      a->buffer[0][i] = s->history[from];
-      a->buffer[1][i] = s->cells[from];
+    if (first > first_unshared(&a->slot)) {
+      buffer_span(s, index, first, count, a, team);
+      SEARCH_SYNC();
     }
-    SEARCH_SYNC();
     for (int i = team.lane; i < count * s->beams; i += team.lanes) {
-      int64_t to = base + (int64_t)(i / count) * s->capacity + first + i % count;
-      s->history[to] = a->buffer[0][i];
-      s->cells[to] = a->buffer[1][i];
+      int b = i / count, offset = i % count, pick = a->chosen[b];
+      int from = (pick < 0 ? 0 : a->picks[pick].parent) * count + offset;
+      int64_t to = ((int64_t)index * s->beams + b) * s->capacity + first + offset;
+      s->history[to] = a->buffer[0][from];
+      s->cells[to] = a->buffer[1][from];
     }
   }
 }
@@ -277,7 +306,7 @@ SEARCH_RULE void advance_request(const Search *s, int index, Advance *a, Team te
       choose_in_place(s, a);
   }
   SEARCH_SYNC();
-  for (int place = 0; place < s->beams; place++)
+  for (int place = 0; a->slot.pool_count > 0 && place < s->beams; place++)
     if (a->pooled[place] >= 0)
       copy_pick(s, a, index, &a->picks[a->pooled[place]], pool_row(s, index, place), team);
   if (a->outcome)

@@ -18,11 +18,16 @@ enum { TILE = 16, QUERIES = 8, MAX_WARPS = 8, PREFETCHED_TILES = 4 };
 // So many warps keep a multiprocessor's memory requests coming.
 enum { BUSY_WARPS = 16 };
 
+// A block takes some units of one list: blockIdx.x is the list, y the units, z the split.
 struct Division {
-  int units, chunks;  // chunks of 8 queries for each key head of a list
-  int warps;          // of a unit in one block, a power of two
-  int splits;         // blocks of a unit
-  float *scratch;     // [unit][split][query] of Partial
+  Divisor group;       // query heads for each key head
+  Divisor chunks;      // of 8 queries, for each key head of a list
+  Divisor lists;       // of a request
+  int queries, units;  // of a key head; of a list
+  int warp_shift;      // log2 of the warps of a unit in one block
+  int repeats;         // units that a warp takes in turn; 1 if it shares them
+  int splits;          // blocks of a unit
+  float *scratch;      // [list][unit][split][query] of Partial
 };
 
 // A softmax over some of the keys.
@@ -33,23 +38,23 @@ struct alignas(16) Partial {
 };
 
 struct Unit {
-  int row;  // of its first query
-  int kv_head, group, first_query, queries;
+  int row;  // of the list's first query
+  int kv_head, first_query, queries;
 
-  __device__ Unit(const AttendCacheOp &op, const Division &d, int index) {
-    int rows = op.k.data ? 1 : op.map.beams;
-    group = op.heads.count / op.heads.kv_count;
-    first_query = index % d.chunks * QUERIES;
-    kv_head = index / d.chunks % op.heads.kv_count;
-    row = index / d.chunks / op.heads.kv_count * rows;
-    queries = index < d.units ? min(rows * group - first_query, int(QUERIES)) : 0;
+  __device__ __forceinline__ Unit(const AttendCacheOp &op, const Division &d, int index) {
+    row = op.k.data ? blockIdx.x : blockIdx.x * op.map.beams;
+    kv_head = d.chunks.quotient(min(index, d.units - 1));
+    first_query = d.chunks.remainder(min(index, d.units - 1)) * QUERIES;
+    queries = index < d.units ? min(d.queries - first_query, int(QUERIES)) : 0;
   }
 
-  __device__ int head(int query) const { return kv_head * group + (first_query + query) % group; }
+  __device__ __forceinline__ int head(const Division &d, int query) const {
+    return kv_head * d.group.value + d.group.remainder(first_query + query);
+  }
 
-  template <class T>
-  __device__ T *find(const Rows &rows, int query, int size) const {
-    return row_of<T>(rows, row + (first_query + query) / group) + head(query) * size;
+  template <class T, int SIZE>
+  __device__ __forceinline__ T *find(const Division &d, const Rows &rows, int query) const {
+    return row_of<T>(rows, row + d.group.quotient(first_query + query)) + head(d, query) * SIZE;
   }
 };
 
@@ -57,7 +62,9 @@ struct Unit {
 template <class T, bool ROTARY>
 DEVICE uint4 load_rotated(const Heads &heads, const T *head, int i, int position) {
   uint4 own = load_16_bytes(head + i);
-  if (!ROTARY || i >= heads.rotary_size) return own;
+  if (!ROTARY) return own;
+  bool turns = i < heads.rotary_size;
+  if (!turns) i = 0;
   int pairs = heads.rotary_size / 2;
   bool low = i < pairs;
   uint4 other = load_16_bytes(head + (low ? i + pairs : i - pairs));
@@ -69,8 +76,9 @@ DEVICE uint4 load_rotated(const Heads &heads, const T *head, int i, int position
            sine = *reinterpret_cast<const float2 *>(angles + pairs + j);
     return pack_pair<T>(x.x * cosine.x + y.x * sine.x, x.y * cosine.y + y.y * sine.y);
   };
-  return {turn(own.x, other.x, 0), turn(own.y, other.y, 2), turn(own.z, other.z, 4),
-          turn(own.w, other.w, 6)};
+  uint4 turned = {turn(own.x, other.x, 0), turn(own.y, other.y, 2), turn(own.z, other.z, 4),
+                  turn(own.w, other.w, 6)};
+  return turns ? turned : own;
 }
 
 // A lane's share of a value: columns [g * SIZE / 8, (g + 1) * SIZE / 8), in pairs.
@@ -78,17 +86,21 @@ template <int SIZE>
 struct alignas(SIZE == 32 ? 8 : 16) Slice {
   unsigned pairs[SIZE / 16];
 
-  __device__ __forceinline__ void load(const void *from) {
-    if constexpr (SIZE == 32) {
-      *this = bits_as<Slice>(__ldcg(static_cast<const uint2 *>(from)));
-    } else {
+  __device__ __forceinline__ void store(void *to) const {
+    if constexpr (SIZE == 32) __stcg(static_cast<uint2 *>(to), {pairs[0], pairs[1]});
 #pragma unroll
-      for (int i = 0; i < SIZE / 64; i++) {
-        uint4 piece = load_16_bytes(static_cast<const uint4 *>(from) + i);
-        pairs[4 * i] = piece.x, pairs[4 * i + 1] = piece.y, pairs[4 * i + 2] = piece.z,
-                  pairs[4 * i + 3] = piece.w;
-      }
-    }
+    for (int i = 0; i < SIZE / 64; i++)
+      __stcg(static_cast<uint4 *>(to) + i,
+             {pairs[4 * i], pairs[4 * i + 1], pairs[4 * i + 2], pairs[4 * i + 3]});
+  }
+
+  __device__ __forceinline__ void load(bool wanted, const void *from) {
+    using Piece = std::conditional_t<SIZE == 32, uint2, uint4>;
+    auto pieces = bits_as<Pack<Piece, sizeof pairs / sizeof(Piece)>>(*this);
+#pragma unroll
+    for (int i = 0; i < sizeof pairs / sizeof(Piece); i++)
+      load_if(wanted, pieces[i], static_cast<const Piece *>(from) + i);
+    *this = bits_as<Slice>(pieces);
   }
 };
 
@@ -100,44 +112,72 @@ struct KeyTile {
   Slice<SIZE> values[4];     // of the lane's scored keys
   float bias[4];
 
-  // Keys from `cached` on become zeros.
-  __device__ __forceinline__ void load(const AttendCacheOp &op, const int32_t *cells, int first,
-                                       int cached, int column, int head) {
-    int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, lane = threadIdx.x % TILE;
-    int cell = first + lane < cached ? cells[first + lane] : -1;
+  // `cell` is that of key lane % 16 of the tile. Keys from `count` on become zeros.
+  __device__ __forceinline__ void load(const AttendCacheOp &op, int cell, int count, int column,
+                                       int head) {
+    int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    const T *all_keys = static_cast<const T *>(op.keys.data) + column + 8 * t;
+    const T *all_values = static_cast<const T *>(op.values.data) + column + g * SIZE / 8;
     *this = {};
 #pragma unroll
     for (int h = 0; h < 2; h++) {
-      int own = __shfl_sync(WHOLE_WARP, cell, g + 8 * h);
+      const T *key = all_keys + uint64_t(unsigned(__shfl_sync(WHOLE_WARP, cell, g + 8 * h))) *
+                                    unsigned(op.keys.stride);
 #pragma unroll
-      for (int c = 0; c < SIZE / 32; c++)
-        if (own >= 0) keys[h][c] = load_16_bytes(row_of<T>(op.keys, own) + column + 32 * c + 8 * t);
+      for (int c = 0; c < SIZE / 32; c++) load_if(g + 8 * h < count, keys[h][c], key + 32 * c);
     }
 #pragma unroll
     for (int e = 0; e < 4; e++) {
-      int own = __shfl_sync(WHOLE_WARP, cell, scored_key(t, e));
-      if (own >= 0) values[e].load(row_of<T>(op.values, own) + column + g * SIZE / 8);
-      if (op.heads.bias) bias[e] = relative_bias(op.heads, head, first + scored_key(t, e) - cached);
+      const T *value =
+          all_values + uint64_t(unsigned(__shfl_sync(WHOLE_WARP, cell, scored_key(t, e)))) *
+                           unsigned(op.values.stride);
+      values[e].load(scored_key(t, e) < count, value);
+    }
+    if (!op.heads.bias) return;
+#pragma unroll
+    for (int e = 0; e < 4; e++) bias[e] = relative_bias(op.heads, head, scored_key(t, e) - count);
+  }
+
+  // The lanes that hold place `index` of the tile load the step's own key and value.
+  template <bool ROTARY>
+  __device__ __forceinline__ void load_new(const AttendCacheOp &op, int index, int position,
+                                           int column) {
+    int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    const T *key = row_of<T>(op.k, blockIdx.x) + column,
+            *value = row_of<T>(op.v, blockIdx.x) + column + g * SIZE / 8;
+#pragma unroll
+    for (int e = 0; e < 4; e++) values[e].load(index == scored_key(t, e), value);
+#pragma unroll
+    for (int c = 0; c < SIZE / 32; c++) {
+      uint4 turned =
+          ROTARY ? load_rotated<T, true>(op.heads, key, 32 * c + 8 * t, position) : uint4{};
+#pragma unroll
+      for (int h = 0; h < 2; h++) {
+        if (!ROTARY) load_if(index == g + 8 * h, keys[h][c], key + 32 * c + 8 * t);
+        if (ROTARY && index == g + 8 * h) keys[h][c] = turned;
+      }
     }
   }
 
-  // Puts the step's own key and value at `index`, and in `cell` unless that is negative.
-  __device__ __forceinline__ void append(const AttendCacheOp &op, const uint4 (&key)[SIZE / 32],
-                                         const Slice<SIZE> &value, int index, int cell,
-                                         int column) {
+  __device__ __forceinline__ void store_new(const AttendCacheOp &op, int index, int cell,
+                                            int column) const {
     int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    T *key = row_of<T>(op.keys, cell) + column + 8 * t,
+      *value = row_of<T>(op.values, cell) + column + g * SIZE / 8;
 #pragma unroll
     for (int c = 0; c < SIZE / 32; c++) {
-      if (index == g) keys[0][c] = key[c];
-      if (index == g + 8) keys[1][c] = key[c];
-      if (cell >= 0 && g == 0)
-        *reinterpret_cast<uint4 *>(row_of<T>(op.keys, cell) + column + 32 * c + 8 * t) = key[c];
+      uint4 piece = keys[0][c];
+      if (index >= 8) piece = keys[1][c];
+      if (index % 8 == g) __stcg(reinterpret_cast<uint4 *>(key + 32 * c), piece);
     }
+    Slice<SIZE> slice;
 #pragma unroll
-    for (int e = 0; e < 4; e++)
-      if (index == scored_key(t, e)) values[e] = value;
-    if (cell >= 0 && t == 0)
-      *reinterpret_cast<Slice<SIZE> *>(row_of<T>(op.values, cell) + column + g * SIZE / 8) = value;
+    for (int i = 0; i < SIZE / 16; i++) {
+      unsigned low = index % 2 ? values[1].pairs[i] : values[0].pairs[i],
+               high = index % 2 ? values[3].pairs[i] : values[2].pairs[i];
+      slice.pairs[i] = index >= 8 ? high : low;
+    }
+    if (index % 8 / 2 == t) slice.store(value);
   }
 };
 
@@ -184,6 +224,21 @@ struct Softmax {
     }
   }
 
+  // For a warp that has seen all the keys. `outs` are for queries 2t and 2t + 1, or NULL.
+  __device__ __forceinline__ void write(T *const (&outs)[2]) {
+    total = lanes_sum(total, 4);
+    float inverse = total == 0 ? 0 : __fdividef(1, total);
+#pragma unroll
+    for (int q = 0; q < 2; q++) {
+      float factor = __shfl_sync(WHOLE_WARP, inverse, threadIdx.x % 4 * 8 + 4 * q);
+      Slice<SIZE> slice;
+#pragma unroll
+      for (int i = 0; i < SIZE / 16; i++)
+        slice.pairs[i] = pack_pair<T>(sums[i][q] * factor, sums[i][2 + q] * factor);
+      if (outs[q]) slice.store(outs[q] + threadIdx.x % 32 / 4 * SIZE / 8);
+    }
+  }
+
   __device__ __forceinline__ void save(Partial<SIZE> *partials, int queries) {
     int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
     total = lanes_sum(total, 4);
@@ -225,71 +280,104 @@ DEVICE void merge(const Partial<SIZE> *partials, int count, int step, int column
                                               pack_pair<T>(sum.z * inverse, sum.w * inverse)};
 }
 
-template <class T, int SIZE, bool ROTARY>
+// The cells of a list, and the tiles of it that one warp takes.
+struct KeyList {
+  const int32_t *cells;
+  int capacity, keys, cached;  // the step's own key is not cached yet
+  int first, stride, first_cell;
+
+  __device__ __forceinline__ KeyList(const AttendCacheOp &op, const Division &d, int part) {
+    int slot = op.map.slots[d.lists.quotient(blockIdx.x)],
+        list = max(slot, 0) * d.lists.value + d.lists.remainder(blockIdx.x);
+    cells = op.cells + int64_t(list) * op.cells_stride;
+    capacity = op.cells_stride;
+    first = ((blockIdx.z << d.warp_shift) + part) * TILE;
+    stride = (d.splits << d.warp_shift) * TILE;
+    first_cell = cell_at(first);
+    keys = slot < 0 ? 0 : op.lengths[list];
+    cached = keys - (op.k.data != nullptr);
+  }
+
+  // Past the length this is rubbish, but the load need not wait to learn the length.
+  __device__ __forceinline__ int cell_at(int key) const {
+    return cells[min(key + int(threadIdx.x % TILE), capacity - 1)];
+  }
+
+  template <class T, int SIZE>
+  __device__ __forceinline__ void prefetch(const AttendCacheOp &op, int key, int column) const {
+    if (key + threadIdx.x % TILE >= max(cached, 0)) return;
+    const T *row = row_of<T>(threadIdx.x % 32 < TILE ? op.keys : op.values, cell_at(key)) + column;
+    for (int i = 0; i < SIZE; i += 64) prefetch_line(row + i);
+  }
+};
+
+// SHARED: several warps share a unit. Otherwise a warp takes several units in turn.
+template <class T, int SIZE, bool ROTARY, bool SHARED>
 static __global__ void __launch_bounds__(32 * MAX_WARPS, SIZE == 128 ? 1 : 2)
     attend_cache_kernel(Stage stage, const __grid_constant__ AttendCacheOp op,
-                        const __grid_constant__ Division d, int most_queries) {
+                        const __grid_constant__ Division d) {
   extern __shared__ __align__(16) char pool[];
   stage.begin();
   int warp = threadIdx.x / 32, lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
-  int index = (blockIdx.x * blockDim.x / 32 + warp) / d.warps, part = warp & (d.warps - 1);
-  Unit unit(op, d, index);
-  bool self = op.k.data;
-  int list = unit.queries == 0 ? -1
-             : self            ? state_row(op.map, unit.row)
-                               : op.map.slots[unit.row / op.map.beams];
-  int keys = list < 0 ? 0 : op.lengths[list], cached = keys - self, column = unit.kv_head * SIZE;
-  int first = (blockIdx.y * d.warps + part) * TILE, stride = d.splits * d.warps * TILE;
-  int own_query = g < unit.queries ? g : 0, head = unit.head(own_query);
-  const int32_t *cells = op.cells + int64_t(list) * op.cells_stride;
-  bool appends = self && first < keys && (cached - first) % stride < TILE;
-  int new_cell = appends && unit.first_query == 0 ? cells[cached] : -1;
-  auto prefetch = [&](int key) {
-    if (key >= cached) return;
-    const T *row = row_of<T>(lane < TILE ? op.keys : op.values, cells[key]) + column;
-    for (int i = 0; i < SIZE; i += 64) prefetch_line(row + i);
-  };
-  const T *q = unit.find<T>(op.q, own_query, SIZE);
-  KeyTile<T, SIZE> tile;
-  tile.load(op, cells, first, cached, column, head);
+  int index = SHARED ? blockIdx.y : blockIdx.y * blockDim.x / 32 * d.repeats + warp;
+  KeyList list(op, d, SHARED ? warp : 0);
+#pragma unroll 1
+  for (int repeat = 0; repeat < (SHARED ? 1 : d.repeats); repeat++, index += blockDim.x / 32) {
+    Unit unit(op, d, index);
+    int own_query = g < unit.queries ? g : 0, head = unit.head(d, own_query),
+        column = unit.kv_head * SIZE;
+    int first = list.first, cell = list.first_cell, keys = unit.queries ? list.keys : 0;
+    const T *q = unit.find<T, SIZE>(d, op.q, own_query);
+    T *outs[2];
 #pragma unroll
-  for (int i = 1; i <= PREFETCHED_TILES; i++) prefetch(first + i * stride + lane % TILE);
-
-  stage.wait();
-  Softmax<T, SIZE> softmax;
-  if (first < keys) {
-    uint4 query[SIZE / 32], key[SIZE / 32] = {};
-    Slice<SIZE> value = {};
-#pragma unroll
-    for (int c = 0; c < SIZE / 32; c++) {
-      query[c] = load_rotated<T, ROTARY>(op.heads, q, 32 * c + 8 * t, cached);
-      if (appends)
-        key[c] = load_rotated<T, ROTARY>(op.heads, row_of<T>(op.k, unit.row) + column,
-                                         32 * c + 8 * t, cached);
+    for (int i = 0; i < 2; i++) {
+      int query = SHARED ? threadIdx.x / (SIZE / 4) : 2 * t + i;
+      outs[i] = query < unit.queries ? unit.find<T, SIZE>(d, op.out, query) : nullptr;
     }
-    if (appends) value.load(row_of<T>(op.v, unit.row) + column + g * SIZE / 8);
-    while (true) {
-      if (self && cached - first < TILE)
-        tile.append(op, key, value, cached - first, new_cell, column);
+    KeyTile<T, SIZE> tile;
+    if (first < keys) tile.load(op, cell, list.cached - first, column, head);
+#pragma unroll 1
+    for (int i = 1; i <= PREFETCHED_TILES && first + i * list.stride < keys; i++)
+      list.prefetch<T, SIZE>(op, first + i * list.stride, column);
+    if (!SHARED && repeat == 0 && d.scratch)
+      for (int i = 1; i < d.repeats && index + i * blockDim.x / 32 < d.units; i++)
+        list.prefetch<T, SIZE>(op, first, Unit(op, d, index + i * blockDim.x / 32).kv_head * SIZE);
+    settle(q, outs[0]);
+    if (repeat == 0) stage.wait();
+
+    Softmax<T, SIZE> softmax;
+    uint4 query[SIZE / 32];
+#pragma unroll
+    for (int c = 0; c < SIZE / 32; c++)
+      query[c] = load_rotated<T, ROTARY>(op.heads, q, 32 * c + 8 * t, max(list.cached, 0));
+    while (first < keys) {
+      int place = list.cached - first;
+      bool appends = op.k.data && place < TILE;
+      if (appends) tile.template load_new<ROTARY>(op, place, list.cached, column);
+      int next_cell = list.cell_at(first + list.stride);
       softmax.add(tile, query, op.heads.scale, keys - first);
-      if ((first += stride) >= keys) break;
-      tile.load(op, cells, first, cached, column, head);
-      prefetch(first + PREFETCHED_TILES * stride + lane % TILE);
+      if (appends && unit.first_query == 0)
+        tile.store_new(op, place, __shfl_sync(WHOLE_WARP, cell, place), column);
+      if ((first += list.stride) >= keys) break;
+      tile.load(op, cell = next_cell, list.cached - first, column, head);
+      list.prefetch<T, SIZE>(op, first + PREFETCHED_TILES * list.stride, column);
     }
-  }
-
-  auto *partials = reinterpret_cast<Partial<SIZE> *>(pool) + (warp - part) * most_queries;
-  softmax.save(partials + part * most_queries, unit.queries);
-  if (d.warps > 1)
-    __syncthreads();
-  else
-    __syncwarp();
-  auto *scratch =
-      reinterpret_cast<Partial<SIZE> *>(d.scratch) + (index * d.splits + blockIdx.y) * QUERIES;
-  for (int i = 32 * part + lane; i < unit.queries * SIZE / 4; i += 32 * d.warps) {
-    int query = i / (SIZE / 4);
-    merge<T, SIZE>(partials + query, d.warps, most_queries, i % (SIZE / 4) * 4,
-                   d.splits > 1 ? scratch + query : nullptr, unit.find<T>(op.out, query, SIZE));
+    if constexpr (!SHARED) {
+      softmax.write(outs);
+    } else {
+      auto *partials = reinterpret_cast<Partial<SIZE> *>(pool);
+      softmax.save(partials + warp * unit.queries, unit.queries);
+      __syncthreads();
+      auto *scratch = reinterpret_cast<Partial<SIZE> *>(d.scratch) +
+                      ((blockIdx.x * d.units + index) * d.splits + blockIdx.z) * QUERIES;
+#pragma unroll 1
+      for (int i = threadIdx.x; i < unit.queries * SIZE / 4; i += blockDim.x) {
+        int query = i / (SIZE / 4);
+        merge<T, SIZE>(partials + query, blockDim.x / 32, unit.queries, i % (SIZE / 4) * 4,
+                       d.splits > 1 ? scratch + query : nullptr,
+                       i == threadIdx.x ? outs[0] : unit.find<T, SIZE>(d, op.out, query));
+      }
+    }
   }
 }
 
@@ -297,14 +385,14 @@ template <class T, int SIZE>
 static __global__ void merge_splits_kernel(Stage stage, const __grid_constant__ AttendCacheOp op,
                                            const __grid_constant__ Division d) {
   stage.begin();
-  Unit unit(op, d, blockIdx.x);
+  Unit unit(op, d, blockIdx.y);
   int query = threadIdx.x / (SIZE / 4);
-  auto *partials =
-      reinterpret_cast<Partial<SIZE> *>(d.scratch) + blockIdx.x * d.splits * QUERIES + query;
+  auto *partials = reinterpret_cast<Partial<SIZE> *>(d.scratch) +
+                   (blockIdx.x * d.units + blockIdx.y) * d.splits * QUERIES + query;
   stage.wait();
   if (query < unit.queries)
     merge<T, SIZE>(partials, d.splits, QUERIES, threadIdx.x % (SIZE / 4) * 4, nullptr,
-                   unit.find<T>(op.out, query, SIZE));
+                   unit.find<T, SIZE>(d, op.out, query));
 }
 
 // Blocks are split only while there are fewer than multiprocessors.
@@ -312,26 +400,47 @@ size_t attend_cache_scratch_bytes(const Card &card, const AttendCacheOp &op) {
   return size_t(card.processors) * QUERIES * (op.heads.size + 4) * sizeof(float);
 }
 
+static Division divide(const AttendCacheOp &op, Extent extent, int processors) {
+  int group = op.heads.count / op.heads.kv_count, queries = group * (op.k.data ? 1 : op.map.beams);
+  Division d = {Divisor(group), Divisor(ceil_div(queries, QUERIES)),
+                Divisor(op.k.data ? op.map.beams : 1), queries};
+  d.units = op.heads.kv_count * d.chunks.value;
+  d.repeats = d.splits = 1;
+  int64_t all = int64_t(extent.rows / op.map.beams) * d.lists.value * d.units,
+          room = BUSY_WARPS * processors;
+  int tiles = ceil_div(extent.longest, TILE);
+  while (1 << d.warp_shift < std::min<int>(MAX_WARPS, tiles) &&
+         all << (d.warp_shift + 1) <= room / 2)
+    d.warp_shift++;
+  // The second kernel costs about as much as two more tiles for each warp.
+  if (1 << d.warp_shift == MAX_WARPS && tiles > 4 * MAX_WARPS)
+    d.splits = std::clamp<int>(processors / all, 1, std::min(tiles / MAX_WARPS, 32));
+  // With many lists a block takes all the heads of one, so that memory is read in long runs.
+  if (all >= 2 * room) d.repeats = ceil_div(d.units, getenv("AW") ? atoi(getenv("AW")) : MAX_WARPS);
+  return d;
+}
+
 template <class T, int SIZE>
 static void launch_sized(Launcher &launcher, const AttendCacheOp &op, Extent extent, float *scratch,
                          Work work) {
-  int processors = launcher.card->processors, tiles = ceil_div(extent.longest, TILE);
-  int queries = op.heads.count / op.heads.kv_count * (op.k.data ? 1 : op.map.beams);
-  Division d = {0, ceil_div(queries, QUERIES), 1, 1, scratch};
-  d.units = (op.k.data ? extent.rows : extent.rows / op.map.beams) * op.heads.kv_count * d.chunks;
-  while (d.warps < MAX_WARPS && d.warps < tiles && 2 * d.warps * d.units <= BUSY_WARPS * processors)
-    d.warps *= 2;
-  // The second kernel costs about as much as two more tiles for each warp.
-  if (d.warps == MAX_WARPS && tiles > 4 * MAX_WARPS)
-    d.splits = std::clamp(processors / d.units, 1, std::min(tiles / MAX_WARPS, 32));
-  int warps = d.units * d.warps <= 2 * processors ? d.warps : std::max(d.warps, 4),
-      most = std::min<int>(queries, QUERIES);
-  dim3 blocks(ceil_div(d.units * d.warps, warps), d.splits);
-  launcher.launch(
-      op.heads.rotation ? attend_cache_kernel<T, SIZE, true> : attend_cache_kernel<T, SIZE, false>,
-      {blocks, 32 * warps, warps * most * int(sizeof(Partial<SIZE>))}, work, op, d, most);
+  Division d = divide(op, extent, launcher.card->processors);
+  d.scratch = getenv("NOPF") && d.splits == 1 ? nullptr : scratch;
+  int lists = extent.rows / op.map.beams * d.lists.value, warps = 1 << d.warp_shift;
+  if (warps == 1) {
+    warps = d.repeats > 1 ? ceil_div(d.units, d.repeats)
+                          : std::min<int>(d.units, lists < 256 ? 4 : MAX_WARPS);
+    launcher.launch(op.heads.rotation ? attend_cache_kernel<T, SIZE, true, false>
+                                      : attend_cache_kernel<T, SIZE, false, false>,
+                    {dim3(lists, ceil_div(d.units, warps * d.repeats)), 32 * warps}, work, op, d);
+    return;
+  }
+  launcher.launch(op.heads.rotation ? attend_cache_kernel<T, SIZE, true, true>
+                                    : attend_cache_kernel<T, SIZE, false, true>,
+                  {dim3(lists, d.units, d.splits), 32 * warps,
+                   warps * std::min<int>(d.queries, QUERIES) * int(sizeof(Partial<SIZE>))},
+                  work, op, d);
   if (d.splits > 1)
-    launcher.launch(merge_splits_kernel<T, SIZE>, {unsigned(d.units), QUERIES * SIZE / 4},
+    launcher.launch(merge_splits_kernel<T, SIZE>, {dim3(lists, d.units), QUERIES * SIZE / 4},
                     {"merge"}, op, d);
 }
 

@@ -16,10 +16,8 @@ void launch_attend_general(Launcher &, const AttendOp &, Extent, Work);
 void launch_attend_cache_general(Launcher &, const AttendCacheOp &, Extent, Work);
 
 static inline bool suits_tensor_cores(const Heads &heads, std::initializer_list<Rows> buffers) {
-  for (const Rows &rows : buffers)
-    if (rows.data && (rows.type == DTYPE_F32 || uintptr_t(rows.data) % 16 || rows.stride % 8))
-      return false;
-  return heads.size == 32 || heads.size == 64 || heads.size == 128;
+  bool sized = heads.size == 32 || heads.size == 64 || heads.size == 128;
+  return sized && buffers.begin()->type != DTYPE_F32 && in_packs(8, heads.size, buffers);
 }
 
 DEVICE float relative_bias(const Heads &heads, int head, int offset) {

@@ -6,6 +6,7 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
+#include <initializer_list>
 #include <type_traits>
 
 #include "kernels/ops.h"
@@ -36,6 +37,38 @@ struct Stage {
       asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
       *stamp = time;
     }
+  }
+};
+
+// Has a value computed by now. The compiler would put that off until its use, after the wait, where
+// every instruction adds about 3 ns to the step.
+template <class V>
+DEVICE void settle(V &value) {
+  if constexpr (sizeof value == 8)
+    asm volatile("" : "+l"(value));
+  else if constexpr (std::is_same_v<V, float>)
+    asm volatile("" : "+f"(value));
+  else
+    asm volatile("" : "+r"(value));
+}
+
+template <class V, class... Rest>
+DEVICE void settle(V &value, Rest &...rest) {
+  settle(value);
+  settle(rest...);
+}
+
+// Division by a number that the host knows, for dividends under 2^32 / divisor.
+struct Divisor {
+  int value;
+  uint64_t inverse;
+
+  explicit Divisor(int divisor = 1) : value(divisor), inverse((1ull << 32) / divisor + 1) {}
+  __device__ __forceinline__ int quotient(unsigned dividend) const {
+    return dividend * inverse >> 32;
+  }
+  __device__ __forceinline__ int remainder(unsigned dividend) const {
+    return dividend - quotient(dividend) * value;
   }
 };
 
@@ -108,19 +141,67 @@ DEVICE unsigned widen_pair(unsigned bytes, bool fp8) {
   return __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x7632);
 }
 
-DEVICE float times_sigmoid(float x, float of) { return __fdividef(x, 1 + __expf(-fmaxf(of, -80))); }
-
-// A NaN stays one, so that the check on the logits sees it.
-DEVICE float activate(Activation activation, float x) {
-  switch (activation) {
-  case ACTIVATION_RELU: return x < 0 ? 0 : x;
-  case ACTIVATION_GELU: return 0.5f * x * (1 + erff(x * 0.70710678f));
-  case ACTIVATION_GELU_TANH: return times_sigmoid(x, x * (1.59576912f + 0.07135481f * x * x));
-  case ACTIVATION_SILU: return times_sigmoid(x, x);
-  case ACTIVATION_TANH: return tanhf(x);
-  default: return x;
+// A NaN stays one, so that the check on the logits sees it. The choice is made once for all the
+// values, and the two cheap ones take no branch.
+template <int COUNT>
+DEVICE void activate_all(Activation activation, float (&values)[COUNT]) {
+  float least = activation == ACTIVATION_RELU ? 0 : -INFINITY;
+#pragma unroll
+  for (float &x : values) x = x < least ? least : x;
+  if (activation <= ACTIVATION_RELU) return;
+  if (activation == ACTIVATION_GELU) {
+#pragma unroll
+    for (float &x : values) x = 0.5f * x * (1 + erff(x * 0.70710678f));
+    return;
+  }
+  // The others are all made of a sigmoid: x s(x), x s(a x + b x^3), and 2 s(2x) - 1.
+  bool tanh = activation == ACTIVATION_TANH, silu = activation == ACTIVATION_SILU;
+  float linear = tanh ? 2 : silu ? 1 : 1.59576912f, cubic = tanh || silu ? 0 : 0.07135481f;
+#pragma unroll
+  for (float &x : values) {
+    float sigmoid = __fdividef(1, 1 + __expf(-x * (linear + cubic * x * x)));
+    x = tanh ? 2 * sigmoid - 1 : x * sigmoid;
   }
 }
+
+// V neighbouring values, which one instruction can load.
+template <class T, int V>
+struct alignas(V * sizeof(T) < 16 ? V * sizeof(T) : 16) Pack {
+  T values[V];
+
+  __device__ __forceinline__ T &operator[](int i) { return values[i]; }
+
+  __device__ __forceinline__ void operator+=(Pack other) {
+#pragma unroll
+    for (int i = 0; i < V; i++) values[i] += other[i];
+  }
+};
+
+template <int V, class T>
+DEVICE Pack<float, V> load_pack(const T *from) {
+  Pack<T, V> raw = *reinterpret_cast<const Pack<T, V> *>(from);
+  Pack<float, V> pack;
+#pragma unroll
+  for (int i = 0; i < V; i++) pack[i] = float(raw[i]);
+  return pack;
+}
+
+template <int V, class T>
+DEVICE void store_pack(T *to, Pack<float, V> pack) {
+  Pack<T, V> raw;
+#pragma unroll
+  for (int i = 0; i < V; i++) raw[i] = T(pack[i]);
+  *reinterpret_cast<Pack<T, V> *>(to) = raw;
+}
+
+// Whether rows of this width can be read as packs.
+static inline bool in_packs(int size, int width, std::initializer_list<Rows> buffers) {
+  for (const Rows &rows : buffers)
+    if (rows.data && (uintptr_t(rows.data) % 16 || rows.stride % size)) return false;
+  return width % size == 0;
+}
+
+DEVICE void operator+=(float4 &a, float4 b) { a.x += b.x, a.y += b.y, a.z += b.z, a.w += b.w; }
 
 // ---- Reductions, in a fixed order ----
 
@@ -164,6 +245,23 @@ DEVICE uint4 load_16_bytes(const void *pointer) {
                : "l"(pointer)
                : "memory");
   return v;
+}
+
+// Leaves `v` alone unless `wanted`. With a branch instead, the compiler loads into other registers
+// and waits to copy them, so that one load follows another.
+DEVICE void load_if(bool wanted, uint4 &v, const void *pointer) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4];}"
+      : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
+      : "l"(pointer), "r"(unsigned(wanted))
+      : "memory");
+}
+
+DEVICE void load_if(bool wanted, uint2 &v, const void *pointer) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p ld.global.cg.v2.u32 {%0, %1}, [%2];}"
+               : "+r"(v.x), "+r"(v.y)
+               : "l"(pointer), "r"(unsigned(wanted))
+               : "memory");
 }
 
 DEVICE void prefetch_line(const void *pointer) {

@@ -1,134 +1,164 @@
-// The end of both own products: from the sums of four neighbouring features of a row to everything
-// that the op writes. linear.h has the algebra.
+// The end of both own products: from the sums of four neighbouring features of a row, a quad, to
+// everything that the op writes. linear.h has the algebra. With few rows a product's time is the
+// length of its chain of instructions, so addresses are worked out ahead of the wait.
 #pragma once
 
 #include "kernels/cuda/linear.h"
 
-// Writes the mean and 1 / deviation of `count` rows to shared memory. All LINEAR_THREADS call it.
-DEVICE void gather_moments(const LinearArgs &a, int first_row, int count, float2 *out) {
-  constexpr int BATCH = 8;  // loads in flight
-  if (!a.moments.sums) return;
-  int shift = min(5, 31 - __clz(LINEAR_THREADS / count)), lanes = 1 << shift;
-  int index = threadIdx.x >> shift, lane = threadIdx.x & (lanes - 1), row = first_row + index;
-  int parts = index < count && row < a.rows ? a.moments.parts : 0;
-  const float2 *sums = a.moments.sums + int64_t(row) * parts;
-  float sum = 0, squares = 0;
-#pragma unroll 1
-  for (int first = lane; first < parts; first += BATCH * lanes) {
-    float2 part[BATCH];
-#pragma unroll
-    for (int i = 0; i < BATCH; i++)
-      part[i] = first + i * lanes < parts ? __ldcg(sums + first + i * lanes) : float2{};
-#pragma unroll
-    for (int i = 0; i < BATCH; i++) sum += part[i].x, squares += part[i].y;
-  }
-  float mean = lanes_sum(sum, lanes) * (a.centered ? a.inverse_width : 0);
-  float variance = lanes_sum(squares, lanes) * a.inverse_width - mean * mean;
-  if (lane == 0 && index < count) out[index] = {mean, rsqrtf(fmaxf(variance, 0) + a.epsilon)};
-}
+// Gathers the mean and 1 / deviation of `count` rows, 2^shift lanes to a row.
+struct MomentReader {
+  static constexpr int BATCH = 4;
+  const float2 *next;
+  int left, shift;
+  float centering, inverse_width, epsilon;
+  uint2 parts[BATCH];
 
-// A thread's place in the output.
-struct Quad {
-  int row, feature;
-  bool valid;
+  // Without a norm the result is 0 and 1.
+  __device__ __forceinline__ MomentReader(const LinearArgs &a, int first_row, int count, int shift)
+      : shift(shift) {
+    int index = threadIdx.x >> shift, lane = threadIdx.x & ((1 << shift) - 1);
+    next = a.moments.sums + int64_t(first_row + index) * a.moments.parts + lane;
+    left = index < count ? a.moments.parts - lane : 0;
+    inverse_width = a.inverse_width;
+    centering = a.centered ? a.inverse_width : 0;
+    epsilon = a.moments.sums ? a.epsilon : 1;
+    settle(next, left, centering, inverse_width, epsilon);
+  }
+
+  __device__ __forceinline__ void load() {
+#pragma unroll
+    for (int i = 0; i < BATCH; i++) load_if(i << shift < left, parts[i] = {}, next + (i << shift));
+  }
+
+  __device__ __forceinline__ void finish(float2 *out) {
+    float sum = 0, squares = 0;
+    while (true) {
+#pragma unroll
+      for (uint2 part : parts) sum += __uint_as_float(part.x), squares += __uint_as_float(part.y);
+      if ((left -= BATCH << shift) <= 0) break;
+      next += BATCH << shift;
+      load();
+    }
+    float mean = lanes_sum(sum, 1 << shift) * centering;
+    float variance = lanes_sum(squares, 1 << shift) * inverse_width - mean * mean;
+    if ((threadIdx.x & ((1 << shift) - 1)) == 0)
+      out[threadIdx.x >> shift] = {mean, rsqrtf(fmaxf(variance, 0) + epsilon)};
+  }
 };
 
-DEVICE float4 load_residual(const LinearArgs &a, Quad quad) {
-  if (!a.residual || !quad.valid) return {};
-  return bits_as<float4>(load_16_bytes(row_of<float>(a.out, quad.row) + quad.feature));
-}
+// Where a thread's quads go: `left` of them, `sweep` rows apart. A row's sums or logit tiles each
+// cover `part_width` features.
+struct Cursor {
+  char *out, *shadow;
+  float2 *summary;
+  int left, out_step, shadow_step, summary_step;
 
-template <class T>
-DEVICE void store_quad(const Rows &out, Quad quad, const float (&y)[4]) {
-  if (!quad.valid) return;
-  if (out.type == DTYPE_F32)
-    *reinterpret_cast<float4 *>(row_of<float>(out, quad.row) + quad.feature) = {y[0], y[1], y[2],
-                                                                                y[3]};
-  else
-    *reinterpret_cast<uint2 *>(row_of<T>(out, quad.row) + quad.feature) = {
-        pack_pair<T>(y[0], y[1]), pack_pair<T>(y[2], y[3])};
-}
-
-template <class T>
-DEVICE void emit_shadow(const LinearArgs &a, const Constants &c, Quad quad, const float (&x)[4],
-                        int lanes) {
-  float scaled[4], sum = 0, squares = 0;
-#pragma unroll
-  for (int i = 0; i < 4; i++) {
-    scaled[i] = x[i] * c.next_gain[i];
-    if (quad.valid) sum += x[i], squares += x[i] * x[i];
+  __device__ __forceinline__ Cursor(const LinearArgs &a, int row, int feature, int count, int sweep,
+                                    int part_width) {
+    int size = a.out.type == DTYPE_F32 ? 4 : 2,
+        parts = a.residual ? a.new_moments.parts : ceil_div(a.weight.rows, 64);
+    out = static_cast<char *>(a.out.data) +
+          (row * a.out.stride + (feature >> a.weight.base.gated)) * size;
+    shadow = static_cast<char *>(a.shadow.data) + (row * a.shadow.stride + feature) * 2;
+    summary = (a.residual ? a.new_moments.sums : a.logit_tiles) + int64_t(row) * parts +
+              feature / part_width;
+    left = feature < a.weight.rows ? count : 0;
+    out_step = sweep * a.out.stride * size, shadow_step = sweep * a.shadow.stride * 2,
+    summary_step = sweep * parts;
+    settle(out, shadow, summary, left);
   }
-  if (quad.valid)
-    *reinterpret_cast<uint2 *>(row_of<T>(a.shadow, quad.row) + quad.feature) = {
-        pack_pair<T>(scaled[0], scaled[1]), pack_pair<T>(scaled[2], scaled[3])};
-  float2 moments = {lanes_sum(sum, lanes), lanes_sum(squares, lanes)};
-  int part = quad.feature >> (__ffs(lanes) + 1);
-  if (quad.valid && (threadIdx.x & (lanes - 1)) == 0)
-    a.new_moments.sums[int64_t(quad.row) * a.new_moments.parts + part] = moments;
-}
 
-// Sixteen lanes hold a tile of logits. Padding does not count; `y - y` is NaN unless y is finite.
-DEVICE void emit_logit_tile(const LinearArgs &a, Quad quad, const float (&y)[4]) {
-  float best = -INFINITY, sum = 0;
-#pragma unroll
-  for (int i = 0; i < 4; i++)
-    if (quad.feature + i < a.weight.rows) best = fmaxf(best, y[i]);
-  best = lanes_max(best, 16);
-#pragma unroll
-  for (int i = 0; i < 4; i++)
-    if (quad.feature + i < a.weight.rows) sum += __expf(y[i] - best) + (y[i] - y[i]);
-  sum = lanes_sum(sum, 16);
-  if (quad.valid && threadIdx.x % 16 == 0)
-    a.logit_tiles[int64_t(quad.row) * ceil_div(a.weight.rows, 64) + quad.feature / 64] = {best,
-                                                                                          sum};
-}
-
-template <Activation ACTIVATION>
-DEVICE void activate_all(float (&y)[4]) {
-#pragma unroll
-  for (int i = 0; i < 4; i++) y[i] = activate(ACTIVATION, y[i]);
-}
-
-DEVICE void activate_quad(Activation activation, float (&y)[4]) {
-  if (activation == ACTIVATION_NONE) return;
-  if (activation == ACTIVATION_RELU)
-    activate_all<ACTIVATION_RELU>(y);
-  else if (activation == ACTIVATION_GELU)
-    activate_all<ACTIVATION_GELU>(y);
-  else if (activation == ACTIVATION_GELU_TANH)
-    activate_all<ACTIVATION_GELU_TANH>(y);
-  else if (activation == ACTIVATION_SILU)
-    activate_all<ACTIVATION_SILU>(y);
-  else
-    activate_all<ACTIVATION_TANH>(y);
-}
-
-// Whole warps call this. `moments` is the row's from gather_moments, `old` is from load_residual,
-// and `lanes` neighbouring lanes, a power of two if there is a shadow, make one part of a row.
-template <class T>
-DEVICE void finish_quad(const LinearArgs &a, const Constants &c, Quad quad, float4 sums,
-                        float2 moments, float4 old, int lanes) {
-  float y[4] = {sums.x, sums.y, sums.z, sums.w};
-  if (!a.moments.sums) moments = {0, 1};
-  float2 input = a.residual ? float2{0, 1} : moments;
-#pragma unroll
-  for (int i = 0; i < 4; i++)
-    y[i] = (y[i] * c.scale[i] - input.x * c.gain_sum[i]) * input.y + c.bias[i];
-  float partners[2] = {y[1], y[3]};
-  activate_quad(a.activation, y);
-  if (a.weight.base.gated) {
-    if (quad.valid)
-      *reinterpret_cast<unsigned *>(row_of<T>(a.out, quad.row) + quad.feature / 2) =
-          pack_pair<T>(y[0] * partners[0], y[2] * partners[1]);
-    return;
+  __device__ __forceinline__ void advance(int quads) {
+    out += quads * out_step, shadow += quads * shadow_step, summary += quads * summary_step,
+        left -= quads;
   }
-  if (a.residual) {
-    float x[4] = {old.x, old.y, old.z, old.w};
+
+  template <int Q>
+  __device__ __forceinline__ void load_residuals(const LinearArgs &a, float4 (&old)[Q],
+                                                 int first) const {
 #pragma unroll
-    for (int i = 0; i < 4; i++)
-      y[i] += (x[i] - moments.x) * moments.y * c.residual_gain[i] + c.residual_bias[i];
+    for (int q = 0; q < Q; q++) {
+      uint4 bits = {};
+      load_if(a.residual && first + q < left, bits, out + (first + q) * out_step);
+      old[q] = bits_as<float4>(bits);
+    }
   }
-  store_quad<T>(a.out, quad, y);
-  if (a.shadow.data) emit_shadow<T>(a, c, quad, y, lanes);
-  if (a.logit_tiles) emit_logit_tile(a, quad, y);
+};
+
+template <class V>
+DEVICE void store_if(bool valid, void *to, V value) {
+  if (valid) __stcg(static_cast<V *>(to), value);
+}
+
+template <class T, int LANES, int Q>
+DEVICE void finish_residual(const LinearArgs &a, const Constants &c, const Cursor &at,
+                            const float4 (&sums)[Q], const float2 (&moments)[Q],
+                            const float4 (&old)[Q]) {
+#pragma unroll
+  for (int q = 0; q < Q; q++) {
+    auto x = bits_as<Pack<float, 4>>(old[q]), y = bits_as<Pack<float, 4>>(sums[q]);
+    float sum = 0, squares = 0;
+    bool valid = q < at.left, odd = threadIdx.x % 2;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+      y[i] = y[i] * c.scale[i] + ((x[i] - moments[q].x) * moments[q].y * c.gain[i] + c.bias[i]);
+      x[i] = y[i] * c.next_gain[i];
+      sum += y[i], squares += y[i] * y[i];
+    }
+    store_if(valid, at.out + q * at.out_step, bits_as<float4>(y));
+    store_if(valid && a.shadow.data, at.shadow + q * at.shadow_step,
+             uint2{pack_pair<T>(x[0], x[1]), pack_pair<T>(x[2], x[3])});
+    // Even lanes add up the sums while odd ones add up the squares.
+    if (!valid) sum = squares = 0;
+    float total = (odd ? squares : sum) + __shfl_xor_sync(WHOLE_WARP, odd ? sum : squares, 1);
+#pragma unroll
+    for (int step = 2; step < LANES; step *= 2) total += __shfl_xor_sync(WHOLE_WARP, total, step);
+    float2 both = {total, __shfl_xor_sync(WHOLE_WARP, total, 1)};
+    store_if(valid && a.new_moments.sums && threadIdx.x % LANES == 0,
+             at.summary + q * at.summary_step, both);
+  }
+}
+
+// Sixteen lanes hold a tile of logits. `y * 0` is NaN unless y is finite.
+template <int Q>
+DEVICE void summarize_logits(const Cursor &at, const float (&logits)[4 * Q]) {
+#pragma unroll
+  for (int q = 0; q < Q; q++) {
+    const float *y = logits + 4 * q;
+    float best = lanes_max(fmaxf(fmaxf(y[0], y[1]), fmaxf(y[2], y[3])), 16), sum = 0;
+#pragma unroll
+    for (int i = 0; i < 4; i++) sum += fmaf(y[i], 0, __expf(y[i] - best));
+    store_if(q < at.left && threadIdx.x % 16 == 0, at.summary + q * at.summary_step,
+             float2{best, lanes_sum(sum, 16)});
+  }
+}
+
+// Whole warps call this. LANES neighbouring lanes make one part of a row; with a residual they are
+// a power of two.
+template <class T, int LANES, int Q>
+DEVICE void finish_quads(const LinearArgs &a, const Constants &c, const Cursor &at,
+                         const float4 (&sums)[Q], const float2 (&moments)[Q],
+                         const float4 (&old)[Q]) {
+  if (a.residual) return finish_residual<T, LANES>(a, c, at, sums, moments, old);
+  float y[4 * Q], before[4 * Q];
+#pragma unroll
+  for (int i = 0; i < 4 * Q; i++) {
+    float sum = bits_as<Pack<float, 4>>(sums[i / 4])[i % 4];
+    before[i] = y[i] =
+        (sum * c.scale[i % 4] - moments[i / 4].x * c.gain[i % 4]) * moments[i / 4].y +
+        c.bias[i % 4];
+  }
+  activate_all(a.activation, y);
+  bool gated = a.weight.base.gated, wide = a.out.type == DTYPE_F32;
+#pragma unroll
+  for (int q = 0; q < Q; q++) {
+    const float *v = y + 4 * q;
+    char *out = at.out + q * at.out_step;
+    store_if(q < at.left && !gated && !wide, out,
+             uint2{pack_pair<T>(v[0], v[1]), pack_pair<T>(v[2], v[3])});
+    store_if(q < at.left && gated, out,
+             pack_pair<T>(v[0] * before[4 * q + 1], v[2] * before[4 * q + 3]));
+    store_if(q < at.left && wide, out, float4{v[0], v[1], v[2], v[3]});
+  }
+  if (LANES == 16 && a.logit_tiles) summarize_logits<Q>(at, y);
 }

@@ -6,6 +6,9 @@
 
 #include "kernels/cuda/device.cuh"
 
+// L2 policies, as the createpolicy instruction encodes them.
+constexpr uint64_t KEEP_NORMALLY = 0x1000000000000000, EVICT_FIRST = 0x12f0000000000000;
+
 #if __CUDA_ARCH__ >= 900
 
 struct Barrier {
@@ -27,8 +30,19 @@ struct Barrier {
                  : "memory");
   }
 
-  // Each try blocks for a while in hardware. Giving up at last turns a mistake of ours into a failed
-  // test rather than a hung card. A trap here would make the compiler serialise warpgroup products.
+  __device__ __forceinline__ bool passed(int phase) {
+    unsigned done;
+    asm volatile(
+        "{.reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+        : "=r"(done)
+        : "r"(shared_address(this)), "r"(phase)
+        : "memory");
+    return done;
+  }
+
+  // Each try blocks for a while in hardware. Giving up at last turns a mistake of ours into a
+  // failed test rather than a hung card. A trap here would make the compiler serialise warpgroup
+  // products.
   __device__ __forceinline__ void wait(int phase) {
     for (unsigned done = 0, tries = 0; !done && tries < 1 << 24; tries++) {
       asm volatile(
@@ -43,57 +57,73 @@ struct Barrier {
 // Between initialising barriers and the first copy that signals one.
 DEVICE void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-DEVICE void copy_bulk(void *shared, const void *global, int bytes, Barrier *barrier) {
+DEVICE void copy_bulk(void *shared, const void *global, int bytes, Barrier *barrier,
+                      uint64_t policy) {
   asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(shared_address(shared)),
-      "l"(global), "r"(bytes), "r"(shared_address(barrier))
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], "
+      "[%1], %2, [%3], %4;" ::"r"(shared_address(shared)),
+      "l"(global), "r"(bytes), "r"(shared_address(barrier)), "l"(policy)
       : "memory");
 }
 
-DEVICE void copy_box(void *shared, const CUtensorMap *map, int column, int row, Barrier *barrier) {
+DEVICE void copy_box(void *shared, const CUtensorMap *map, int column, int row, Barrier *barrier,
+                     uint64_t policy) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, "
-      "%3}], [%4];" ::"r"(shared_address(shared)),
-      "l"(map), "r"(column), "r"(row), "r"(shared_address(barrier))
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(shared)),
+      "l"(map), "r"(column), "r"(row), "r"(shared_address(barrier)), "l"(policy)
       : "memory");
 }
 
-DEVICE void prefetch_box(const CUtensorMap *map, int column, int row) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(map), "r"(column),
-               "r"(row)
-               : "memory");
+DEVICE void prefetch_box(const CUtensorMap *map, int column, int row, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.prefetch.tensor.2d.L2.global.L2::cache_hint [%0, {%1, %2}], %3;" ::"l"(map),
+      "r"(column), "r"(row), "l"(policy)
+      : "memory");
 }
 
 DEVICE void prefetch_map(const CUtensorMap *map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
-DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
-DEVICE void cluster_arrive_relaxed() {
-  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-}
-DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-
-// Reads the same place in the shared memory of the cluster's block `rank`.
-DEVICE float4 load_from_block(const float *local, int rank) {
-  float4 v;
+// After this, other blocks of the cluster may signal this one's barriers.
+DEVICE void meet_cluster() {
   asm volatile(
-      "{.reg .u32 a; mapa.shared::cluster.u32 a, %4, %5; ld.shared::cluster.v4.f32 {%0, %1, %2, "
-      "%3}, [a];}"
-      : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
-      : "r"(shared_address(local)), "r"(rank)
-      : "memory");
-  return v;
+      "fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; "
+      "barrier.cluster.wait;" ::
+          : "memory");
 }
+
+// Writes to the same place in the shared memory of the cluster's block `rank`, and counts the bytes
+// on its barrier. A cluster barrier with its fence costs a microsecond more.
+DEVICE void send_to_block(int rank, float *local, float4 v, Barrier *barrier) {
+  asm volatile(
+      "{.reg .u32 a, b; mapa.shared::cluster.u32 a, %0, %2; mapa.shared::cluster.u32 b, %1, %2;"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [a], {%3, %4, %5, %6}, "
+      "[b];}" ::"r"(shared_address(local)),
+      "r"(shared_address(barrier)), "r"(rank), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
+      : "memory");
+}
+
+// Spaces out a block's early requests for weights. Asked for all at once they fill L2's queues, and
+// the running kernel's loads wait behind them. Once it is this kernel's turn there is no delay.
+struct Pacer {
+  Barrier *turn;  // completes when the kernels ahead have ended
+  unsigned interval, next = unsigned(clock());
+
+  __device__ __forceinline__ void pause() {
+    while (int(unsigned(clock()) - next) < 0 && !turn->passed(0)) __nanosleep(20);
+    next += interval;
+  }
+};
 
 #endif
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-// Describes rows of 128 bytes in the 128-byte swizzle. Adding 2 moves on by 32 bytes along a row.
-DEVICE uint64_t tile_descriptor(const void *tile) {
-  return (shared_address(tile) & 0x3ffff) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
+// Describes rows of 128 bytes in the 128-byte swizzle, from their shared address divided by 16.
+DEVICE uint64_t tile_descriptor(unsigned sixteenths) {
+  return bits_as<uint64_t>(uint2{sixteenths, 64 | 1 << 30});
 }
 
 DEVICE void warpgroup_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

@@ -10,11 +10,10 @@
 #include "kernels/cuda/launch.cuh"
 
 // What the epilogue knows about four neighbouring rows of the matrix. One copy fetches a tile's.
-struct Constants {
-  float scale[4];     // the op's, times that of an 8-bit row
-  float gain_sum[4];  // W gain
-  float bias[4];      // W norm_bias + b
-  float residual_gain[4], residual_bias[4];
+struct alignas(16) Constants {
+  float scale[4];      // the op's, times that of an 8-bit row
+  float gain[4];       // W gain; with a residual, the gain of its norm
+  float bias[4];       // W norm_bias + b, and the bias of a residual's norm
   float next_gain[4];  // for the shadow
 };
 
@@ -37,8 +36,10 @@ struct LinearArgs {
   Activation activation;
   bool residual;
   Rows out;
-  Rows shadow;  // written, with new_moments, if data is not NULL
+  // With `residual`, each is written unless NULL.
+  Rows shadow;
   Moments new_moments;
+
   float2 *logit_tiles;  // written by the tiled kernel if not NULL; see vocabulary.h
 };
 
@@ -52,7 +53,7 @@ struct Tiling {
   int stages = 0;      // tiled: tiles of 64 inputs held in shared memory
 };
 
-enum { SLIM_MAX_ROWS = 128, LINEAR_THREADS = 256 };
+enum { SLIM_MAX_ROWS = 64, LINEAR_THREADS = 256 };
 
 // tiling.cu. `fusable` says that the op's sizes and addresses suit the own kernels.
 Tiling choose_tiling(const Card &, const LinearOp &, int rows);
@@ -65,6 +66,9 @@ void launch_fold(Launcher &, const LinearOp &, Norm next, Constants *);
 // linear_slim.cu and linear_tiled.cu
 int slim_shared_bytes(const DeviceMatrix &, const Tiling &);
 int tiled_stage_bytes(const DeviceMatrix &, const Tiling &);
+int tiled_shared_bytes(const DeviceMatrix &, const Tiling &);
+// Cycles between one block's early requests of `bytes`, when `blocks` fetch different weights.
+unsigned fetch_interval(const Card &, int bytes, int blocks);
 void launch_slim(Launcher &, const LinearArgs &, const Tiling &);
 void launch_tiled(Launcher &, const LinearArgs &, const Tiling &);
 

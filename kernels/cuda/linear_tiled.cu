@@ -4,7 +4,7 @@
 // rows; it asks for weights before the kernels ahead have ended. Two warpgroups multiply, the
 // weights as the 64-high operand and N rows as the other. With 128 features they share the rows,
 // with 64 the weights. Where that gives too few blocks, a cluster splits the inputs; each of its
-// blocks then finishes a share of the rows, reading the others' sums from their shared memory.
+// blocks then finishes a share of the rows, whose sums the others send to its shared memory.
 #include <algorithm>
 
 #include "kernels/cuda/epilogue.cuh"
@@ -18,6 +18,11 @@ struct Schedule {
   int features, rows, stages;
   bool rows_first;  // neighbouring blocks share weights, not rows
   bool prefetch;
+  Divisor share;  // rows that each block of a cluster finishes
+  int inbox;      // where, after the ring, the sums of those rows arrive: [block][row][feature]
+  unsigned interval;
+  uint64_t policy;
+  int moment_shift;  // log2 of the lanes that gather the moments of one of them
 };
 
 __host__ __device__ static int stage_bytes(int features, int rows, int weight_size) {
@@ -31,11 +36,22 @@ int tiled_stage_bytes(const DeviceMatrix &weight, const Tiling &tiling) {
 // The 4 keeps the transposing stores of a warp in different banks.
 __host__ __device__ static int sum_pitch(int features) { return features + 4; }
 
+static int ring_bytes(const DeviceMatrix &weight, const Tiling &t) {
+  return std::max<int>(std::min<int>(t.stages, MAX_STAGES) * tiled_stage_bytes(weight, t),
+                       t.rows * sum_pitch(t.features) * sizeof(float));
+}
+
+int tiled_shared_bytes(const DeviceMatrix &weight, const Tiling &t) {
+  int inbox = t.split > 1 ? round_up(t.rows, t.split) * t.features * sizeof(float) : 0;
+  return SWIZZLE_ALIGNMENT + ring_bytes(weight, t) + inbox;
+}
+
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 struct Shared {
   alignas(16) Constants constants[MAX_FEATURES / 4];
-  Barrier full[MAX_STAGES], empty[MAX_STAGES], has_constants;
+  Barrier full[MAX_STAGES], empty[MAX_STAGES], has_constants, turn, has_sums;
+
   float2 moments[LINEAR_THREADS];
 };
 
@@ -56,22 +72,28 @@ DEVICE void produce(Stage stage, const LinearArgs &a, const CUtensorMap *weights
   auto fetch_weights = [&](int step, int slot) {
     shared.full[slot].expect(b.stage_bytes);
     copy_box(b.ring + slot * b.stage_bytes, weights, column(step), b.first_feature,
-             &shared.full[slot]);
+             &shared.full[slot], s.policy);
   };
   auto fetch_rows = [&](int step, int slot) {
     copy_box(b.ring + slot * b.stage_bytes + b.weight_bytes, x, column(step), b.first_row,
-             &shared.full[slot]);
+             &shared.full[slot], KEEP_NORMALLY);
   };
   int early = min(b.steps, s.stages), table_bytes = s.features / 4 * sizeof(Constants);
+  Pacer pacer = {&shared.turn, s.interval};
   prefetch_map(x);
-  for (int step = 0; step < early; step++) fetch_weights(step, step);
   shared.has_constants.expect(table_bytes);
-  copy_bulk(shared.constants, a.constants + b.first_feature / 4, table_bytes,
-            &shared.has_constants);
-  for (int step = early; s.prefetch && b.first_row == 0 && step < b.steps; step++)
-    prefetch_box(weights, column(step), b.first_feature);
+  copy_bulk(shared.constants, a.constants + b.first_feature / 4, table_bytes, &shared.has_constants,
+            KEEP_NORMALLY);
+#pragma unroll 1
+  for (int step = 0; step < early; step++) pacer.pause(), fetch_weights(step, step);
+#pragma unroll 1
+  for (int step = early; s.prefetch && b.first_row == 0 && step < b.steps && !shared.turn.passed(0);
+       step++)
+    pacer.pause(), prefetch_box(weights, column(step), b.first_feature, s.policy);
   stage.wait();
+#pragma unroll 1
   for (int step = 0; step < early; step++) fetch_rows(step, step);
+#pragma unroll 1
   for (int step = early, slot = 0, phase = 0; step < b.steps; step++) {
     shared.empty[slot].wait(phase);
     fetch_weights(step, slot);
@@ -82,7 +104,7 @@ DEVICE void produce(Stage stage, const LinearArgs &a, const CUtensorMap *weights
 
 // 8-bit weights pass through registers. Their rows are 64 bytes, in the 64-byte swizzle.
 template <class T, int COUNT>
-DEVICE void multiply_bytes(float (&sums)[COUNT], const char *weights, uint64_t rows, bool fp8) {
+DEVICE void multiply_bytes(float (&sums)[COUNT], const char *weights, unsigned rows, bool fp8) {
   int row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4, t = threadIdx.x % 4;
   uint4 operands[STEP / 16];
 #pragma unroll
@@ -95,7 +117,8 @@ DEVICE void multiply_bytes(float (&sums)[COUNT], const char *weights, uint64_t r
   }
   warpgroup_fence();
 #pragma unroll
-  for (int k = 0; k < STEP / 16; k++) warpgroup_mma(T(), sums, operands[k], rows + 2 * k);
+  for (int k = 0; k < STEP / 16; k++)
+    warpgroup_mma(T(), sums, operands[k], tile_descriptor(rows + 2 * k));
   warpgroup_commit();
   warpgroup_wait<0>();
 }
@@ -103,19 +126,22 @@ DEVICE void multiply_bytes(float (&sums)[COUNT], const char *weights, uint64_t r
 template <class T, bool BYTES, int COUNT>
 DEVICE void consume(float (&sums)[COUNT], const LinearArgs &a, const Schedule &s, const Block &b,
                     int own_feature, int own_row, Shared &shared) {
+  unsigned ring = shared_address(b.ring) % (1 << 18) / 16;
+  unsigned weights = ring + own_feature * 8, rows = ring + b.weight_bytes / 16 + own_row * 8;
+#pragma unroll 1
   for (int step = 0, slot = 0, phase = 0, last = 0; step < b.steps; step++) {
-    const char *base = b.ring + slot * b.stage_bytes;
-    const char *weights = base + own_feature * STEP * (BYTES ? 1 : 2);
-    uint64_t rows = tile_descriptor(base + b.weight_bytes + own_row * STEP * 2);
+    unsigned offset = slot * (b.stage_bytes / 16);
     shared.full[slot].wait(phase);
     if constexpr (BYTES) {
-      multiply_bytes<T>(sums, weights, rows, a.weight.type == DTYPE_FP8);
+      multiply_bytes<T>(sums, b.ring + 16 * offset + own_feature * STEP, rows + offset,
+                        a.weight.type == DTYPE_FP8);
       if (threadIdx.x % 32 == 0) shared.empty[slot].arrive();
     } else {
       warpgroup_fence();
 #pragma unroll
       for (int k = 0; k < STEP / 16; k++)
-        warpgroup_mma(T(), sums, tile_descriptor(weights) + 2 * k, rows + 2 * k);
+        warpgroup_mma(T(), sums, tile_descriptor(weights + offset + 2 * k),
+                      tile_descriptor(rows + offset + 2 * k));
       warpgroup_commit();
       warpgroup_wait<1>();  // this step's products run on while the last one's stage is handed back
       if (step > 0 && threadIdx.x % 32 == 0) shared.empty[last].arrive();
@@ -127,80 +153,90 @@ DEVICE void consume(float (&sums)[COUNT], const LinearArgs &a, const Schedule &s
   pin(sums);
 }
 
-DEVICE float4 add_up(const float *local) {
-  constexpr int BATCH = 4;
-  if (gridDim.x == 1) return *reinterpret_cast<const float4 *>(local);
-  float4 total = {};
+// Sends each row of this block's sums to the block of the cluster that finishes it.
+DEVICE void exchange(const float *tile, float *inbox, const Schedule &s, int rows, int lead,
+                     int sweep, int own_quad, Shared &shared) {
+#pragma unroll 2
+  for (int row = lead; row < rows; row += sweep)
+    send_to_block(
+        s.share.quotient(row),
+        inbox + (blockIdx.x * s.share.value + s.share.remainder(row)) * s.features + 4 * own_quad,
+        *reinterpret_cast<const float4 *>(tile + row * sum_pitch(s.features) + 4 * own_quad),
+        &shared.has_sums);
+  shared.has_sums.wait(0);
+}
+
+// Q quads, `step` floats apart, each summed over the blocks of the cluster, which are `plane`
+// apart.
+template <int Q>
+DEVICE void add_up(float4 (&totals)[Q], const float *first, int step, int plane, int left) {
+#pragma unroll
+  for (int q = 0; q < Q; q++)
+    totals[q] = q < left ? *reinterpret_cast<const float4 *>(first + q * step) : float4{};
 #pragma unroll 1
-  for (int first = 0; first < gridDim.x; first += BATCH) {
-    float4 parts[BATCH] = {};
+  for (int block = 1; block < gridDim.x; block++)
 #pragma unroll
-    for (int i = 0; i < BATCH; i++)
-      if (first + i < gridDim.x) parts[i] = load_from_block(local, first + i);
-#pragma unroll
-    for (float4 part : parts)
-      total.x += part.x, total.y += part.y, total.z += part.z, total.w += part.w;
-  }
-  return total;
+    for (int q = 0; q < Q; q++)
+      if (q < left)
+        totals[q] += *reinterpret_cast<const float4 *>(first + block * plane + q * step);
 }
 
 template <class T, bool BYTES, int N>
-DEVICE void compute(Stage stage, const LinearArgs &a, const Schedule &s, const Block &b,
+DEVICE void compute(Stage stage, const LinearArgs &a, const Schedule &s, const Block &b, int group,
                     Shared &shared) {
-  constexpr int AHEAD = N >= 64 ? 4 : N >= 32 ? 2 : 1;  // quads whose residuals are in flight
-  int group = threadIdx.x / 128, own_feature = s.features == 128 ? 64 * group : 0;
-  int own_row = s.features == 128 ? 0 : N * group, pitch = sum_pitch(s.features);
+  constexpr int Q = N >= 32 ? 2 : 1;  // quads that a thread finishes at once
+  int own_feature = s.features == 128 ? 64 * group : 0, own_row = s.features == 128 ? 0 : N * group;
+  int pitch = sum_pitch(s.features);
   // In the epilogue a thread keeps one quad of features, and takes every `sweep`th of the block's
   // rows.
-  int share = ceil_div(s.rows, gridDim.x), first = share * blockIdx.x;
-  int count = min(share, min(s.rows, a.rows - b.first_row) - first);
+  int rows = min(s.rows, a.rows - b.first_row), first = s.share.value * blockIdx.x;
+  int count = max(min(s.share.value, rows - first), 0);
   int shift = s.features == 128 ? 5 : 4, sweep = LINEAR_THREADS >> shift;
   int own_quad = threadIdx.x & ((1 << shift) - 1), lead = threadIdx.x >> shift;
-  auto quad_at = [&](int index) {
-    int feature = b.first_feature + 4 * own_quad;
-    return Quad{b.first_row + first + index, feature, index < count && feature < a.weight.rows};
-  };
-  float sums[N / 2] = {};
-  float4 old[AHEAD];
+  int rounds = (count + sweep - 1) >> (8 - shift), left = (count - lead + sweep - 1) >> (8 - shift);
+  Cursor cursor(a, b.first_row + first + lead, b.first_feature + 4 * own_quad, left, sweep, 64);
+  MomentReader reader(a, b.first_row + first, count, s.moment_shift);
+  float *tile = reinterpret_cast<float *>(b.ring), sums[N / 2] = {};
+  int corner = (own_row + threadIdx.x % 4 * 2) * pitch + own_feature + threadIdx.x % 128 / 32 * 16 +
+               threadIdx.x % 32 / 4;
+  bool split = gridDim.x > 1;
+  int read_pitch = split ? s.features : pitch,
+      at = (split ? s.inbox : 0) + lead * read_pitch + 4 * own_quad;
+  if (split && threadIdx.x == 0)
+    shared.has_sums.expect(gridDim.x * count * s.features * sizeof(float));
+  settle(corner, at, rounds);
+  shared.has_constants.wait(0);
 
   stage.wait();
-#pragma unroll
-  for (int i = 0; i < AHEAD; i++) old[i] = load_residual(a, quad_at(lead + i * sweep));
-  gather_moments(a, b.first_row + first, share, shared.moments);
+  if (threadIdx.x == 0) shared.turn.arrive();
+  float4 old[Q];
+  cursor.load_residuals(a, old, 0);
+  reader.load();
+  reader.finish(shared.moments);
   consume<T, BYTES>(sums, a, s, b, own_feature, own_row, shared);
 
   sync_consumers();  // the sums take the ring's place, a row of features for each row
-  float *tile = reinterpret_cast<float *>(b.ring);
-  float *corner = tile + (own_row + threadIdx.x % 4 * 2) * pitch + own_feature +
-                  threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4;
 #pragma unroll
-  for (int i = 0; i < N / 2; i++) corner[(i / 4 * 8 + i % 2) * pitch + i / 2 % 2 * 8] = sums[i];
-  shared.has_constants.wait(0);
+  for (int i = 0; i < N / 2; i++)
+    tile[corner + (i / 4 * 8 + i % 2) * pitch + i / 2 % 2 * 8] = sums[i];
   Constants constants = shared.constants[own_quad];
-  if (gridDim.x > 1)
-    cluster_arrive(), cluster_wait();
-  else
-    sync_consumers();
-
+  sync_consumers();
+  if (split) exchange(tile, tile + s.inbox, s, rows, lead, sweep, own_quad, shared);
 #pragma unroll 1
-  for (int base = 0; base < count; base += AHEAD * sweep) {
-    float4 totals[AHEAD];
+  for (int round = 0; round < rounds; round += Q) {
+    float4 totals[Q], next[Q];
+    float2 moments[Q];
+    cursor.load_residuals(a, next, Q);
+    add_up(totals, tile + at + round * sweep * read_pitch, sweep * read_pitch,
+           s.share.value * s.features, left - round);
 #pragma unroll
-    for (int i = 0; i < AHEAD; i++)
-      if (base + i * sweep < count)
-        totals[i] =
-            add_up(tile + (first + min(base + i * sweep + lead, count - 1)) * pitch + 4 * own_quad);
+    for (int q = 0; q < Q; q++)
+      moments[q] = shared.moments[(lead + (round + q) * sweep) % LINEAR_THREADS];
+    finish_quads<T, 16>(a, constants, cursor, totals, moments, old);
+    cursor.advance(Q);
 #pragma unroll
-    for (int i = 0; i < AHEAD; i++) {
-      if (base + i * sweep >= count) break;
-      int index = base + i * sweep + lead;
-      float4 residual = old[i];
-      old[i] = load_residual(a, quad_at(index + AHEAD * sweep));
-      finish_quad<T>(a, constants, quad_at(index), totals[i], shared.moments[min(index, count - 1)],
-                     residual, 1 << shift);
-    }
+    for (int q = 0; q < Q; q++) old[q] = next[q];
   }
-  if (gridDim.x > 1) cluster_arrive_relaxed(), cluster_wait();  // others may still be reading ours
 }
 
 #endif
@@ -226,13 +262,15 @@ static __global__ void __launch_bounds__(LINEAR_THREADS + 32, N >= 64 ? 2 : 3)
   if (threadIdx.x < s.stages) {
     shared.full[threadIdx.x].init(1);
     shared.empty[threadIdx.x].init(LINEAR_THREADS / 32);
-    if (threadIdx.x == 0) shared.has_constants.init(1);
+    if (threadIdx.x == 0)
+      shared.has_constants.init(1), shared.turn.init(1), shared.has_sums.init(1);
     publish_barriers();
   }
   __syncthreads();
+  if (gridDim.x > 1) meet_cluster();
   // The shuffle shows the compiler that warps do not diverge, or it would serialise the products.
-  if (__shfl_sync(WHOLE_WARP, threadIdx.x, 0) < LINEAR_THREADS)
-    compute<T, BYTES, N>(stage, a, s, b, shared);
+  if (int group = __shfl_sync(WHOLE_WARP, threadIdx.x / 128, 0); group < 2)
+    compute<T, BYTES, N>(stage, a, s, b, group, shared);
   else if (threadIdx.x == LINEAR_THREADS)
     produce(stage, a, &weights, &x, s, b, shared);
 #endif
@@ -272,18 +310,28 @@ void launch_tiled(Launcher &launcher, const LinearArgs &a, const Tiling &tiling)
                round_up(w.rows, MATRIX_ROW_PADDING), w.stride, tiling.features, launcher.error) &&
       make_map(*launcher.card, &x, a.x, a.rows, w.base.inputs, tiling.rows, launcher.error);
   bool bytes = dtype_is_8bit(w.type);
-  Schedule s = {tiling.features, tiling.rows, std::min<int>(tiling.stages, MAX_STAGES),
+  Schedule s = {tiling.features,
+                tiling.rows,
+                std::min<int>(tiling.stages, MAX_STAGES),
                 w.rows > a.rows,
-                int64_t(w.rows) * w.stride * dtype_size(w.type) <= PREFETCHED_BYTES};
+                int64_t(w.rows) * w.stride * dtype_size(w.type) <= PREFETCHED_BYTES,
+                Divisor()};
+  s.share = Divisor(ceil_div(s.rows, tiling.split));
+  s.inbox = ring_bytes(w, tiling) / sizeof(float);
+  s.interval = fetch_interval(*launcher.card, s.features * STEP * dtype_size(w.type),
+                              ceil_div(w.rows, s.features) * tiling.split);
+  // Weights that are read once should not push code, tables and the cache out of L2.
+  s.policy = a.rows <= 256 ? EVICT_FIRST : KEEP_NORMALLY;
+  while (s.moment_shift < 2 && s.share.value << (s.moment_shift + 1) <= LINEAR_THREADS)
+    s.moment_shift++;
   int feature_tiles = ceil_div(w.rows, s.features), row_tiles = ceil_div(a.rows, s.rows);
   dim3 blocks(tiling.split, s.rows_first ? row_tiles : feature_tiles,
               s.rows_first ? feature_tiles : row_tiles);
-  int shared = std::max<int>(s.stages * tiled_stage_bytes(w, tiling),
-                             s.rows * sum_pitch(s.features) * sizeof(float));
+
   auto pick = a.x.type == DTYPE_F16
                   ? (bytes ? pick_kernel<half, true> : pick_kernel<half, false>)
                   : (bytes ? pick_kernel<bfloat, true> : pick_kernel<bfloat, false>);
   launcher.launch(pick(s.features == 128 ? s.rows : s.rows / 2),
-                  {blocks, LINEAR_THREADS + 32, shared + SWIZZLE_ALIGNMENT, tiling.split},
+                  {blocks, LINEAR_THREADS + 32, tiled_shared_bytes(w, tiling), tiling.split},
                   linear_work("tiled", w, a.rows, a.out.type), a, weights, x, s);
 }

@@ -46,11 +46,10 @@ struct Lowering {
   ShadowRequest request_shadow(const LinearOp *reader) {
     if (!reader || !needs_shadow(*reader)) return {};
     prepared = reader;
-    bool library = tiling(*reader).path == Path::LIBRARY;
-    float2 *sums = plan.moments[0] && reader->norm.kind != NORM_NONE
-                       ? new_moments(reader->in.data, 1).sums
-                       : nullptr;
-    return {shadow(reader->weight->inputs), reader->norm, library, sums};
+    if (tiling(*reader).path == Path::LIBRARY)
+      return {shadow(reader->weight->inputs), reader->norm, true, nullptr};
+    float2 *sums = reader->norm.kind != NORM_NONE ? new_moments(reader->in.data, 1).sums : nullptr;
+    return {shadow(reader->weight->inputs), reader->norm, false, sums};
   }
 
   void update_stream(const StreamUpdate &update, const LinearOp *reader) {
@@ -60,8 +59,7 @@ struct Lowering {
 
   Rows input_of(const LinearOp &op) {
     if (!needs_shadow(op)) return op.in;
-    if (prepared != &op || (op.norm.kind != NORM_NONE && plan.moments[0] && measured != op.in.data))
-      update_stream({op.in, {}, {}, nullptr, ACTIVATION_NONE, {}, op.weight->inputs}, &op);
+    if (prepared != &op) update_stream({op.in, {}, {}, nullptr, {}, op.weight->inputs}, &op);
     return shadow(op.weight->inputs);
   }
 
@@ -72,7 +70,7 @@ struct Lowering {
     const Norm &norm = op.residual ? op.residual_norm : op.norm;
     if (norm.kind != NORM_NONE) {
       if (op.residual && measured != op.out.data)
-        launch_stream_update(launcher, {op.out, {}, {}, nullptr, ACTIVATION_NONE, {}, outputs},
+        launch_stream_update(launcher, {op.out, {}, {}, nullptr, {}, outputs},
                              {{}, {}, false, new_moments(op.out.data, 1).sums}, extent.rows);
       a.moments = moments;
       a.epsilon = norm.epsilon;
@@ -80,13 +78,14 @@ struct Lowering {
       a.centered = norm.kind == NORM_LAYER;
     }
     a.activation = op.activation;
+
     a.residual = op.residual;
     a.out = op.out;
     wrote(op.out);
+    if (step.reader) a.new_moments = new_moments(op.out.data, moment_parts(tiles, outputs));
     if (step.reader && tiling(*step.reader).path != Path::LIBRARY) {
       prepared = step.reader;
       a.shadow = shadow(outputs);
-      a.new_moments = new_moments(op.out.data, moment_parts(tiles, outputs));
     }
     if (step.makes_logits && tiles.path == Path::TILED) {
       summarized = op.out.data;
@@ -108,7 +107,7 @@ struct Lowering {
     const LinearOp &op = step.op.linear;
     const DeviceMatrix &matrix = device_matrix(op.weight);
     bool direct = library_does_all(op);
-    Rows x = input_of(op), sums = {plan.sums, round_up(matrix.rows, 64), DTYPE_F32};
+    Rows x = input_of(op), sums = {plan.sums, round_up(matrix.rows, 64), x.type};
     BlasProduct product = {x,
                            library_weight(matrix),
                            direct ? op.out : sums,
@@ -123,16 +122,15 @@ struct Lowering {
       product.outputs = round_up(matrix.rows, 64);
     launcher.stamp(linear_work("cuBLASLt", matrix, extent.rows, product.out.type));
     launcher.ok = launcher.ok && blas_multiply(launcher.card, product, launcher.error);
-    launcher.fenced = true;  // nothing says when the library's kernels let the next one start
+    launcher.fenced = false;
     wrote(op.out);
     if (direct) return;
     if (!op.residual) return launch_activate(launcher, op, sums, op.out, extent.rows);
-    StreamUpdate update = {op.out, op.residual_norm,  sums, op.bias, op.activation,
-                           op.out, op.weight->outputs};
-    if (matrix.base.gated) {
-      update.addend.data = plan.sums + int64_t(extent.rows) * sums.stride;
+    StreamUpdate update = {op.out, op.residual_norm, sums, op.bias, op.out, op.weight->outputs};
+    if (matrix.base.gated || op.activation != ACTIVATION_NONE) {
+      update.addend.data = plan.sums + extent.rows * sums.stride * dtype_size(sums.type);
       update.bias = nullptr;
-      update.activation = ACTIVATION_NONE;
+
       launch_activate(launcher, op, sums, update.addend, extent.rows);
     }
     update_stream(update, step.reader);
@@ -156,9 +154,8 @@ struct Lowering {
         return own_product(step, tiles);
       return library_product(step);
     case OP_NORM:
-      return update_stream(
-          {op.norm.in, op.norm.norm, {}, nullptr, ACTIVATION_NONE, op.norm.out, op.norm.width},
-          step.reader);
+      return update_stream({op.norm.in, op.norm.norm, {}, nullptr, op.norm.out, op.norm.width},
+                           step.reader);
     case OP_ATTEND: return launch_attend(launcher, op.attend, extent);
     case OP_ATTEND_CACHE:
       return launch_attend_cache(launcher, op.attend_cache, extent, plan.attention);

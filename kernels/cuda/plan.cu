@@ -72,8 +72,7 @@ static void carve_linear(const Card &card, Step *step, size_t rows, Needs *needs
   needs->library = true;
   if (matrix.scales) raise(&needs->widened, padded * matrix.stride * size);
   if (!library_does_all(op))
-    raise(&needs->sums, rows * round_up(matrix.rows, 64) * sizeof(float)
-                            << (op.residual && matrix.base.gated));
+    raise(&needs->sums, rows * round_up(matrix.rows, 64) * size << op.residual);
   else if (op.bias)
     carver->carve(&step->library_bias, padded * dtype_size(op.out.type));
 }

@@ -23,7 +23,7 @@ struct Plan {
   void *memory;  // holds all of the following, and the steps' constants
   void *shadow;
   float2 *moments[2];  // a product reads one while it writes the other
-  float *sums;         // of a library's product
+  char *sums;          // of a library's product
   void *widened;       // 8-bit weights, for a library's product
   float2 *logit_tiles;
   float *attention;

@@ -13,22 +13,48 @@ DEVICE void for_span(int width, Body body) {
     body(i);
 }
 
+// A thread takes V outputs.
+template <class T, class Out, int V>
 static __global__ void activate_kernel(Stage stage, Matrix shape, const float *bias,
                                        Activation activation, Rows sums, Rows out) {
   stage.begin();
   stage.wait();
-  const float *in = row_of<float>(sums, blockIdx.x);
-  for_span(shape.outputs, [&](int i) {
-    float y = activate(activation, in[i << shape.gated] + (bias ? bias[i] : 0));
-    if (shape.gated) y *= in[2 * i + 1] + (bias ? bias[shape.outputs + i] : 0);
-    store_any(out.data, out.type, blockIdx.x * out.stride + i, y);
-  });
+  int i = (blockIdx.y * blockDim.x + threadIdx.x) * V;
+  if (i >= shape.outputs) return;
+  const T *in = row_of<T>(sums, blockIdx.x);
+  Pack<float, V> y = load_pack<V>(in + (i << shape.gated)), partner;
+  if (shape.gated) {
+    Pack<float, V> halves[2] = {y, load_pack<V>(in + 2 * i + V)};
+#pragma unroll
+    for (int j = 0; j < V; j++)
+      y[j] = halves[2 * j / V][2 * j % V], partner[j] = halves[(2 * j + 1) / V][(2 * j + 1) % V];
+  }
+  if (bias) y += load_pack<V>(bias + i);
+  if (bias && shape.gated) partner += load_pack<V>(bias + shape.outputs + i);
+  activate_all(activation, y.values);
+#pragma unroll
+  for (int j = 0; j < V; j++) y[j] *= shape.gated ? partner[j] : 1;
+  store_pack(row_of<Out>(out, blockIdx.x) + i, y);
+}
+
+template <class T>
+static auto pick_activate(bool wide, bool to_stream) {
+  return wide        ? activate_kernel<T, T, 8>
+         : to_stream ? activate_kernel<T, float, 1>
+                     : activate_kernel<T, T, 1>;
 }
 
 void launch_activate(Launcher &launcher, const LinearOp &op, Rows sums, Rows out, int rows) {
+  int outputs = op.weight->outputs;
+  bool wide = out.type == sums.type &&
+              in_packs(8, outputs, {out, {const_cast<float *>(op.bias), 0, DTYPE_F32}});
+  auto pick = sums.type == DTYPE_F32   ? pick_activate<float>
+              : sums.type == DTYPE_F16 ? pick_activate<half>
+                                       : pick_activate<bfloat>;
   double bytes =
-      double(rows) * op.weight->outputs * ((4 << op.weight->gated) + dtype_size(out.type));
-  launcher.launch(activate_kernel, span_grid(rows, op.weight->outputs), {"activate", bytes},
+      double(rows) * outputs * ((dtype_size(sums.type) << op.weight->gated) + dtype_size(out.type));
+  launcher.launch(pick(wide, out.type == DTYPE_F32),
+                  {dim3(rows, ceil_div(outputs, wide ? 8 * 128 : 128)), 128}, {"activate", bytes},
                   *op.weight, op.bias, op.activation, sums, out);
 }
 

@@ -18,7 +18,7 @@ struct StreamUpdate {
   Norm norm;
   Rows addend;
   const float *bias;
-  Activation activation;  // of addend + bias
+
   Rows stream;
   int width;
 };
@@ -26,7 +26,7 @@ struct StreamUpdate {
 void launch_embed(Launcher &, const EmbedOp &, const ShadowRequest &, int rows);
 void launch_stream_update(Launcher &, const StreamUpdate &, const ShadowRequest &, int rows);
 
-// Bias, activation and gate of an op, from fp32 sums in the order of the matrix's rows.
+// Bias, activation and gate of an op, from sums in the order of the matrix's rows.
 void launch_activate(Launcher &, const LinearOp &, Rows sums, Rows out, int rows);
 // to = from * scales[row], between any types. `scales` may be NULL.
 void launch_convert(Launcher &, Rows from, const float *scales, Rows to, int rows, int width);

@@ -1,35 +1,48 @@
 // Log-softmax and the choice of candidates, a block for each row. search_select.h has the rules.
 #include "kernels/cuda/sweep.cuh"
 
-// A warp summarises one tile. Bans leave minus infinity, which only `strict` counts as a fault.
-DEVICE float2 summarize_tile(const float *logits, int vocabulary, int tile, bool strict) {
+// A warp summarises one tile again, after edits. Bans leave minus infinity in it.
+DEVICE float2 summarize_tile(const float *logits, int vocabulary, int tile) {
   float values[2], sum = 0;
   int first = tile * LOGIT_TILE + threadIdx.x % 32;
   for (int i = 0; i < 2; i++)
     values[i] = first + 32 * i < vocabulary ? logits[first + 32 * i] : -INFINITY;
   float best = lanes_max(fmaxf(values[0], values[1]));
   for (int i = 0; i < 2; i++) {
-    if (values[i] > -INFINITY) sum += expf(values[i] - best);
-    if (strict && first + 32 * i < vocabulary && !isfinite(values[i])) sum = NAN;
+    if (values[i] > -INFINITY) sum += __expf(values[i] - best);
   }
   return {best, lanes_sum(sum)};
 }
 
-enum { TILES_OF_WARP = 4, TILE_WARPS = 8 };
+enum { TILE_LANES = 4, TILE_THREADS = 256 };
 
+// For logits from a library's product. Four lanes take a tile, 16 bytes at a time if ALIGNED.
+template <bool ALIGNED>
 static __global__ void logit_tiles_kernel(Stage stage, Rows logits, int vocabulary, float2 *tiles) {
+  constexpr int OWN = LOGIT_TILE / TILE_LANES;
   stage.begin();
   stage.wait();
-  int count = logit_tile_count(vocabulary),
-      first = (blockIdx.y * TILE_WARPS + threadIdx.x / 32) * TILES_OF_WARP;
-  float2 summaries[TILES_OF_WARP];
+  int count = logit_tile_count(vocabulary), blocks = ceil_div(count * TILE_LANES, TILE_THREADS);
+  // The last rows first: those are the ones still in L2.
+  int64_t row = (gridDim.x - 1 - blockIdx.x) / blocks;
+  int tile = (blockIdx.x % blocks * TILE_THREADS + threadIdx.x) / TILE_LANES;
+  float values[OWN], best = -INFINITY, sum = 0;
 #pragma unroll
-  for (int i = 0; i < TILES_OF_WARP; i++)
-    summaries[i] = summarize_tile(row_of<float>(logits, blockIdx.x), vocabulary, first + i, true);
+  for (int i = 0; i < OWN; i += 4) {
+    int first = tile * LOGIT_TILE + i * TILE_LANES + threadIdx.x % TILE_LANES * 4;
+    const float *from = row_of<float>(logits, row) + first;
+    Pack<float, 4> pack = ALIGNED && first < vocabulary ? load_pack<4>(from) : Pack<float, 4>{};
 #pragma unroll
-  for (int i = 0; i < TILES_OF_WARP; i++)
-    if (threadIdx.x % 32 == 0 && first + i < count)
-      tiles[int64_t(blockIdx.x) * count + first + i] = summaries[i];
+    for (int j = 0; j < 4; j++)
+      values[i + j] = first + j >= vocabulary ? -1e30f : ALIGNED ? pack[j] : from[j];
+  }
+#pragma unroll
+  for (float value : values) best = fmaxf(best, value);
+  best = lanes_max(best, TILE_LANES);
+#pragma unroll
+  for (float value : values) sum += fmaf(value, 0, __expf(value - best));
+  sum = lanes_sum(sum, TILE_LANES);
+  if (threadIdx.x % TILE_LANES == 0 && tile < count) tiles[row * count + tile] = {best, sum};
 }
 
 // Each thread reads tiles threadIdx.x, and so on in steps of the block.
@@ -37,10 +50,11 @@ DEVICE float log_sum_exp(const float2 *tiles, int count) {
   float best = -1e38f, sum = 0;
   for (int i = threadIdx.x; i < count; i += blockDim.x) best = fmaxf(best, tiles[i].x);
   best = lanes_max(best);
-  for (int i = threadIdx.x; i < count; i += blockDim.x) sum += tiles[i].y * expf(tiles[i].x - best);
+  for (int i = threadIdx.x; i < count; i += blockDim.x)
+    sum += tiles[i].y * __expf(tiles[i].x - best);
   float2 of_warp = across_warps(float2{best, lanes_sum(sum)}, float2{-1e38f, 0});
   best = lanes_max(of_warp.x);
-  return best + logf(lanes_sum(of_warp.y * expf(of_warp.x - best)));
+  return best + logf(lanes_sum(of_warp.y * __expf(of_warp.x - best)));
 }
 
 static __global__ void score_kernel(Stage stage, ScoreOp op, const float2 *tiles) {
@@ -60,7 +74,7 @@ DEVICE void refresh_tiles(const Sweep &s, const uint8_t *touched) {
     for (unsigned left = __ballot_sync(WHOLE_WARP, own < s.tile_count && touched[own]); left;
          left &= left - 1) {
       int tile = first + (__ffs(left) - 1) * warps;
-      float2 summary = summarize_tile(s.logits, s.vocabulary, tile, false);
+      float2 summary = summarize_tile(s.logits, s.vocabulary, tile);
       if (threadIdx.x % 32 == 0) s.tiles[tile] = summary;
     }
   }
@@ -106,9 +120,10 @@ static __global__ void __launch_bounds__(SAMPLE ? SAMPLE_THREADS : MAX_GROUPS)
 }
 
 void launch_logit_tiles(Launcher &launcher, Rows logits, int vocabulary, float2 *tiles, int rows) {
-  dim3 blocks(rows, ceil_div(logit_tile_count(vocabulary), TILES_OF_WARP * TILE_WARPS));
-  launcher.launch(logit_tiles_kernel, {blocks, 32 * TILE_WARPS},
-                  {"summarize", 4.0 * rows * vocabulary}, logits, vocabulary, tiles);
+  unsigned blocks = rows * ceil_div(logit_tile_count(vocabulary) * TILE_LANES, TILE_THREADS);
+  launcher.launch(in_packs(4, 4, {logits}) ? logit_tiles_kernel<true> : logit_tiles_kernel<false>,
+                  {blocks, TILE_THREADS}, {"summarize", 4.0 * rows * vocabulary}, logits,
+                  vocabulary, tiles);
 }
 
 void launch_score(Launcher &launcher, const ScoreOp &op, const float2 *tiles, int rows) {

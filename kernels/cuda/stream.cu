@@ -1,70 +1,70 @@
 // The kernels that write a row of the stream, and with it what the next product reads: embedding,
 // and residual + norm. A block takes a row, which stays in shared memory between the two halves.
-// Each thread comes back only to its own columns, so the reductions are the only barriers.
+// A thread takes V columns at a time and comes back only to its own, so the reductions are the only
+// barriers. T is the type of activations.
+#include <algorithm>
+
 #include "kernels/cuda/rows.h"
 #include "kernels/search.h"
 
-enum { THREADS = 256, BATCH = 4 };
+enum { MOST_THREADS = 512 };
 
-extern __shared__ float values[];
+extern __shared__ __align__(16) float values[];
 
-// Stores value(i) for each of the thread's columns. Loads go in batches, since the compiler cannot
-// move one past a store.
-template <class Load, class Store>
-DEVICE void for_columns(int width, Load load, Store store) {
+template <int V, class Body>
+DEVICE void for_columns(int width, Body body) {
 #pragma unroll 1
-  for (int first = threadIdx.x; first < width; first += BATCH * THREADS) {
-    float batch[BATCH];
-#pragma unroll
-    for (int i = 0; i < BATCH; i++)
-      batch[i] = first + i * THREADS < width ? load(first + i * THREADS) : 0;
-#pragma unroll
-    for (int i = 0; i < BATCH; i++)
-      if (first + i * THREADS < width) store(first + i * THREADS, batch[i]);
-  }
+  for (int i = V * threadIdx.x; i < width; i += V * blockDim.x) body(i);
 }
 
-// The mean and 1 / deviation, in two passes for fp32's sake.
+template <int V>
+DEVICE float2 deviations(int width, float centre) {
+  float2 sums = {};
+  for_columns<V>(width, [&](int i) {
+    for (float x : load_pack<V>(values + i).values)
+      sums.x += x - centre, sums.y += (x - centre) * (x - centre);
+  });
+  sums = across_warps(float2{lanes_sum(sums.x), lanes_sum(sums.y)}, float2{});
+  return {lanes_sum(sums.x), lanes_sum(sums.y)};
+}
+
+// The mean and 1 / deviation. Only fp32 is exact enough to gain from a second pass.
+template <class T, int V>
 DEVICE float2 row_moments(const Norm &norm, int width) {
-  float sum = 0, squares = 0;
   if (norm.kind == NORM_NONE) return {0, 1};
-  for (int i = threadIdx.x; i < width; i += THREADS) sum += values[i];
-  float mean = norm.kind == NORM_LAYER ? block_sum(sum) / width : 0;
-  for (int i = threadIdx.x; i < width; i += THREADS)
-    squares += (values[i] - mean) * (values[i] - mean);
-  return {mean, 1 / sqrtf(block_sum(squares) / width + norm.epsilon)};
+  float2 sums = deviations<V>(width, 0);
+  float mean = norm.kind == NORM_LAYER ? sums.x / width : 0,
+        variance = fmaxf(sums.y / width - mean * mean, 0);
+  if (sizeof(T) == 4 && norm.kind == NORM_LAYER) variance = deviations<V>(width, mean).y / width;
+  return {mean, rsqrtf(variance + norm.epsilon)};
 }
 
-DEVICE float normalize(const Norm &norm, float2 moments, int i) {
-  if (norm.kind == NORM_NONE) return values[i];
-  return (values[i] - moments.x) * moments.y * norm.scale[i] + (norm.bias ? norm.bias[i] : 0);
+template <int V>
+DEVICE Pack<float, V> normalize(const Norm &norm, float2 moments, bool biased, int i) {
+  Pack<float, V> x = load_pack<V>(values + i);
+  if (norm.kind == NORM_NONE) return x;
+  Pack<float, V> gain = load_pack<V>(norm.scale + i);
+#pragma unroll
+  for (int j = 0; j < V; j++) x[j] = (x[j] - moments.x) * moments.y * gain[j];
+  if (biased && norm.bias) x += load_pack<V>(norm.bias + i);
+  return x;
 }
 
-DEVICE void write_shadow(const ShadowRequest &s, int64_t row, int width) {
-  bool normed = s.norm.kind != NORM_NONE;
+template <class T, int V>
+DEVICE void write_shadow(const ShadowRequest &s, int width) {
   if (s.rows.data) {
-    float2 moments = s.normalized ? row_moments(s.norm, width) : float2{};
-    for_columns(
-        width,
-        [&](int i) {
-          return s.normalized || !normed ? normalize(s.norm, moments, i)
-                                         : values[i] * s.norm.scale[i];
-        },
-        [&](int i, float value) {
-          store_any(s.rows.data, s.rows.type, row * s.rows.stride + i, value);
-        });
+    float2 moments = s.normalized ? row_moments<T, V>(s.norm, width) : float2{0, 1};
+    for_columns<V>(width, [&](int i) {
+      store_pack(row_of<T>(s.rows, blockIdx.x) + i, normalize<V>(s.norm, moments, s.normalized, i));
+    });
   }
   if (!s.moments) return;
-  float2 sums = {};
-  for (int i = threadIdx.x; i < width; i += THREADS)
-    sums.x += values[i], sums.y += values[i] * values[i];
-  sums = across_warps(float2{lanes_sum(sums.x), lanes_sum(sums.y)}, float2{});
-  sums = {lanes_sum(sums.x, THREADS / 32), lanes_sum(sums.y, THREADS / 32)};
-  if (threadIdx.x == 0) s.moments[row] = sums;
+  float2 sums = deviations<V>(width, 0);
+  if (threadIdx.x == 0) s.moments[blockIdx.x] = sums;
 }
 
-template <class Weight>
-static __global__ void __launch_bounds__(THREADS)
+template <class T, int V>
+static __global__ void __launch_bounds__(MOST_THREADS)
     embed_kernel(Stage stage, const __grid_constant__ EmbedOp op,
                  const __grid_constant__ DeviceMatrix table,
                  const __grid_constant__ ShadowRequest shadow) {
@@ -75,58 +75,83 @@ static __global__ void __launch_bounds__(THREADS)
       position = op.positions[max(state, 0)] - (op.map.slots != nullptr);
   bool idle = state < 0 || position < 0;
   if (idle) token = position = 0;
-  int64_t position_row = token == op.pad_token ? token : position + op.position_offset;
-  const Weight *weights = static_cast<const Weight *>(table.data) + int64_t(token) * table.stride;
-  float scale = table.scales ? table.scales[token] : 1, *out = row_of<float>(op.out, blockIdx.x);
-  for_columns(
-      width,
-      [&](int i) {
-        float place = op.position_table ? op.position_table[position_row * width + i] : 0;
-        return float(weights[i]) * scale * op.scale + place + (op.bias ? op.bias[i] : 0);
-      },
-      [&](int i, float value) { out[i] = values[i] = idle ? 0 : value; });
-  write_shadow(shadow, blockIdx.x, width);
+  int64_t place = token == op.pad_token ? token : position + op.position_offset,
+          first = int64_t(token) * table.stride;
+  for_columns<V>(width, [&](int i) {
+    Pack<float, V> x, added = {};
+    if (op.position_table) added = load_pack<V>(op.position_table + place * width + i);
+    if (!table.scales)
+      x = load_pack<V>(static_cast<const T *>(table.data) + first + i);
+    else if (table.type == DTYPE_I8)
+      x = load_pack<V>(static_cast<const int8_t *>(table.data) + first + i);
+    else
+      x = load_pack<V>(static_cast<const __nv_fp8_e4m3 *>(table.data) + first + i);
+    if (op.bias) added += load_pack<V>(op.bias + i);
+    float scale = table.scales ? table.scales[token] * op.scale : op.scale;
+#pragma unroll
+    for (int j = 0; j < V; j++) x[j] = idle ? 0 : x[j] * scale + added[j];
+    store_pack(values + i, x);
+    store_pack(row_of<float>(op.out, blockIdx.x) + i, x);
+  });
+  write_shadow<T, V>(shadow, width);
 }
 
-static __global__ void __launch_bounds__(THREADS)
+template <class T, int V>
+static __global__ void __launch_bounds__(MOST_THREADS, 4)
     stream_update_kernel(Stage stage, const __grid_constant__ StreamUpdate u,
                          const __grid_constant__ ShadowRequest shadow) {
   stage.begin();
   stage.wait();
-  const float *in = row_of<float>(u.in, blockIdx.x), *addend = row_of<float>(u.addend, blockIdx.x);
-  float *out = row_of<float>(u.stream, blockIdx.x);
-  for_columns(
-      u.width, [&](int i) { return in[i]; }, [&](int i, float value) { values[i] = value; });
+  const T *addends = row_of<T>(u.addend, blockIdx.x);
+  Pack<T, V> raw = {};  // the first is fetched along with the stream, and is usually the only one
+  if (u.addend.data && V * threadIdx.x < u.width)
+    raw = *reinterpret_cast<const Pack<T, V> *>(addends + V * threadIdx.x);
+  for_columns<V>(u.width, [&](int i) {
+    store_pack(values + i, load_pack<V>(row_of<float>(u.in, blockIdx.x) + i));
+  });
   if (u.stream.data) {
-    float2 moments = row_moments(u.norm, u.width);
-    for_columns(
-        u.width, [&](int i) { return (u.addend.data ? addend[i] : 0) + (u.bias ? u.bias[i] : 0); },
-        [&](int i, float value) {
-          out[i] = values[i] = normalize(u.norm, moments, i) + activate(u.activation, value);
-        });
+    float2 moments = row_moments<T, V>(u.norm, u.width);
+    for_columns<V>(u.width, [&](int i) {
+      Pack<float, V> y = u.addend.data && i != V * threadIdx.x ? load_pack<V>(addends + i)
+                                                               : load_pack<V>(raw.values);
+      if (u.bias) y += load_pack<V>(u.bias + i);
+      y += normalize<V>(u.norm, moments, true, i);
+      store_pack(values + i, y);
+      store_pack(row_of<float>(u.stream, blockIdx.x) + i, y);
+    });
   }
-  write_shadow(shadow, blockIdx.x, u.width);
+  write_shadow<T, V>(shadow, u.width);
 }
 
-static Grid row_grid(int rows, int width) {
-  return {unsigned(rows), THREADS, width * int(sizeof(float))};
+static Rows as_row(const float *vector) { return {const_cast<float *>(vector), 0, DTYPE_F32}; }
+
+static Grid row_grid(int rows, int width, bool wide) {
+  return {unsigned(rows), std::min<int>(round_up(wide ? width / 4 : width, 32), MOST_THREADS),
+          width * int(sizeof(float))};
 }
+
+#define PICK(kernel, type, wide)                                      \
+  (type == DTYPE_F32   ? (wide ? kernel<float, 4> : kernel<float, 1>) \
+   : type == DTYPE_F16 ? (wide ? kernel<half, 4> : kernel<half, 1>)   \
+                       : (wide ? kernel<bfloat, 4> : kernel<bfloat, 1>))
 
 void launch_embed(Launcher &launcher, const EmbedOp &op, const ShadowRequest &shadow, int rows) {
-  const DeviceMatrix &table = device_matrix(op.table);
-  auto kernel = table.type == DTYPE_F32    ? embed_kernel<float>
-                : table.type == DTYPE_F16  ? embed_kernel<half>
-                : table.type == DTYPE_BF16 ? embed_kernel<bfloat>
-                : table.type == DTYPE_I8   ? embed_kernel<int8_t>
-                                           : embed_kernel<__nv_fp8_e4m3>;
-  launcher.launch(kernel, row_grid(rows, table.base.inputs),
-                  {"embed", 8.0 * rows * table.base.inputs}, op, table, shadow);
+  int width = op.table->inputs;
+  bool wide = in_packs(4, width,
+                       {op.out, as_row(op.position_table), as_row(op.bias),
+                        as_row(shadow.norm.scale), as_row(shadow.norm.bias)});
+  launcher.launch(PICK(embed_kernel, launcher.card->base.type, wide), row_grid(rows, width, wide),
+                  {"embed", 8.0 * rows * width}, op, device_matrix(op.table), shadow);
 }
 
-void launch_stream_update(Launcher &launcher, const StreamUpdate &update,
-                          const ShadowRequest &shadow, int rows) {
-  int bytes = 4 + (update.addend.data ? 4 : 0) + (update.stream.data ? 4 : 0) +
-              dtype_size(shadow.rows.type);
-  launcher.launch(stream_update_kernel, row_grid(rows, update.width),
-                  {"norm", double(bytes) * rows * update.width}, update, shadow);
+void launch_stream_update(Launcher &launcher, const StreamUpdate &u, const ShadowRequest &shadow,
+                          int rows) {
+  bool wide = in_packs(4, u.width,
+                       {u.in, u.stream, as_row(u.bias), as_row(u.norm.scale), as_row(u.norm.bias),
+                        as_row(shadow.norm.scale), as_row(shadow.norm.bias)});
+  int bytes =
+      4 + dtype_size(u.addend.type) + dtype_size(u.stream.type) + dtype_size(shadow.rows.type);
+  launcher.launch(PICK(stream_update_kernel, launcher.card->base.type, wide),
+                  row_grid(rows, u.width, wide), {"norm", double(bytes) * rows * u.width}, u,
+                  shadow);
 }

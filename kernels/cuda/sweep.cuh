@@ -2,6 +2,8 @@
 // the best few, and a sample. Neither sorts the vocabulary.
 #pragma once
 
+#include <float.h>
+
 #include "kernels/cuda/vocabulary.h"
 
 struct Sweep {
@@ -86,19 +88,40 @@ DEVICE float shortlist_floor(const Sweep &s, int count) {
 template <class Offer>
 DEVICE void sweep_best(const Sweep &s, int count, Offer offer) {
   __shared__ uint64_t shortlist[SHORTLIST];
-  __shared__ int listed;
-  if (threadIdx.x == 0) listed = 0;
-  float floor = shortlist_floor(s, count);
-  for_logits(s, floor, [&](float value, int token) {
-    int at = value >= floor ? atomicAdd(&listed, 1) : SHORTLIST;
-    if (at < SHORTLIST) shortlist[at] = rank_key(value, token);
-  });
+  __shared__ uint16_t tiles[SHORTLIST];
+  __shared__ int listed, tile_count;
+  if (threadIdx.x == 0) listed = tile_count = 0;
+  float floor = fmaxf(shortlist_floor(s, count), -FLT_MAX);
+  for (int i = threadIdx.x; i < s.tile_count; i += MAX_GROUPS)
+    if (int at = s.tiles[i].x >= floor ? atomicAdd(&tile_count, 1) : SHORTLIST; at < SHORTLIST)
+      tiles[at] = i;
   __syncthreads();
-  if (listed <= SHORTLIST) {
+  constexpr int BATCH = 4, AT_ONCE = MAX_GROUPS / LOGIT_TILE;
+#pragma unroll 1
+  for (int first = threadIdx.x / LOGIT_TILE; first < tile_count && tile_count <= SHORTLIST;
+       first += BATCH * AT_ONCE) {
+    int tokens[BATCH];
+    float values[BATCH];
+#pragma unroll
+    for (int i = 0; i < BATCH; i++) {
+      tokens[i] =
+          tiles[min(first + i * AT_ONCE, tile_count - 1)] * LOGIT_TILE + threadIdx.x % LOGIT_TILE;
+      values[i] = s.logits[min(tokens[i], s.vocabulary - 1)];
+    }
+#pragma unroll
+    for (int i = 0; i < BATCH; i++)
+      if (values[i] >= floor && first + i * AT_ONCE < tile_count && tokens[i] < s.vocabulary)
+        if (int at = atomicAdd(&listed, 1); at < SHORTLIST)
+          shortlist[at] = rank_key(values[i], tokens[i]);
+  }
+  __syncthreads();
+  if (listed <= SHORTLIST && tile_count <= SHORTLIST) {
     for (int i = threadIdx.x; i < max(listed, count); i += blockDim.x) {
       uint64_t key = i < listed ? shortlist[i] : 0;
       int rank = key ? 0 : i;
-      for (int j = 0; key && j < listed; j++) rank += shortlist[j] > key;
+
+#pragma unroll 4
+      for (int j = 0; j < (key ? listed : 0); j++) rank += shortlist[j] > key;
       if (rank < count) offer(rank, key_token(key), key_value(key));
     }
     return;

@@ -28,7 +28,7 @@ static const Shape SHAPES[] = {
     {768, 3072, RESIDUAL},  {3072, 2048, NORMED},   {2048, 2048, RESIDUAL}, {16384, 2048, NORMED},
     {2048, 8192, RESIDUAL}, {1536, 512, NORMED},    {512, 512, RESIDUAL},   {512, 2048, RESIDUAL},
     {32128, 512, LOGITS}};
-static const int ROWS[] = {4, 32, 128, 16, 64, 256, 1024, 2048, 16384, 512};
+static const int ROWS[] = {4, 16, 32, 64, 128, 192, 256, 512, 1024, 2048, 4096};
 
 static Error error;
 static Card *card;
@@ -59,7 +59,9 @@ static LinearArgs arguments(Shape s, DType type, int rows, const Tiling &tiling)
                   reinterpret_cast<Constants *>(constants),
                   rows};
   auto *sums = reinterpret_cast<float2 *>(moments);
-  a.moments = {sums, (s.kind == RESIDUAL ? s.outputs : s.inputs) / (rows <= 32 ? 16 : 64)};
+  a.moments = {sums,
+               (s.kind == RESIDUAL ? s.outputs : s.inputs) / (tiling.path == Path::SLIM ? 16 : 64)};
+
   a.epsilon = a.inverse_width = 1;
   a.residual = s.kind == RESIDUAL;
   a.out = {outputs, s.outputs, s.kind == NORMED ? DTYPE_F16 : DTYPE_F32};
@@ -125,7 +127,7 @@ static std::vector<Tiling> candidates(Shape s, DType type, int rows) {
   std::vector<Tiling> list;
   if (type == DTYPE_F16) list.push_back({Path::LIBRARY});
   for (int features : {8, 16, 24, 32})
-    for (int height : {8, 16, 32}) {
+    for (int height : {8, 16}) {
       Tiling t = {Path::SLIM, features, height};
       if (rows <= SLIM_MAX_ROWS && height < 2 * std::max(rows, 8) && 4 * height >= rows &&
           (features != 24 || s.kind != RESIDUAL) &&
@@ -140,11 +142,16 @@ static std::vector<Tiling> candidates(Shape s, DType type, int rows) {
             blocks < 32 || (split > 1 && blocks > 2 * card->processors) ||
             (blocks > 8 * card->processors && 2 * height < std::min(rows, 256)))
           continue;
-        for (int kilobytes : {50, 68, 104, 200}) {
+        for (int kilobytes : {50, 70, 107, 150, 216}) {
           Tiling t = {Path::TILED, features, height, split};
-          t.stages = std::min(
-              {ceil_div(s.inputs / 64, split), (kilobytes << 10) / tiled_stage_bytes(w, t), 24});
-          if (t.stages >= 2 && t.stages != last) list.push_back(t);
+          t.stages =
+              std::min({ceil_div(s.inputs / 64, split),
+                        ((kilobytes << 10) - (split > 1) * round_up(height, split) * features * 4) /
+                            tiled_stage_bytes(w, t),
+                        24});
+          if (t.stages >= 2 && t.stages != last &&
+              tiled_shared_bytes(w, t) < card->shared_limit - 6144)
+            list.push_back(t);
           last = t.stages;
         }
       }
