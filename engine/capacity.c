@@ -120,7 +120,7 @@ bool capacity_rebuild(Job *job, Error *error) {
   arena_release(&job->arena);
   job->state = NULL;
   while (job->first && !build(job, error)) {
-    if (error->fault != FAULT_MEMORY) return false;
+    if (error->fault != FAULT_MEMORY || !job->first) return false;
     // Earlier, longer requests may be all that made it too large.
     bool inherited = job->wanted.requests && job->status.batch;
     job->wanted = (Capacity){0};

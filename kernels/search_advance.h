@@ -299,7 +299,9 @@ SEARCH_RULE void advance_continue(const Search *s, int index, Advance *a, Team t
 SEARCH_RULE void advance_request(const Search *s, int index, Advance *a, Team team) {
   if (a->slot.length == 0) return;
   advance_pick(s, index, a, team);
-  if (team.lane == 0 && a->outcome == 0) {
+  bool failed = a->outcome != 0;
+  SEARCH_SYNC();
+  if (team.lane == 0 && !failed) {
     if (uses_pool(s))
       choose_with_pool(s, a);
     else

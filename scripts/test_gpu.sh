@@ -34,7 +34,7 @@ start_pytest() {
 start_sanitizer() {
   local tool=$1 test=$2
   start "$tool-${test##*/}" env XFRUN_SMALL=1 PATH="$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" \
-    compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 10 "$folder/$test"
+    compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 10 "$folder/$test" "${@:3}"
 }
 
 if ! nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null; then
@@ -50,7 +50,10 @@ for part in $PARTS; do
   cli) start_pytest ;;
   memcheck | racecheck | initcheck | synccheck)
     # A test joins in by having a small set of cases.
-    for test; do grep -q XFRUN_SMALL "$test.c" && start_sanitizer "$part" "$test"; done
+    # Looking for races is slow, and the other types share their code with this one.
+    only=()
+    [[ $part == racecheck ]] && only=(fp16/fp16)
+    for test; do grep -q XFRUN_SMALL "$test.c" && start_sanitizer "$part" "$test" "${only[@]}"; done
     ;;
   *) echo "unknown part '$part'" >&2 && exit 2 ;;
   esac

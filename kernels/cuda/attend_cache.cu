@@ -339,9 +339,6 @@ static __global__ void __launch_bounds__(32 * MAX_WARPS, SIZE == 128 ? 1 : 2)
 #pragma unroll 1
     for (int i = 1; i <= PREFETCHED_TILES && first + i * list.stride < keys; i++)
       list.prefetch<T, SIZE>(op, first + i * list.stride, column);
-    if (!SHARED && repeat == 0 && d.scratch)
-      for (int i = 1; i < d.repeats && index + i * blockDim.x / 32 < d.units; i++)
-        list.prefetch<T, SIZE>(op, first, Unit(op, d, index + i * blockDim.x / 32).kv_head * SIZE);
     settle(q, outs[0]);
     if (repeat == 0) stage.wait();
 
@@ -416,7 +413,7 @@ static Division divide(const AttendCacheOp &op, Extent extent, int processors) {
   if (1 << d.warp_shift == MAX_WARPS && tiles > 4 * MAX_WARPS)
     d.splits = std::clamp<int>(processors / all, 1, std::min(tiles / MAX_WARPS, 32));
   // With many lists a block takes all the heads of one, so that memory is read in long runs.
-  if (all >= 2 * room) d.repeats = ceil_div(d.units, getenv("AW") ? atoi(getenv("AW")) : MAX_WARPS);
+  if (all >= 2 * room) d.repeats = ceil_div(d.units, 4);
   return d;
 }
 
@@ -424,7 +421,7 @@ template <class T, int SIZE>
 static void launch_sized(Launcher &launcher, const AttendCacheOp &op, Extent extent, float *scratch,
                          Work work) {
   Division d = divide(op, extent, launcher.card->processors);
-  d.scratch = getenv("NOPF") && d.splits == 1 ? nullptr : scratch;
+  d.scratch = scratch;
   int lists = extent.rows / op.map.beams * d.lists.value, warps = 1 << d.warp_shift;
   if (warps == 1) {
     warps = d.repeats > 1 ? ceil_div(d.units, d.repeats)

@@ -53,7 +53,7 @@ struct Tiling {
   int stages = 0;      // tiled: tiles of 64 inputs held in shared memory
 };
 
-enum { SLIM_MAX_ROWS = 64, LINEAR_THREADS = 256 };
+enum { SLIM_MAX_ROWS = 32, LINEAR_THREADS = 256 };
 
 // tiling.cu. `fusable` says that the op's sizes and addresses suit the own kernels.
 Tiling choose_tiling(const Card &, const LinearOp &, int rows);

@@ -103,24 +103,16 @@ DEVICE void produce(Stage stage, const LinearArgs &a, const CUtensorMap *weights
 }
 
 // 8-bit weights pass through registers. Their rows are 64 bytes, in the 64-byte swizzle.
-template <class T, int COUNT>
-DEVICE void multiply_bytes(float (&sums)[COUNT], const char *weights, unsigned rows, bool fp8) {
+template <class T, bool FP8>
+DEVICE void widen_weights(uint4 (&operands)[STEP / 16], const char *weights) {
   int row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-  uint4 operands[STEP / 16];
 #pragma unroll
   for (int k = 0; k < STEP / 16; k++) {
     auto pairs =
         reinterpret_cast<const uint16_t *>(weights + row * STEP + (k ^ (row / 2 % 4)) * 16) + t;
-    unsigned low = pairs[0] | pairs[4] << 16, high = pairs[4 * STEP] | pairs[4 * STEP + 4] << 16;
-    operands[k] = {widen_pair<T, 0>(low, fp8), widen_pair<T, 0>(high, fp8),
-                   widen_pair<T, 2>(low, fp8), widen_pair<T, 2>(high, fp8)};
+    operands[k] = {widen_pair<T, 0>(pairs[0], FP8), widen_pair<T, 0>(pairs[4 * STEP], FP8),
+                   widen_pair<T, 0>(pairs[4], FP8), widen_pair<T, 0>(pairs[4 * STEP + 4], FP8)};
   }
-  warpgroup_fence();
-#pragma unroll
-  for (int k = 0; k < STEP / 16; k++)
-    warpgroup_mma(T(), sums, operands[k], tile_descriptor(rows + 2 * k));
-  warpgroup_commit();
-  warpgroup_wait<0>();
 }
 
 template <class T, bool BYTES, int COUNT>
@@ -133,8 +125,18 @@ DEVICE void consume(float (&sums)[COUNT], const LinearArgs &a, const Schedule &s
     unsigned offset = slot * (b.stage_bytes / 16);
     shared.full[slot].wait(phase);
     if constexpr (BYTES) {
-      multiply_bytes<T>(sums, b.ring + 16 * offset + own_feature * STEP, rows + offset,
-                        a.weight.type == DTYPE_FP8);
+      uint4 operands[STEP / 16];
+      const char *bytes = b.ring + 16 * offset + own_feature * STEP;
+      if (a.weight.type == DTYPE_FP8)
+        widen_weights<T, true>(operands, bytes);
+      else
+        widen_weights<T, false>(operands, bytes);
+      warpgroup_fence();
+#pragma unroll
+      for (int k = 0; k < STEP / 16; k++)
+        warpgroup_mma(T(), sums, operands[k], tile_descriptor(rows + offset + 2 * k));
+      warpgroup_commit();
+      warpgroup_wait<0>();
       if (threadIdx.x % 32 == 0) shared.empty[slot].arrive();
     } else {
       warpgroup_fence();
@@ -298,7 +300,8 @@ static auto pick_kernel(int n) {
          : n == 16 ? tiled_kernel<T, BYTES, 16>
          : n == 32 ? tiled_kernel<T, BYTES, 32>
          : n == 64 ? tiled_kernel<T, BYTES, 64>
-                   : tiled_kernel<T, BYTES, 128>;
+                   : tiled_kernel < T,
+         BYTES, BYTES ? 64 : 128 > ;
 }
 
 void launch_tiled(Launcher &launcher, const LinearArgs &a, const Tiling &tiling) {
