@@ -95,13 +95,13 @@ static bool seat_search(Generator *g, int slot, Error *error) {
          put_ints(g, s->lengths + row, lengths, s->beams, error);
 }
 
-static bool seat_next(Generator *g, Error *error) {
+static bool seat_next(Generator *g, bool aside, Error *error) {
   Job *job = g->job;
   int slot = g->free_slots[--g->free_slot_count];
   g->running[job->status.running] = slot;
   Request *request = job_take(job);
-  g->seats[slot] =
-      (Seat){.request = request, .need = request_need(job, request), .first_step = g->queued};
+  g->seats[slot] = (Seat){
+      .request = request, .need = request_need(job, request), .first_step = g->queued + aside};
   return grant_pages(g, slot, request_likely_pages(job, request), error) &&
          seat_source(g, slot, error) && seat_prompt(g, slot, error) && seat_search(g, slot, error);
 }
@@ -118,17 +118,17 @@ static bool next_fits_pass(const Generator *g) {
          (!g->prefill.plan || batch_has_room(&g->prompt, need.prompt));
 }
 
-static bool run_passes(Generator *g, Error *error) {
+static bool run_passes(Generator *g, RunKind kind, Error *error) {
   Job *job = g->job;
-  double *seconds = &job->status.encode_seconds;
+
   Extent extent;
   if (g->memory.plan && !(batch_upload(&g->source, job->backend, &extent, error) &&
-                          job_run(job, g->memory.plan, extent, seconds, error)))
+                          job_run(job, g->memory.plan, extent, kind, error)))
     return false;
   if (g->prompt.size.rows == 0) return true;
   if (!batch_upload(&g->prompt, job->backend, &extent, error)) return false;
   extent.longest = max_int(extent.longest, g->source.size.longest);
-  return job_run(job, g->prefill.plan, extent, seconds, error);
+  return job_run(job, g->prefill.plan, extent, kind, error);
 }
 
 // A pass over a few tokens costs nearly as much as one over many, so a busy job waits until a
@@ -141,15 +141,16 @@ static bool worth_a_pass(const Generator *g) {
           g->free_page_count >= (int64_t)job->capacity.pages * wanted / job->capacity.requests);
 }
 
-bool admit_requests(Generator *g, Error *error) {
+bool admit_requests(Generator *g, bool aside, Error *error) {
   if (!worth_a_pass(g)) return true;
   while (next_has_memory(g)) {
+    if (!job_rejoin(g->job, error)) return false;  // the last pass still reads the batches
     batch_clear(&g->source);
     batch_clear(&g->prompt);
     do {
-      if (!seat_next(g, error)) return false;
+      if (!seat_next(g, aside, error)) return false;
     } while (next_has_memory(g) && next_fits_pass(g));
-    if (!run_passes(g, error)) return false;
+    if (!run_passes(g, aside ? RUN_PASS_ASIDE : RUN_PASS, error)) return false;
   }
   return true;
 }

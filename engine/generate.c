@@ -174,11 +174,15 @@ static bool step(Job *job, bool admit, Error *error) {
   Generator *g = job->state;
   Backend *backend = job->backend;
   Extent extent;
-  if (admit && !admit_requests(g, error)) return false;
+  if (!job_rejoin(job, error)) return false;
   if (!pages_suffice(g) && !make_room(g, error)) return false;
   if (!prepare_step(g, &extent, error)) return false;
+  bool aside = extent.rows > 0 && backend->calls->run_aside;
+  int running = job->status.running;
+  if (admit && !admit_requests(g, aside, error)) return false;
+  if (!aside && job->status.running > running && !prepare_step(g, &extent, error)) return false;
   if (extent.rows == 0) return g->completed == g->queued || collect(g, error);
-  if (!job_run(job, g->step, extent, &job->status.step_seconds, error) ||
+  if (!job_run(job, g->step, extent, RUN_STEP, error) ||
       !backend->calls->mark(backend, &g->marks[g->queued++ % MAX_MARKS], error))
     return false;
   job->status.steps++;

@@ -34,7 +34,8 @@ typedef struct {
 } Generator;
 
 // Starts as many waiting requests as there are slots and pages for.
-bool admit_requests(Generator *, Error *);
+// With `aside`, their passes run beside the next step, and they join the one after it.
+bool admit_requests(Generator *, bool aside, Error *);
 
 // Raises a slot's pages to `count`, which there must be enough free pages for.
 bool grant_pages(Generator *, int slot, int count, Error *);

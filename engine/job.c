@@ -43,9 +43,13 @@ Job *job_create(Engine *engine, const JobSettings *settings, Error *error) {
   return job;
 }
 
+bool job_rejoin(Job *job, Error *error) {
+  return !job->backend->calls->rejoin || job->backend->calls->rejoin(job->backend, error);
+}
+
 bool job_sync(Job *job, Error *error) {
   uint64_t mark;
-  return job->backend->calls->mark(job->backend, &mark, error) &&
+  return job_rejoin(job, error) && job->backend->calls->mark(job->backend, &mark, error) &&
          job->backend->calls->wait(job->backend, mark, error);
 }
 
@@ -117,12 +121,14 @@ static double now(void) {
   return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-bool job_run(Job *job, Plan *plan, Extent extent, double *seconds, Error *error) {
+bool job_run(Job *job, Plan *plan, Extent extent, RunKind kind, Error *error) {
   Backend *backend = job->backend;
+  double *seconds = kind == RUN_STEP ? &job->status.step_seconds : &job->status.encode_seconds;
   bool by_clock = job->timed && backend->run_ahead == 0;
   double start = by_clock ? now() : 0;
   backend->timer = job->timed ? seconds : NULL;
-  bool ok = backend->calls->run(backend, plan, extent, error);
+  bool ok = (kind == RUN_PASS_ASIDE ? backend->calls->run_aside : backend->calls->run)(
+      backend, plan, extent, error);
   backend->timer = NULL;
   if (by_clock) *seconds += now() - start;
   return ok;

@@ -80,7 +80,10 @@ void job_requeue(Job *, Request *);
 void job_return(Job *, Request *, const char *failure);
 // Fails a waiting request.
 void job_reject(Job *, Request *, const char *failure);
-bool job_run(Job *, Plan *, Extent, double *seconds, Error *);
+typedef enum { RUN_STEP, RUN_PASS, RUN_PASS_ASIDE } RunKind;
+bool job_run(Job *, Plan *, Extent, RunKind, Error *);
+// Puts later work after the passes that ran aside.
+bool job_rejoin(Job *, Error *);
 // Waits for everything queued on the device.
 bool job_sync(Job *, Error *);
 

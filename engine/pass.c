@@ -140,7 +140,7 @@ static void fill(Pass *p, Turn *turn) {
 }
 
 static bool run(Pass *p, Plan *plan, Extent extent, Error *error) {
-  return !plan || job_run(p->job, plan, extent, &p->job->status.encode_seconds, error);
+  return !plan || job_run(p->job, plan, extent, RUN_PASS, error);
 }
 
 static bool run_scoring(Pass *p, Turn *turn, Error *error) {

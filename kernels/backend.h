@@ -65,6 +65,11 @@ typedef struct {
   bool (*wait)(Backend *, uint64_t mark, Error *);
 
   bool (*measure_rates)(Backend *, Rates *, Error *);
+
+  // Optional. Queues a run after the work so far but beside the work that follows, which must
+  // leave its memory alone until `rejoin`. A program that reads the cache never runs aside.
+  bool (*run_aside)(Backend *, Plan *, Extent, Error *);
+  bool (*rejoin)(Backend *, Error *);
 } BackendCalls;
 
 enum { MAX_MARKS = 64, MAX_KERNEL_TIMES = 96 };

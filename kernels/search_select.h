@@ -125,5 +125,12 @@ SEARCH_RULE uint64_t select_noise_key(const Slot *slot) {
 // Gumbel noise, between -2.9 and 16.7.
 SEARCH_RULE float select_noise(uint64_t key, int32_t token) {
   uint32_t bits = (uint32_t)(scramble(key + (uint64_t)token * 0x9e3779b97f4a7c15U) >> 41);
-  return -logf(-logf(((float)bits + 0.5F) / (1 << 23)));
+  float uniform = ((float)bits + 0.5F) / (1 << 23);
+#ifdef __CUDACC__
+  // The quick logarithm is off by up to 2^-21, which near 1 is as much as the result.
+  float v = 1 - uniform;
+  return -__logf(v < 0.03F ? v * (1 + v * (0.5F + v * (1 / 3.0F + v / 4))) : -__logf(uniform));
+#else
+  return -logf(-logf(uniform));
+#endif
 }

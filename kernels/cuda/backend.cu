@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <utility>
+
 #include "kernels/cuda/blas.h"
 
 enum { LEAST_CAPABILITY = 80, STEPS_AHEAD = 2 };
@@ -104,7 +106,9 @@ static bool open_card(Card *card, const BackendOptions *options, Error *error) {
       !CUDA_OK(cudaDeviceGetAttribute(&card->shared_limit, cudaDevAttrMaxSharedMemoryPerBlockOptin,
                                       card->index),
                error) ||
-      !CUDA_OK(cudaStreamCreateWithFlags(&card->stream, cudaStreamNonBlocking), error))
+      !CUDA_OK(cudaStreamCreateWithFlags(&card->stream, cudaStreamNonBlocking), error) ||
+      !CUDA_OK(cudaStreamCreateWithFlags(&card->side_stream, cudaStreamNonBlocking), error) ||
+      !CUDA_OK(cudaEventCreateWithFlags(&card->crossing, cudaEventDisableTiming), error))
     return false;
   for (cudaEvent_t &event : card->marks)
     if (!CUDA_OK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), error)) return false;
@@ -127,7 +131,9 @@ static void destroy(Backend *backend) {
     if (timing.start) cudaEventDestroy(timing.start);
     if (timing.stop) cudaEventDestroy(timing.stop);
   }
-  if (card->stream) cudaStreamDestroy(card->stream);
+  if (card->crossing) cudaEventDestroy(card->crossing);
+  for (cudaStream_t stream : {card->stream, card->side_stream})
+    if (stream) cudaStreamDestroy(stream);
   free(card);
 }
 
@@ -168,6 +174,30 @@ static bool run(Backend *backend, Plan *plan, Extent extent, Error *error) {
   return true;
 }
 
+static bool order_after(Card *card, cudaStream_t later, cudaStream_t earlier, Error *error) {
+  return CUDA_OK(cudaEventRecord(card->crossing, earlier), error) &&
+         CUDA_OK(cudaStreamWaitEvent(later, card->crossing, 0), error);
+}
+
+// Timed runs take turns, so that their times add up.
+static bool run_aside(Backend *backend, Plan *plan, Extent extent, Error *error) {
+  Card *card = card_of(backend);
+  if (backend->timer || backend->profile) return run(backend, plan, extent, error);
+  if (!card_flush(card, error) || !order_after(card, card->side_stream, card->stream, error))
+    return false;
+  card->has_side_work = true;
+  std::swap(card->stream, card->side_stream);
+  bool ok = card_launch_plan(card, plan, extent, error);
+  std::swap(card->stream, card->side_stream);
+  return ok;
+}
+
+static bool rejoin(Backend *backend, Error *error) {
+  Card *card = card_of(backend);
+  return !std::exchange(card->has_side_work, false) ||
+         order_after(card, card->stream, card->side_stream, error);
+}
+
 static bool mark(Backend *backend, uint64_t *mark, Error *error) {
   Card *card = card_of(backend);
   *mark = card->mark_count++;
@@ -198,7 +228,9 @@ static const BackendCalls CALLS = {destroy,
                                    run,
                                    mark,
                                    wait,
-                                   card_measure_rates};
+                                   card_measure_rates,
+                                   run_aside,
+                                   rejoin};
 
 Backend *cuda_backend_create(const BackendOptions *options, Error *error) {
   CudaInfo info;

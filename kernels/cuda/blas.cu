@@ -5,18 +5,19 @@
 
 #include "kernels/cuda/blas.h"
 
-#define BLAS_FUNCTIONS(X)                                                                         \
-  X(Create)                                                                                       \
-  X(Destroy)                                                                                      \
-  X(GetVersion)                                                                                   \
-  X(GetStatusString) X(Matmul) X(MatmulAlgoGetHeuristic) X(MatmulDescCreate) X(MatmulDescDestroy) \
-      X(MatmulDescSetAttribute) X(MatrixLayoutCreate) X(MatrixLayoutDestroy)                      \
+#define BLAS_FUNCTIONS(X)                                                      \
+  X(Create)                                                                    \
+  X(Destroy)                                                                   \
+  X(GetVersion)                                                                \
+  X(GetStatusString)                                                           \
+  X(Matmul) X(MatmulAlgoGetHeuristic) X(MatmulDescCreate) X(MatmulDescDestroy) \
+      X(MatmulDescSetAttribute) X(MatrixLayoutCreate) X(MatrixLayoutDestroy)   \
           X(MatmulPreferenceCreate) X(MatmulPreferenceDestroy) X(MatmulPreferenceSetAttribute)
 
 #define AS_TEXT(x) #x
 #define LIBRARY_NAME(version) "libcublasLt.so." AS_TEXT(version)
 
-enum { WORKSPACE_BYTES = 32 << 20, REMEMBERED = 1024 };
+enum { WORKSPACE_BYTES = 16 << 20, REMEMBERED = 1024 };
 
 struct Library {
 #define DECLARE(name) decltype(&cublasLt##name) name;
@@ -77,7 +78,7 @@ bool blas_reserve(Card *card, Error *error) {
   if (!card->blas) card->blas = static_cast<Blas *>(calloc(1, sizeof(Blas)));
   if (!card->blas) return FAIL_MEMORY(error);
   if (!card->blas->workspace)
-    card->blas->workspace = card_allocate(&card->base, WORKSPACE_BYTES, error);
+    card->blas->workspace = card_allocate(&card->base, 2 * WORKSPACE_BYTES, error);
   return card->blas->workspace != nullptr;
 }
 
@@ -182,8 +183,9 @@ bool blas_multiply(Card *card, const BlasProduct &p, Error *error) {
     chosen.problem = problem;
   }
   const float zero = 0;
-  return call.ok(blas->library.Matmul(blas->handle, call.product, &p.scale, p.weight.data,
-                                      call.weight, p.x.data, call.x, &zero, p.out.data, call.out,
-                                      p.out.data, call.out, &chosen.algorithm, blas->workspace,
-                                      WORKSPACE_BYTES, card->stream));
+  return call.ok(blas->library.Matmul(
+      blas->handle, call.product, &p.scale, p.weight.data, call.weight, p.x.data, call.x, &zero,
+      p.out.data, call.out, p.out.data, call.out, &chosen.algorithm,
+      static_cast<char *>(blas->workspace) + p.of_step * WORKSPACE_BYTES, WORKSPACE_BYTES,
+      card->stream));
 }

@@ -11,6 +11,7 @@ struct BlasProduct {
   float scale;
   const void *bias;
   bool relu;
+  bool of_step;  // a decode step has a workspace of its own, since a pass may run beside it
 };
 
 // Takes the library's workspace, so that a later product allocates nothing.

@@ -25,7 +25,9 @@ struct Card {
   int index, processors, shared_limit, capability;  // capability 90 is 9.0
   bool overlaps;  // programmatic dependent launch and bulk copies: 9.0 and later
   bool hopper;    // warpgroup products: exactly 9.0, with code built for it
-  cudaStream_t stream;
+  cudaStream_t stream, side_stream;
+  cudaEvent_t crossing;  // orders one stream after the other
+  bool has_side_work;
   Staging staging;
   void *upload;       // device memory through which weights arrive
   int *weight_fault;  // shared memory, set by the kernel that packs them

@@ -116,7 +116,8 @@ struct Lowering {
                            matrix.base.inputs,
                            op.scale,
                            step.library_bias,
-                           direct && op.activation == ACTIVATION_RELU};
+                           direct && op.activation == ACTIVATION_RELU,
+                           plan.reads_cache};
     // An odd vocabulary would get a slow algorithm.
     if (product.out.type == DTYPE_F32 && product.out.stride >= round_up(matrix.rows, 64))
       product.outputs = round_up(matrix.rows, 64);

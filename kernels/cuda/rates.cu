@@ -35,7 +35,7 @@ static bool best_seconds(Card *card, Task task, double *seconds, Error *error) {
 bool card_measure_rates(Backend *backend, Rates *rates, Error *error) {
   Card *card = card_of(backend);
   DType type = backend->type;
-  size_t bytes = size_t(SIDE) * SIDE * sizeof(float) * 2;
+  size_t bytes = size_t(SIDE) * SIDE * dtype_size(type) * 2;
   char *memory = nullptr;  // not charged, since it is no part of any run
   if (!card_flush(card, error) || !blas_reserve(card, error) ||
       !CUDA_OK(cudaMalloc(&memory, 2 * bytes), error))

@@ -147,10 +147,10 @@ enum { SAMPLE_THREADS = 1024, DIGIT_BITS = 10 };
 constexpr float DEEPEST = 31.9f, DEPTH_UNIT = 1 << (3 * DIGIT_BITS - 5);
 
 struct Depths {
-  float best, temperature;
-  unsigned limit;  // tokens deeper than this are out
+  float best, temperature, coldness;  // 1 / temperature
+  unsigned limit;                     // tokens deeper than this are out
 
-  __device__ float below(float logit) const { return (best - logit) / temperature; }
+  __device__ float below(float logit) const { return (best - logit) * coldness; }
 
   template <class Visit>
   __device__ __forceinline__ void for_kept(const Sweep &s, unsigned deepest, Visit visit) const {
@@ -205,12 +205,17 @@ DEVICE int sweep_sample(const Sweep &s, const Search &search, uint64_t noise_key
   constexpr float WHOLE = 1u << 31;
   float best = -INFINITY;
   for (int i = threadIdx.x; i < s.tile_count; i += blockDim.x) best = fmaxf(best, s.tiles[i].x);
-  Depths depths = {block_max(best), search.temperature, unsigned(DEEPEST * DEPTH_UNIT)};
-  if (search.top_k > 0 && search.top_k < s.vocabulary)
-    depths.cut(s, search.top_k, [](float) { return 1u; });
+  Depths depths = {block_max(best), search.temperature, 1 / search.temperature,
+                   unsigned(DEEPEST * DEPTH_UNIT)};
+  bool counted = search.top_k > 0 && search.top_k < s.vocabulary;
+  if (counted) depths.cut(s, search.top_k, [](float) { return 1u; });
   if (search.top_p < 1) {
     float mass = 0;
-    depths.for_kept(s, depths.limit, [&](float drop, unsigned, int) { mass += __expf(-drop); });
+    if (counted || search.temperature != 1)
+      depths.for_kept(s, depths.limit, [&](float drop, unsigned, int) { mass += __expf(-drop); });
+    else
+      for (int i = threadIdx.x; i < s.tile_count; i += blockDim.x)
+        mass += s.tiles[i].y * __expf(s.tiles[i].x - depths.best);
     float unit = WHOLE / block_sum(mass);
     depths.cut(s, max(1u, unsigned(search.top_p * WHOLE)),
                [&](float drop) { return __float2uint_rn(__expf(-drop) * unit); });
