@@ -112,32 +112,26 @@ struct KeyTile {
   Slice<SIZE> values[4];     // of the lane's scored keys
   float bias[4];
 
-  // `cell` is that of key lane % 16 of the tile. Keys from `count` on become zeros, except that
-  // with `with_new` the first of them is the step's own.
+  // `cell` is that of key lane % 16 of the tile. Keys from `count` on become zeros.
   __device__ __forceinline__ void load(const AttendCacheOp &op, int cell, int count, int column,
-                                       int head, bool with_new) {
+                                       int head) {
     int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
     const T *all_keys = static_cast<const T *>(op.keys.data) + column + 8 * t;
     const T *all_values = static_cast<const T *>(op.values.data) + column + g * SIZE / 8;
-    const T *new_key = row_of<T>(op.k, blockIdx.x) + column + 8 * t;
-    const T *new_value = row_of<T>(op.v, blockIdx.x) + column + g * SIZE / 8;
     *this = {};
 #pragma unroll
     for (int h = 0; h < 2; h++) {
       const T *key = all_keys + uint64_t(unsigned(__shfl_sync(WHOLE_WARP, cell, g + 8 * h))) *
                                     unsigned(op.keys.stride);
 #pragma unroll
-      for (int c = 0; c < SIZE / 32; c++)
-        load_if(g + 8 * h < count + with_new, keys[h][c],
-                (g + 8 * h == count ? new_key : key) + 32 * c);
+      for (int c = 0; c < SIZE / 32; c++) load_if(g + 8 * h < count, keys[h][c], key + 32 * c);
     }
 #pragma unroll
     for (int e = 0; e < 4; e++) {
       const T *value =
           all_values + uint64_t(unsigned(__shfl_sync(WHOLE_WARP, cell, scored_key(t, e)))) *
                            unsigned(op.values.stride);
-      values[e].load(scored_key(t, e) < count + with_new,
-                     scored_key(t, e) == count ? new_value : value);
+      values[e].load(scored_key(t, e) < count, value);
     }
     if (!op.heads.bias) return;
 #pragma unroll
@@ -327,10 +321,6 @@ static __global__ void __launch_bounds__(32 * MAX_WARPS, SIZE == 128 ? 1 : 2)
   int warp = threadIdx.x / 32, lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
   int index = SHARED ? blockIdx.y : blockIdx.y * blockDim.x / 32 * d.repeats + warp;
   KeyList list(op, d, SHARED ? warp : 0);
-  // With many lists, most blocks start after the wait anyway. Loading the new key with the old
-  // ones then saves a trip to memory.
-  bool early = SHARED || d.repeats == 1, plain_new = !ROTARY && op.k.data;
-  if (!early) stage.wait();
 #pragma unroll 1
   for (int repeat = 0; repeat < (SHARED ? 1 : d.repeats); repeat++, index += blockDim.x / 32) {
     Unit unit(op, d, index);
@@ -345,13 +335,12 @@ static __global__ void __launch_bounds__(32 * MAX_WARPS, SIZE == 128 ? 1 : 2)
       outs[i] = query < unit.queries ? unit.find<T, SIZE>(d, op.out, query) : nullptr;
     }
     KeyTile<T, SIZE> tile;
-    bool has_new = plain_new && !early;
-    if (first < keys) tile.load(op, cell, list.cached - first, column, head, has_new);
+    if (first < keys) tile.load(op, cell, list.cached - first, column, head);
 #pragma unroll 1
     for (int i = 1; i <= PREFETCHED_TILES && first + i * list.stride < keys; i++)
       list.prefetch<T, SIZE>(op, first + i * list.stride, column);
     settle(q, outs[0]);
-    if (early) stage.wait();
+    if (repeat == 0) stage.wait();
 
     Softmax<T, SIZE> softmax;
     uint4 query[SIZE / 32];
@@ -361,14 +350,13 @@ static __global__ void __launch_bounds__(32 * MAX_WARPS, SIZE == 128 ? 1 : 2)
     while (first < keys) {
       int place = list.cached - first;
       bool appends = op.k.data && place < TILE;
-      if (appends && !has_new) tile.template load_new<ROTARY>(op, place, list.cached, column);
+      if (appends) tile.template load_new<ROTARY>(op, place, list.cached, column);
       int next_cell = list.cell_at(first + list.stride);
       softmax.add(tile, query, op.heads.scale, keys - first);
       if (appends && unit.first_query == 0)
         tile.store_new(op, place, __shfl_sync(WHOLE_WARP, cell, place), column);
       if ((first += list.stride) >= keys) break;
-      has_new = plain_new;
-      tile.load(op, cell = next_cell, list.cached - first, column, head, has_new);
+      tile.load(op, cell = next_cell, list.cached - first, column, head);
       list.prefetch<T, SIZE>(op, first + PREFETCHED_TILES * list.stride, column);
     }
     if constexpr (!SHARED) {

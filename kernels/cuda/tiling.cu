@@ -1,5 +1,6 @@
 // Chooses each product's kernel and tiles from its shape alone, so that every run repeats. The
-// constants come from scripts/tuning/time_tilings.cu on an H100.
+// rules come from an H100: from scripts/tuning/time_tilings.cu and, where neighbouring kernels
+// compete for shared memory, from timing whole steps.
 #include <algorithm>
 
 #include "kernels/cuda/linear.h"
@@ -28,8 +29,9 @@ unsigned fetch_interval(const Card &card, int bytes, int blocks) {
   return int64_t(bytes) * std::min(blocks, 2 * card.processors) / 1350;
 }
 
-// Up to half a multiprocessor's shared memory, the next kernel fits beside a block and can fetch.
-enum { SHARING_BYTES = 107 << 10, ALONE_BYTES = 150 << 10 };
+// Shared memory for three blocks on a multiprocessor, for two, and for one with a small neighbour.
+// The neighbour is often the next kernel's block, fetching its weights.
+enum { THIRD_BYTES = 70 << 10, HALF_BYTES = 107 << 10, ALONE_BYTES = 150 << 10 };
 
 static int block_count(const DeviceMatrix &w, int rows, const Tiling &t) {
   return ceil_div(w.rows, t.features) * ceil_div(rows, t.rows) * t.split;
@@ -40,7 +42,8 @@ static int block_count(const DeviceMatrix &w, int rows, const Tiling &t) {
 static Tiling choose_slim(const Card &card, const LinearOp &op, int rows) {
   const DeviceMatrix &w = device_matrix(op.weight);
   Tiling t = {Path::SLIM, 8, rows <= 8 ? 8 : 16};
-  while (t.features < 32 && (t.features < 16 || block_count(w, rows, t) > card.processors)) {
+  int most_blocks = op.residual && rows > 16 ? card.processors / 2 : card.processors;
+  while (t.features < 32 && (t.features < 16 || block_count(w, rows, t) > most_blocks)) {
     Tiling wider = t;
     wider.features += op.residual ? t.features : 8;
     if (slim_shared_bytes(w, wider) > std::min<int>(card.shared_limit - 4096, ALONE_BYTES)) break;
@@ -51,45 +54,40 @@ static Tiling choose_slim(const Card &card, const LinearOp &op, int rows) {
   return fits ? t : Tiling{Path::LIBRARY};
 }
 
-// Clusters of large blocks wait long for room, and with few rows the overlap matters most.
-static Tiling with_stages(const Card &card, const DeviceMatrix &w, int rows, Tiling t) {
-  bool alone = block_count(w, rows, t) <= card.processors && t.split <= 2 && rows > 32;
-  int inbox = t.split > 1 ? round_up(t.rows, t.split) * t.features * sizeof(float) : 0;
-  int room = ((alone ? ALONE_BYTES : SHARING_BYTES) - inbox) / tiled_stage_bytes(w, t);
-  t.stages = std::min(room, ceil_div(w.stride / 64, t.split));
+// The smallest tile that leaves a multiprocessor for each block.
+static Tiling choose_tile(const Card &card, const DeviceMatrix &w, int rows) {
+  Tiling t = {Path::TILED, rows <= 16 ? 128 : 64, 8};
+  while (t.rows < std::min(rows, 64)) t.rows *= 2;
+  if (block_count(w, rows, t) > card.processors) t.features = 128;
+  // Widening 8-bit weights takes the registers that 128 rows would need.
+  if (block_count(w, rows, t) > card.processors && rows > 64 && !w.scales) t.rows = 128;
   return t;
 }
 
-// The microseconds that depend on the tiling, when all blocks run at once.
-static float estimate(const Card &card, const DeviceMatrix &w, int rows, const Tiling &t) {
-  int steps = ceil_div(w.stride / 64, t.split), blocks = block_count(w, rows, t);
-  float area = t.features * t.rows / 4096.0f, load = ceil_div(blocks, card.processors);
-  float step =
-      load * (0.0004f * t.features + 0.0008f * t.rows + 0.01f * area) + (w.scales ? 0.15f : 0.02f);
-  float exchange = t.split > 1 ? 0.2f + 0.35f * load * area : 0;
-  float crowding = t.split > 2 && blocks > card.processors * 10 / 11 ? 0.3f : 0;
-  return steps * step + 0.03f * (steps - t.stages) + 0.25f * load * area / t.split + exchange +
-         crowding + (t.features == 64 ? 0.35f : 0);
+// A split must leave each block enough steps to pay for the exchange. Large clusters of large
+// blocks wait long for room, so they must not need the whole card. With 8-bit weights a second
+// block on each multiprocessor hides the latency of widening them.
+static int choose_split(const Card &card, const DeviceMatrix &w, int rows, const Tiling &t) {
+  int steps = w.stride / 64, least_steps = rows <= 16 || w.scales ? 4 : 6;
+  for (int split : {8, 6, 4, 3, 2}) {
+    bool large = split > 2 && (rows > 32 || steps > 8 * split);
+    int room = w.scales ? 2 * card.processors : large ? card.processors * 3 / 4 : card.processors;
+    if (steps >= least_steps * split && block_count(w, rows, t) * split <= room) return split;
+  }
+  return 1;
 }
 
 static Tiling choose_tiled(const Card &card, const DeviceMatrix &w, int rows) {
-  // Widening 8-bit weights takes registers, and has a latency that a second block can hide.
-  int widest = w.scales ? 64 : 128, most_blocks = card.processors * (w.scales ? 2 : 1);
-  Tiling best = {Path::TILED, 128, 8};
-  while (best.rows < std::min(rows, widest)) best.rows *= 2;
-  best = with_stages(card, w, rows, best);
-  if (block_count(w, rows, best) > most_blocks) return best;
-  float least = estimate(card, w, rows, best);
-  for (int features : {64, 128})
-    for (int n = 8; n <= widest; n *= 2)
-      for (int split : {1, 2, 3, 4, 6, 8}) {
-        Tiling t = with_stages(card, w, rows, {Path::TILED, features, n * 128 / features, split});
-        if (block_count(w, rows, t) > most_blocks || 2 * split > w.stride / 64 ||
-            t.stages < std::min(3, w.stride / 64 / split))
-          continue;
-        if (float time = estimate(card, w, rows, t); time < least) least = time, best = t;
-      }
-  return best;
+  Tiling t = choose_tile(card, w, rows);
+  t.split = choose_split(card, w, rows, t);
+  bool crowded = block_count(w, rows, t) > card.processors;
+  int bytes = crowded      ? (rows <= 8 ? THIRD_BYTES : HALF_BYTES)
+              : rows <= 32 ? HALF_BYTES
+                           : ALONE_BYTES;
+  int inbox = t.split > 1 ? round_up(t.rows, t.split) * t.features * sizeof(float) : 0;
+  t.stages = std::min((bytes - inbox) / tiled_stage_bytes(w, t), ceil_div(w.stride / 64, t.split));
+  t.stages = std::max(t.stages, 2);
+  return t;
 }
 
 Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
@@ -99,7 +97,9 @@ Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
   if (!card.hopper) return slim;
   // The slim kernel's time grows with rows times weights; the tiled one starts 0.6 us behind.
   int64_t weights = int64_t(w.rows) * w.stride;
-  if (slim.path == Path::SLIM && weights * std::max(rows, 5) <= 32 << 20) return slim;
+  if (slim.path == Path::SLIM && (w.stride <= 2048 || w.scales) &&
+      weights * std::max(rows, 5) <= 32 << 20)
+    return slim;
   // cuBLASLt's main loop is a third faster, which in the end outweighs the kernels that it adds.
   if (int64_t(rows) * (op.residual ? w.rows : w.base.inputs) > 3 << 20) return {Path::LIBRARY};
   return choose_tiled(card, w, rows);
