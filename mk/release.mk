@@ -10,7 +10,7 @@ test-release:
 fuzz:
 	@$(DEPENDENCIES) install build clang
 	@$(MAKE) --keep-going run-fuzzers BUILD=$(BUILD)/fuzz CC=clang CUDA=0 CFLAGS='-O1 -g' \
-	  SANITIZE=address,undefined,fuzzer-no-link
+	  SANITIZE=address,undefined,fuzzer-no-link LDFLAGS=-fsanitize-link-c++-runtime
 
 run-fuzzers: $(FUZZERS:%=run-fuzzer-%)
 
