@@ -26,9 +26,11 @@ static uLong sum_tensor(const Tensor *tensor) {
   uLong sum = add_text(0, tensor->name);
   size_t size = tensor_bytes(tensor);
   if (size <= (size_t)SLICES * SLICE_BYTES) return add(sum, tensor->data, size);
-  for (size_t i = 0; i < SLICES; i++)
+  for (size_t i = 0; i < SLICES; i++) {
     sum = add(sum, (const char *)tensor->data + i * (size / SLICES), SLICE_BYTES);
-  tensor_evict(tensor);
+    // The system may map megabytes around each slice, which would add to peak memory.
+    if (i % 8 == 7) tensor_evict(tensor);
+  }
   return sum;
 }
 
