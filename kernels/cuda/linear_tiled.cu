@@ -13,6 +13,8 @@
 enum { STEP = 64, MAX_STAGES = 24, MAX_FEATURES = 128, SWIZZLE_ALIGNMENT = 1024 };
 // A matrix up to this size is fetched whole into L2 ahead of the wait.
 enum { PREFETCHED_BYTES = 16 << 20 };
+// With few rows, only the vocabulary's product is limited by memory, so L2 keeps this much of it.
+enum { KEPT_BYTES = 16 << 20 };
 
 struct Schedule {
   int features, rows, stages;
@@ -22,6 +24,7 @@ struct Schedule {
   int inbox;      // where, after the ring, the sums of those rows arrive: [block][row][feature]
   unsigned interval;
   uint64_t policy;
+  int kept_steps;    // the last steps' weights stay in L2 for the next run
   int moment_shift;  // log2 of the lanes that gather the moments of one of them
 };
 
@@ -72,7 +75,7 @@ DEVICE void produce(Stage stage, const LinearArgs &a, const CUtensorMap *weights
   auto fetch_weights = [&](int step, int slot) {
     shared.full[slot].expect(b.stage_bytes);
     copy_box(b.ring + slot * b.stage_bytes, weights, column(step), b.first_feature,
-             &shared.full[slot], s.policy);
+             &shared.full[slot], step < b.steps - s.kept_steps ? s.policy : KEEP_NORMALLY);
   };
   auto fetch_rows = [&](int step, int slot) {
     copy_box(b.ring + slot * b.stage_bytes + b.weight_bytes, x, column(step), b.first_row,
@@ -325,6 +328,8 @@ void launch_tiled(Launcher &launcher, const LinearArgs &a, const Tiling &tiling)
                               ceil_div(w.rows, s.features) * tiling.split);
   // Weights that are read once should not push code, tables and the cache out of L2.
   s.policy = a.rows <= 256 ? EVICT_FIRST : KEEP_NORMALLY;
+  if (a.logit_tiles && a.rows <= 32)
+    s.kept_steps = KEPT_BYTES / (w.rows * STEP * dtype_size(w.type));
   while (s.moment_shift < 2 && s.share.value << (s.moment_shift + 1) <= LINEAR_THREADS)
     s.moment_shift++;
   int feature_tiles = ceil_div(w.rows, s.features), row_tiles = ceil_div(a.rows, s.rows);

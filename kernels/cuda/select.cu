@@ -106,7 +106,13 @@ static __global__ void __launch_bounds__(SAMPLE ? SAMPLE_THREADS : MAX_GROUPS)
   if (!isfinite(lse)) return select_not_finite(&search, row);
   if (select_forced(&search, &slot, row, sweep.logits, lse, team)) return;
   select_edit(&search, &slot, row, sweep.logits, lse, touched, team);
-  refresh_tiles(sweep, touched);
+  if (SAMPLE || search.renormalize) {
+    refresh_tiles(sweep, touched);
+  } else {
+    __syncthreads();
+    for (int i = threadIdx.x; i < sweep.tile_count; i += blockDim.x)
+      if (touched[i]) summaries[i].x = UNKNOWN_BEST;
+  }
   float base = search.renormalize ? log_sum_exp(summaries, sweep.tile_count) : lse;
   auto offer = [&](int rank, int token, float logit) {
     select_offer(&search, &slot, row, rank, token, logit, lse, base);

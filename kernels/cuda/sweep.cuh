@@ -12,6 +12,10 @@ struct Sweep {
   int vocabulary, tile_count;
 };
 
+// As a tile's greatest logit: it has been edited, so sweep_best must read it and cannot count on
+// it. That is quicker than summarising it again.
+constexpr float UNKNOWN_BEST = INFINITY;
+
 // Orders by value, then by lower token id. No logit gives 0.
 DEVICE uint64_t rank_key(float value, int token) {
   unsigned bits = __float_as_uint(value + 0.0f);
@@ -67,7 +71,8 @@ enum { SHORTLIST = 1024, MAX_GROUPS = 256 };
 DEVICE float shortlist_floor(const Sweep &s, int count) {
   __shared__ float of_thread[MAX_GROUPS], floor;
   float best = -INFINITY;
-  for (int i = threadIdx.x; i < s.tile_count; i += MAX_GROUPS) best = fmaxf(best, s.tiles[i].x);
+  for (int i = threadIdx.x; i < s.tile_count; i += MAX_GROUPS)
+    if (s.tiles[i].x != UNKNOWN_BEST) best = fmaxf(best, s.tiles[i].x);
   int lanes = count <= 8 ? 8 : count <= 16 ? 4 : count <= 32 ? 2 : 1, groups = MAX_GROUPS / lanes;
   best = lanes_max(best, lanes);
   int group = threadIdx.x / lanes, lane = threadIdx.x & (lanes - 1);

@@ -69,9 +69,10 @@ static Tiling choose_tile(const Card &card, const DeviceMatrix &w, int rows) {
 // block on each multiprocessor hides the latency of widening them.
 static int choose_split(const Card &card, const DeviceMatrix &w, int rows, const Tiling &t) {
   int steps = w.stride / 64, least_steps = rows <= 16 || w.scales ? 4 : 6;
+  bool doubles = w.scales && rows <= 16;
   for (int split : {8, 6, 4, 3, 2}) {
     bool large = split > 2 && (rows > 32 || steps > 8 * split);
-    int room = w.scales ? 2 * card.processors : large ? card.processors * 3 / 4 : card.processors;
+    int room = doubles ? 2 * card.processors : large ? card.processors * 3 / 4 : card.processors;
     if (steps >= least_steps * split && block_count(w, rows, t) * split <= room) return split;
   }
   return 1;
@@ -95,9 +96,10 @@ Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
   const DeviceMatrix &w = device_matrix(op.weight);
   Tiling slim = choose_slim(card, op, rows);
   if (!card.hopper) return slim;
-  // The slim kernel's time grows with rows times weights; the tiled one starts 0.6 us behind.
+  // The slim kernel's time grows with rows times weights, and long rows of a small matrix give it
+  // too few blocks. The tiled one starts 0.6 us behind.
   int64_t weights = int64_t(w.rows) * w.stride;
-  if (slim.path == Path::SLIM && (w.stride <= 2048 || w.scales) &&
+  if (slim.path == Path::SLIM && (w.stride <= 2048 || w.rows >= 1024) &&
       weights * std::max(rows, 5) <= 32 << 20)
     return slim;
   // cuBLASLt's main loop is a third faster, which in the end outweighs the kernels that it adds.
