@@ -11,6 +11,7 @@ static DType choose_type(const Model *model, const EngineOptions *options) {
 
 static DType choose_quantization(const Model *model, const EngineOptions *options) {
   if (options->quantize != DTYPE_NONE || options->dtype != DTYPE_NONE) return options->quantize;
+  if (model->spec.dequantize) return DTYPE_NONE;
   for (int i = 0; i < model->tensor_count; i++)
     if (dtype_is_8bit(model->tensors[i].type)) return model->tensors[i].type;
   return DTYPE_NONE;

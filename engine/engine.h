@@ -15,7 +15,7 @@ typedef struct {
   DeviceKind device;
   int card;
   DType dtype;  // DTYPE_NONE: fp32 on the CPU; on a card fp16, or bf16 if the model overflows it
-  // DTYPE_NONE: stored 8-bit weights stay so, unless `dtype` is given, which dequantises them.
+  // DTYPE_NONE: stored 8-bit weights stay so, unless `dtype` is given or spec.dequantize is set.
   DType quantize;
   int threads;               // 0: all that this process may use
   size_t max_memory;         // weights included; 0: what is free

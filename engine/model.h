@@ -61,6 +61,7 @@ typedef struct {
   bool normalize;              // and whether it then scales to length 1
   int max_input_tokens;        // the tokenizer's or the folder's own limit; 0: none
   bool overflows_fp16;         // so that half precision means bf16
+  bool dequantize;             // stored 8-bit weights are widened unless quantisation is asked for
 } ModelSpec;
 
 // A file that travels with the weights, such as "spiece.model".

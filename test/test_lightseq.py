@@ -45,7 +45,6 @@ def samples(only: str = "*", first_only: bool = False) -> list[Any]:
 
 
 def run_cases(command: str, model: Path, results: Any, *options: object) -> list[Any]:
-    """With --dtype, an int8 file is dequantised, as it was for the expected results."""
     inputs = id_lines(case["input"] for case in results["cases"])
     records = run_jsonl(command, "-m", model, "--ids", "--dtype", "fp32", *options, stdin=inputs)
     assert len(records) == len(results["cases"]) > 0
@@ -140,20 +139,18 @@ def test_results_after_convert(model: Path, results: Any, tmp_path: Path) -> Non
 
 
 @pytest.mark.parametrize(("model", "results"), samples(only="*int8"))
-def test_int8_files_stay_close_when_run_in_8_bits(model: Path, results: Any) -> None:
-    """That is the default, and what LightSeq's users get without any option."""
+def test_int8_files_run_in_8_bits_only_when_asked(
+    model: Path, results: Any, tmp_path: Path
+) -> None:
     verb = "embed" if "Bert" in results["schema"] else "generate"
-    options = ["--pooling", "none"]
-    if verb == "generate":
-        options = ["--beam", "1", "--max-tokens", results["max_new_tokens"]]
     inputs = id_lines(case["input"] for case in results["cases"])
-    records = run_jsonl(verb, "-m", model, "--ids", "--device", "cpu", *options, stdin=inputs)
-    for record, case in zip(records, results["cases"], strict=True):
-        if verb == "generate":
-            assert record["ids"] == case["greedy"]
-            assert record["logprob"] == pytest.approx(case["greedy_logprob"], abs=0.01)
-        else:
-            assert record["vectors"][0] == pytest.approx(case["hidden"][0], abs=0.01)
+
+    def answers(file: Path, *options: str) -> list[Any]:
+        return run_jsonl(verb, "-m", file, "--ids", "--device", "cpu", *options, stdin=inputs)
+
+    exact, rounded = answers(model, "--dtype", "fp32"), answers(model, "--quantize", "int8")
+    assert answers(model) == answers(convert(model, tmp_path / "same.pb")) == exact
+    assert answers(convert(model, tmp_path / "int8.pb", "--quantize", "int8")) == rounded != exact
 
 
 def changed(name: str, folder: Path, number: int, *items: tuple[int, Value]) -> Path:

@@ -74,6 +74,7 @@ static void randomise_spec(ModelSpec *spec) {
   randomise_flag(&spec->attention_scale_by_layer);
   randomise_flag(&spec->normalize);
   randomise_flag(&spec->overflows_fp16);
+  spec->dequantize = below(2);
 }
 
 // Search settings are numbers, then lists.

@@ -124,10 +124,12 @@ static bool put_tensors(Output *output, const Model *model, const Tensor *tensor
 
 static bool put_model(Output *output, const Model *model, const SaveOptions *options,
                       Error *error) {
+  Model described = *model;
+  if (options->type != DTYPE_NONE) described.spec.dequantize = false;  // the user has now chosen
   Asset *assets = sorted_copy(model->assets, model->asset_count, sizeof *assets);
   Tensor *tensors = sorted_copy(model->tensors, model->tensor_count, sizeof *tensors);
   bool ok = ((assets && tensors) || FAIL_MEMORY(error)) &&
-            description_write(model, put_field, output, error);
+            description_write(&described, put_field, output, error);
   for (int i = 0; ok && i < model->asset_count; i++)
     ok = put(output, record_of_bytes(RECORD_ASSET, assets[i].name, assets[i].data, assets[i].size),
              error);

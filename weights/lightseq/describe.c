@@ -220,6 +220,9 @@ bool source_describe(Source *source, Model *model, Error *error) {
   if (multilingual)
     return FAIL(error, "this is a multilingual LightSeq file, which xfrun does not run");
   ModelSpec *spec = &model->spec;
+  // Our 8-bit products round their inputs differently from LightSeq's, which would add a second,
+  // unrelated error. The dequantised model is what both approximate.
+  spec->dequantize = source->quantized;
   StackSpec *first = source->schema == SCHEMA_GPT ? &spec->decoder : &spec->encoder;
   if (!name_family(source, model, error) || !describe_stack(source, PART_SOURCE, first, error))
     return false;

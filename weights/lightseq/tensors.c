@@ -80,10 +80,14 @@ static bool copy_tile(const Array *array, const Cut *cut, int64_t row, int64_t c
   return true;
 }
 
+static int thread_count(const Cut *cut) {
+  int threads = cut->rows * cut->count >= 1 << 18 ? machine_threads() : 1;
+  return threads < 8 ? threads : 8;
+}
+
 static bool copy_values(const Array *array, const Cut *cut, DType type, void *out) {
   bool ok = true;
-  int threads = cut->rows * cut->count >= 1 << 18 ? machine_threads() : 1;
-#pragma omp parallel for collapse(2) reduction(&& : ok) num_threads(threads < 8 ? threads : 8)
+#pragma omp parallel for collapse(2) reduction(&& : ok) num_threads(thread_count(cut))
   for (int64_t column = 0; column < cut->count; column += TILE)
     for (int64_t row = 0; row < cut->rows; row += TILE)
       ok = copy_tile(array, cut, row, column, type, out) && ok;

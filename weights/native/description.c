@@ -79,6 +79,7 @@ static const Row SPEC_ROWS[] = {
     FLAG(ModelSpec, normalize),
     INTEGER(ModelSpec, max_input_tokens, "0"),
     FLAG(ModelSpec, overflows_fp16),
+    FLAG(ModelSpec, dequantize),
     {0},
 };
 
