@@ -51,7 +51,8 @@ $(BUILD)/libxfrun.a $(BUILD)/libsupport.a: $(BUILD)/settings/objects
 $(BUILD)/kernels/cpu/%.o $(BUILD)/base/%.o: private OWN_FLAGS = \
   $(if $(filter -O0 -O1 -Og -Os,$(CFLAGS)),,-O3)
 $(BUILD)/kernels/cuda/%.o: private OWN_FLAGS = $(CUDA_INCLUDES)
-$(BUILD)/test/%.o: private OWN_FLAGS = $(call package,--cflags cmocka)
+# cmocka 2 deprecates assertions whose replacements cmocka 1 lacks.
+$(BUILD)/test/%.o: private OWN_FLAGS = $(call package,--cflags cmocka) -Wno-deprecated-declarations
 BUILD_FACTS = -DXFRUN_GPU_TARGETS='"$(CUDA_TARGETS)"' \
   -DXFRUN_SENTENCEPIECE='"$(call package,--modversion sentencepiece)"'
 $(BUILD)/cli/doctor.c.o: private OWN_FLAGS = $(BUILD_FACTS)

@@ -13,6 +13,9 @@ test-programs: $(BUILD)/xfrun $(C_TESTS:%=$(BUILD)/%)
 
 # Tests run side by side, so their idle threads must sleep rather than spin.
 run-tests: export OMP_WAIT_POLICY = passive
+# By default a sanitizer's report exits with 1, which a test of bad input would take for a refusal.
+run-tests: export ASAN_OPTIONS ?= exitcode=99
+run-tests: export UBSAN_OPTIONS ?= exitcode=99:print_stacktrace=1
 run-tests: run-pytest $(C_TESTS:test/%=run-%)
 
 run-pytest: $(BUILD)/xfrun$(if $(EMULATOR),-emulated)
