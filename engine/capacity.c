@@ -20,6 +20,12 @@ static int roomy(int count) {
   return count ? size : 0;
 }
 
+static Need roomy_need(Need need) {
+  return (Need){roomy(need.source), roomy(need.prompt), roomy(need.max_length), roomy(need.pages)};
+}
+
+static int bulk(Need need) { return need.source + need.prompt + need.max_length; }
+
 static Need largest_need(Need a, Need b) {
   return (Need){max_int(a.source, b.source), max_int(a.prompt, b.prompt),
                 max_int(a.max_length, b.max_length), max_int(a.pages, b.pages)};
@@ -51,9 +57,15 @@ static Capacity demand(const Job *job) {
 
 static bool far_above(int count, int had) { return count > had + had / 2; }
 
+// Whether memory cut the batch down to make room for far longer requests than those now waiting.
+static bool held_back(const Job *job, Capacity demanded) {
+  return job->capacity.requests < min_int(demanded.requests, job->wanted.requests) &&
+         bulk(job->wanted.largest) > 2 * bulk(roomy_need(demanded.largest));
+}
+
 bool capacity_outgrown(const Job *job) {
   Capacity c = demand(job), had = job->wanted;
-  return !job->state || c.largest.source > had.largest.source ||
+  return !job->state || held_back(job, c) || c.largest.source > had.largest.source ||
          c.largest.prompt > had.largest.prompt || c.largest.max_length > had.largest.max_length ||
          c.largest.pages > had.largest.pages || far_above(c.requests, had.requests) ||
          far_above(c.source_rows, had.source_rows) || far_above(c.prompt_rows, had.prompt_rows) ||
@@ -67,9 +79,8 @@ static Capacity with_floor(Capacity c) {
 }
 
 static Capacity grown(const Job *job) {
-  Capacity c = demand(job), had = job->wanted;
-  Need largest = {roomy(c.largest.source), roomy(c.largest.prompt), roomy(c.largest.max_length),
-                  roomy(c.largest.pages)};
+  Capacity c = demand(job), had = held_back(job, c) ? (Capacity){0} : job->wanted;
+  Need largest = roomy_need(c.largest);
   return with_floor(
       (Capacity){largest_need(largest, had.largest), max_int(c.requests, had.requests),
                  max_int(c.source_rows, had.source_rows), max_int(c.prompt_rows, had.prompt_rows),
@@ -98,16 +109,11 @@ static bool build(Job *job, Error *error) {
   return false;
 }
 
-static int bulk(const Job *job, const Request *request) {
-  Need need = request_need(job, request);
-  return need.source + max_int(need.prompt, need.max_length);
-}
-
 // One request that is too large for memory fails alone. If even a short one is, the job fails.
 static bool reject_largest(Job *job, Error *error) {
   Request *largest = job->first;
   for (Request *request = job->first; request; request = request->next)
-    if (bulk(job, request) > bulk(job, largest)) largest = request;
+    if (bulk(request_need(job, request)) > bulk(request_need(job, largest))) largest = request;
   bool short_input = largest->input.count + largest->target.count <= SHORT_INPUT;
   error_prepend(error, "an input of %d tokens", largest->input.count);
   if (short_input && largest->max_tokens == 0) return false;

@@ -97,7 +97,8 @@ typedef struct {
 
   // Called from job_step, or from job_submit for a request that fails at once, in no set order.
   void (*done)(void *context, Request *);
-  // Optional, and only with one beam: the ids so far, each time there are more.
+  // Optional, and only with one beam: the ids so far, each time there are more. A request that
+  // had to give up its memory reports them again from the first.
   void (*progress)(void *context, Request *, const int32_t *ids, int count);
   void *context;
 } JobSettings;

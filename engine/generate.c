@@ -179,6 +179,8 @@ static bool step(Job *job, bool admit, Error *error) {
   if (!prepare_step(g, &extent, error)) return false;
   bool aside = extent.rows > 0 && backend->calls->run_aside;
   int running = job->status.running;
+  // Making room can call `done`, and what that submits has not been checked against the capacity.
+  if (job->queue_changed && job->first && capacity_outgrown(job)) admit = false;
   if (admit && !admit_requests(g, aside, error)) return false;
   if (!aside && job->status.running > running && !prepare_step(g, &extent, error)) return false;
   if (extent.rows == 0) return g->completed == g->queued || collect(g, error);
