@@ -10,18 +10,22 @@ struct MomentReader {
   static constexpr int BATCH = 4;
   const float2 *next;
   int left, shift;
+  float2 *out;  // in shared memory
+  bool normed;
   float centering, inverse_width, epsilon;
   uint2 parts[BATCH];
 
   // Without a norm the result is 0 and 1.
-  __device__ __forceinline__ MomentReader(const LinearArgs &a, int first_row, int count, int shift)
-      : shift(shift) {
+  __device__ __forceinline__ MomentReader(const LinearArgs &a, int first_row, int count, int shift,
+                                          float2 *results)
+      : shift(shift), out(results + (threadIdx.x >> shift)), normed(a.moments.sums) {
     int index = threadIdx.x >> shift, lane = threadIdx.x & ((1 << shift) - 1);
     next = a.moments.sums + int64_t(first_row + index) * a.moments.parts + lane;
     left = index < count ? a.moments.parts - lane : 0;
     inverse_width = a.inverse_width;
     centering = a.centered ? a.inverse_width : 0;
-    epsilon = a.moments.sums ? a.epsilon : 1;
+    epsilon = a.epsilon;
+    if (!normed && lane == 0) *out = {0, 1};
     settle(next, left, centering, inverse_width, epsilon);
   }
 
@@ -30,7 +34,8 @@ struct MomentReader {
     for (int i = 0; i < BATCH; i++) load_if(i << shift < left, parts[i] = {}, next + (i << shift));
   }
 
-  __device__ __forceinline__ void finish(float2 *out) {
+  __device__ __forceinline__ void finish() {
+    if (!normed) return;
     float sum = 0, squares = 0;
     while (true) {
 #pragma unroll
@@ -42,7 +47,7 @@ struct MomentReader {
     float mean = lanes_sum(sum, 1 << shift) * centering;
     float variance = lanes_sum(squares, 1 << shift) * inverse_width - mean * mean;
     if ((threadIdx.x & ((1 << shift) - 1)) == 0)
-      out[threadIdx.x >> shift] = {mean, rsqrtf(fmaxf(variance, 0) + epsilon)};
+      *out = {mean, rsqrtf(fmaxf(variance, 0) + epsilon)};
   }
 };
 

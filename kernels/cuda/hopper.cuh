@@ -145,13 +145,16 @@ DEVICE void pin(float (&sums)[COUNT]) {
 #define SUMS_8 "%0,%1,%2,%3"
 #define SUMS_16 SUMS_8 ",%4,%5,%6,%7"
 #define SUMS_32 SUMS_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
-#define SUMS_64 SUMS_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define SUMS_128 SUMS_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
-                         ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define SUMS_48 SUMS_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define SUMS_64 SUMS_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define SUMS_96 SUMS_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define SUMS_128 SUMS_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define BIND_8(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define BIND_16(i) BIND_8(i), BIND_8(i + 4)
 #define BIND_32(i) BIND_16(i), BIND_16(i + 8)
+#define BIND_48(i) BIND_32(i), BIND_16(i + 16)
 #define BIND_64(i) BIND_32(i), BIND_32(i + 16)
+#define BIND_96(i) BIND_64(i), BIND_32(i + 32)
 #define BIND_128(i) BIND_64(i), BIND_64(i + 32)
 #define WGMMA(n, type) "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" SUMS_##n "}, "
 
@@ -173,7 +176,9 @@ DEVICE void pin(float (&sums)[COUNT]) {
 DEFINE_WGMMAS(8, 4, 5, 6, 7, 8)
 DEFINE_WGMMAS(16, 8, 9, 10, 11, 12)
 DEFINE_WGMMAS(32, 16, 17, 18, 19, 20)
+DEFINE_WGMMAS(48, 24, 25, 26, 27, 28)
 DEFINE_WGMMAS(64, 32, 33, 34, 35, 36)
+DEFINE_WGMMAS(96, 48, 49, 50, 51, 52)
 DEFINE_WGMMAS(128, 64, 65, 66, 67, 68)
 // clang-format on
 

@@ -1,5 +1,15 @@
 #include "kernels/cuda/launch.cuh"
 
+// Some packagings of the toolkit leave this header out.
+#if __has_include(<nvtx3/nvToolsExt.h>)
+#include <nvtx3/nvToolsExt.h>
+NsightRange::NsightRange(const char *name) { nvtxRangePushA(name); }
+NsightRange::~NsightRange() { nvtxRangePop(); }
+#else
+NsightRange::NsightRange(const char *) {}
+NsightRange::~NsightRange() {}
+#endif
+
 // Kernels can share a multiprocessor only if they agree on how it divides shared memory from cache.
 static bool prepare(Card *card, const void *kernel, Error *error) {
   for (int i = 0; i < card->prepared_count; i++)

@@ -27,6 +27,12 @@ struct Trace {
   int count, capacity;
 };
 
+// A named range in Nsight's timeline. It costs nothing without Nsight.
+struct NsightRange {
+  explicit NsightRange(const char *name);
+  ~NsightRange();
+};
+
 struct Launcher {
   Card *card;
   Error *error;

@@ -109,7 +109,7 @@ static __global__ void __launch_bounds__(LINEAR_THREADS, GROUPS *BATCH <= 4 && T
   int inputs = a.weight.base.inputs, pitch = weight_pitch(inputs, SIZE);
   int own_row = threadIdx.x / QUADS, own_quad = threadIdx.x % QUADS;
   Cursor cursor(a, first_row + own_row, first_feature + 4 * own_quad, own_row < count, 0, FEATURES);
-  MomentReader reader(a, first_row, count, GROUPS == 1 ? 5 : 4);
+  MomentReader reader(a, first_row, count, GROUPS == 1 ? 5 : 4, moments);
   const T *x[GROUPS];
   int limits[GROUPS], weights = g * pitch + 8 * t * SIZE;
 #pragma unroll
@@ -158,7 +158,7 @@ static __global__ void __launch_bounds__(LINEAR_THREADS, GROUPS *BATCH <= 4 && T
     if ((first += BATCH * SPAN) >= inputs) break;
     load_inputs();
   }
-  reader.finish(moments);
+  reader.finish();
 
   __syncthreads();  // the sums take the weights' place
   float *partial = reinterpret_cast<float *>(pool);

@@ -13,8 +13,6 @@
 enum { STEP = 64, MAX_STAGES = 24, MAX_FEATURES = 128, SWIZZLE_ALIGNMENT = 1024 };
 // A matrix up to this size is fetched whole into L2 ahead of the wait.
 enum { PREFETCHED_BYTES = 16 << 20 };
-// With few rows, only the vocabulary's product is limited by memory, so L2 keeps this much of it.
-enum { KEPT_BYTES = 16 << 20 };
 
 struct Schedule {
   int features, rows, stages;
@@ -24,7 +22,7 @@ struct Schedule {
   int inbox;      // where, after the ring, the sums of those rows arrive: [block][row][feature]
   unsigned interval;
   uint64_t policy;
-  int kept_steps;    // the last steps' weights stay in L2 for the next run
+
   int moment_shift;  // log2 of the lanes that gather the moments of one of them
 };
 
@@ -75,7 +73,7 @@ DEVICE void produce(Stage stage, const LinearArgs &a, const CUtensorMap *weights
   auto fetch_weights = [&](int step, int slot) {
     shared.full[slot].expect(b.stage_bytes);
     copy_box(b.ring + slot * b.stage_bytes, weights, column(step), b.first_feature,
-             &shared.full[slot], step < b.steps - s.kept_steps ? s.policy : KEEP_NORMALLY);
+             &shared.full[slot], s.policy);
   };
   auto fetch_rows = [&](int step, int slot) {
     copy_box(b.ring + slot * b.stage_bytes + b.weight_bytes, x, column(step), b.first_row,
@@ -200,7 +198,7 @@ DEVICE void compute(Stage stage, const LinearArgs &a, const Schedule &s, const B
   int own_quad = threadIdx.x & ((1 << shift) - 1), lead = threadIdx.x >> shift;
   int rounds = (count + sweep - 1) >> (8 - shift), left = (count - lead + sweep - 1) >> (8 - shift);
   Cursor cursor(a, b.first_row + first + lead, b.first_feature + 4 * own_quad, left, sweep, 64);
-  MomentReader reader(a, b.first_row + first, count, s.moment_shift);
+  MomentReader reader(a, b.first_row + first, count, s.moment_shift, shared.moments);
   float *tile = reinterpret_cast<float *>(b.ring), sums[N / 2] = {};
   int corner = (own_row + threadIdx.x % 4 * 2) * pitch + own_feature + threadIdx.x % 128 / 32 * 16 +
                threadIdx.x % 32 / 4;
@@ -217,7 +215,7 @@ DEVICE void compute(Stage stage, const LinearArgs &a, const Schedule &s, const B
   float4 old[Q];
   cursor.load_residuals(a, old, 0);
   reader.load();
-  reader.finish(shared.moments);
+  reader.finish();
   consume<T, BYTES>(sums, a, s, b, own_feature, own_row, shared);
 
   sync_consumers();  // the sums take the ring's place, a row of features for each row
@@ -247,7 +245,7 @@ DEVICE void compute(Stage stage, const LinearArgs &a, const Schedule &s, const B
 #endif
 
 template <class T, bool BYTES, int N>
-static __global__ void __launch_bounds__(LINEAR_THREADS + 32, N >= 64 ? 2 : 3)
+static __global__ void __launch_bounds__(LINEAR_THREADS + 32, N > 32 ? 2 : 3)
     tiled_kernel(Stage stage, const __grid_constant__ LinearArgs a,
                  const __grid_constant__ CUtensorMap weights, const __grid_constant__ CUtensorMap x,
                  const __grid_constant__ Schedule s) {
@@ -297,14 +295,16 @@ static bool make_map(const Card &card, CUtensorMap *map, Rows matrix, int rows, 
          FAIL(error, "CUDA: no tensor map for %d x %d (error %d)", rows, columns, status);
 }
 
+// Widening 8-bit weights takes the registers that more than 64 rows would need.
 template <class T, bool BYTES>
 static auto pick_kernel(int n) {
-  return n == 8    ? tiled_kernel<T, BYTES, 8>
-         : n == 16 ? tiled_kernel<T, BYTES, 16>
-         : n == 32 ? tiled_kernel<T, BYTES, 32>
-         : n == 64 ? tiled_kernel<T, BYTES, 64>
-                   : tiled_kernel < T,
-         BYTES, BYTES ? 64 : 128 > ;
+  if constexpr (!BYTES) {
+    if (n == 48) return tiled_kernel<T, BYTES, 48>;
+    if (n == 96) return tiled_kernel<T, BYTES, 96>;
+    if (n == 128) return tiled_kernel<T, BYTES, 128>;
+  }
+  if (n <= 16) return n == 8 ? tiled_kernel<T, BYTES, 8> : tiled_kernel<T, BYTES, 16>;
+  return n == 32 ? tiled_kernel<T, BYTES, 32> : tiled_kernel<T, BYTES, 64>;
 }
 
 void launch_tiled(Launcher &launcher, const LinearArgs &a, const Tiling &tiling) {
@@ -328,8 +328,7 @@ void launch_tiled(Launcher &launcher, const LinearArgs &a, const Tiling &tiling)
                               ceil_div(w.rows, s.features) * tiling.split);
   // Weights that are read once should not push code, tables and the cache out of L2.
   s.policy = a.rows <= 256 ? EVICT_FIRST : KEEP_NORMALLY;
-  if (a.logit_tiles && a.rows <= 32)
-    s.kept_steps = KEPT_BYTES / (w.rows * STEP * dtype_size(w.type));
+
   while (s.moment_shift < 2 && s.share.value << (s.moment_shift + 1) <= LINEAR_THREADS)
     s.moment_shift++;
   int feature_tiles = ceil_div(w.rows, s.features), row_tiles = ceil_div(a.rows, s.rows);

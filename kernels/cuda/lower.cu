@@ -186,6 +186,7 @@ void lower_plan(Launcher &launcher, const Plan &plan, Extent extent) {
   Lowering lowering = {launcher, plan, extent};
   for (int i = 0; i < plan.count && launcher.ok; i++) {
     launcher.label = plan.steps[i].op.label ? plan.steps[i].op.label : "";
+    NsightRange range(launcher.label);
     lowering.lower(plan.steps[i]);
   }
 }

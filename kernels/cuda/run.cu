@@ -68,6 +68,7 @@ static bool launch_profiled(Card *card, const Plan *plan, Extent extent, Error *
 
 bool card_launch_plan(Card *card, Plan *plan, Extent extent, Error *error) {
   if (extent.rows == 0 || plan->count == 0) return true;
+  NsightRange range(plan->reads_cache ? "step" : "pass");
   int longest = 32;  // kernels take it only as a hint or a bound, so a few values serve
   while (longest < extent.longest) longest *= 2;
   extent.longest = std::max({1, extent.longest, std::min(longest, plan->capacity.longest)});

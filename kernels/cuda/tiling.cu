@@ -46,6 +46,9 @@ static Tiling choose_slim(const Card &card, const LinearOp &op, int rows) {
   while (t.features < 32 && (t.features < 16 || block_count(w, rows, t) > most_blocks)) {
     Tiling wider = t;
     wider.features += op.residual ? t.features : 8;
+    // Tiles of 24 may reach past the matrix's padding.
+    if (round_up(w.rows, wider.features) > round_up(w.rows, MATRIX_ROW_PADDING))
+      wider.features = 32;
     if (slim_shared_bytes(w, wider) > std::min<int>(card.shared_limit - 4096, ALONE_BYTES)) break;
     t = wider;
   }
@@ -58,9 +61,16 @@ static Tiling choose_slim(const Card &card, const LinearOp &op, int rows) {
 static Tiling choose_tile(const Card &card, const DeviceMatrix &w, int rows) {
   Tiling t = {Path::TILED, rows <= 16 ? 128 : 64, 8};
   while (t.rows < std::min(rows, 64)) t.rows *= 2;
-  if (block_count(w, rows, t) > card.processors) t.features = 128;
-  // Widening 8-bit weights takes the registers that 128 rows would need.
-  if (block_count(w, rows, t) > card.processors && rows > 64 && !w.scales) t.rows = 128;
+  // Past 128 rows, long inputs are better split among wide tiles.
+  bool long_inputs = rows > 128 && w.stride >= 2048;
+  if (block_count(w, rows, t) <= card.processors && !long_inputs) return t;
+  t.features = 128;
+  if (rows <= 64 || w.scales) return t;
+  // Heights of 48 and 96 keep the time from jumping just past 64 and 128 rows.
+  if (block_count(w, rows, t) > card.processors)
+    t.rows = ceil_div(rows, 96) == ceil_div(rows, 128) ? 96 : 128;
+  else if (ceil_div(rows, 48) == ceil_div(rows, 64))
+    t.rows = 48;
   return t;
 }
 
@@ -72,6 +82,7 @@ static int choose_split(const Card &card, const DeviceMatrix &w, int rows, const
   bool doubles = w.scales && rows <= 16;
   for (int split : {8, 6, 4, 3, 2}) {
     bool large = split > 2 && (rows > 32 || steps > 8 * split);
+
     int room = doubles ? 2 * card.processors : large ? card.processors * 3 / 4 : card.processors;
     if (steps >= least_steps * split && block_count(w, rows, t) * split <= room) return split;
   }

@@ -148,6 +148,11 @@ void add_linear_cases(Cases *table) {
   add_linear(table, 0, 1, (Size){8192, 2048}, &FORMS[9]);
   add_linear(table, 0, 1, (Size){2048, 4096}, &FORMS[5]);
   add_linear(table, 0, 4, (Size){256, 32128}, &FORMS[7]);
+  // Tiles 48, 96 and 128 rows high.
+  add_linear(table, 0, 130, (Size){128, 4096}, &FORMS[4]);
+  add_linear(table, 0, 130, (Size){128, 4096}, &FORMS[16]);
+  add_linear(table, 0, 170, (Size){128, 8192}, &FORMS[7]);
+  add_linear(table, 0, 1000, (Size){256, 2048}, &FORMS[4]);
   add_linear(table, 0, 4100, (Size){256, 512}, &FORMS[6]);
   add_linear(table, 0, 2048, (Size){512, 256}, &FORMS[4]);
   add_linear(table, CASE_SMALL, 3, (Size){2048, 64}, &FORMS[2]);
