@@ -5,16 +5,13 @@
 
 #include "kernels/cuda/blas.h"
 
-#define BLAS_FUNCTIONS(X)                                                                  \
-  X(Create)                                                                                \
-  X(Destroy)                                                                               \
-  X(GetVersion)                                                                            \
-  X(GetStatusString)                                                                       \
-  X(Matmul)                                                                                \
-  X(MatmulAlgoGetHeuristic)                                                                \
-  X(MatmulDescCreate) X(MatmulDescDestroy) X(MatmulDescSetAttribute) X(MatrixLayoutCreate) \
-      X(MatrixLayoutDestroy) X(MatmulPreferenceCreate) X(MatmulPreferenceDestroy)          \
-          X(MatmulPreferenceSetAttribute)
+// clang-format off
+#define BLAS_FUNCTIONS(X)                                                                   \
+  X(Create) X(Destroy) X(GetVersion) X(GetStatusString) X(Matmul) X(MatmulAlgoGetHeuristic) \
+  X(MatmulDescCreate) X(MatmulDescDestroy) X(MatmulDescSetAttribute) X(MatrixLayoutCreate)  \
+  X(MatrixLayoutDestroy) X(MatmulPreferenceCreate) X(MatmulPreferenceDestroy)               \
+  X(MatmulPreferenceSetAttribute)
+// clang-format on
 
 #define AS_TEXT(x) #x
 #define LIBRARY_NAME(version) "libcublasLt.so." AS_TEXT(version)

@@ -135,7 +135,8 @@ static std::vector<Tiling> candidates(Shape s, DType type, int rows) {
         list.push_back(t);
     }
   for (int features : {64, 128})
-    for (int height = 1024 / features; height <= (type == DTYPE_F16 ? 16384 : 8192) / features; height *= 2)
+    for (int height = 1024 / features; height <= (type == DTYPE_F16 ? 16384 : 8192) / features;
+         height *= 2)
       for (int split : {1, 2, 3, 4, 6, 8}) {
         int blocks = ceil_div(s.outputs, features) * ceil_div(rows, height) * split, last = 0;
         if (height >= 2 * std::max(rows, 1024 / features) || 4 * height < std::min(rows, 256) ||
