@@ -97,7 +97,7 @@ static __global__ void __launch_bounds__(MOST_THREADS)
 }
 
 template <class T, int V>
-static __global__ void __launch_bounds__(MOST_THREADS, 4)
+static __global__ void __launch_bounds__(MOST_THREADS, 3)
     stream_update_kernel(Stage stage, const __grid_constant__ StreamUpdate u,
                          const __grid_constant__ ShadowRequest shadow) {
   stage.begin();
