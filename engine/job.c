@@ -3,7 +3,8 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+
+#include "kernels/cpu/machine.h"
 
 const char NOT_FINITE_MESSAGE[] =
     "the model gave a value that is not finite; if it ran in fp16, try --dtype bf16 or fp32";
@@ -115,22 +116,16 @@ void job_reject(Job *job, Request *request, const char *failure) {
   deliver(job, request, failure);
 }
 
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
 bool job_run(Job *job, Plan *plan, Extent extent, RunKind kind, Error *error) {
   Backend *backend = job->backend;
   double *seconds = kind == RUN_STEP ? &job->status.step_seconds : &job->status.encode_seconds;
   bool by_clock = job->timed && backend->run_ahead == 0;
-  double start = by_clock ? now() : 0;
+  double start = by_clock ? machine_seconds() : 0;
   backend->timer = job->timed ? seconds : NULL;
   bool ok = (kind == RUN_PASS_ASIDE ? backend->calls->run_aside : backend->calls->run)(
       backend, plan, extent, error);
   backend->timer = NULL;
-  if (by_clock) *seconds += now() - start;
+  if (by_clock) *seconds += machine_seconds() - start;
   return ok;
 }
 
