@@ -1,6 +1,7 @@
 #include "base/tensor.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -127,6 +128,12 @@ float dtype_quantize_row(DType type, const float *in, void *raw, size_t count) {
   return scale;
 }
 
+bool floats_are_finite(const float *values, size_t count) {
+  uint32_t carries = 0;  // only an exponent of all ones carries into the sign bit
+  for (size_t i = 0; i < count; i++) carries |= (to_bits(values[i]) & 0x7f800000) + 0x00800000;
+  return carries >> 31 == 0;
+}
+
 size_t tensor_bytes(const Tensor *tensor) {
   return (size_t)tensor->rows * (size_t)tensor->columns * dtype_size(tensor->type);
 }
@@ -140,6 +147,18 @@ void tensor_read_rows(const Tensor *tensor, int64_t first, int64_t count, float 
     memcpy(&scale, (const char *)tensor->scales + (first + row) * sizeof scale, sizeof scale);
     for (size_t i = 0; i < columns; i++) out[row * columns + i] *= scale;
   }
+}
+
+bool tensor_check_finite(const Tensor *tensor, Error *error) {
+  float *row = calloc((size_t)tensor->columns, sizeof *row);
+  if (!row) return FAIL_MEMORY(error);
+  bool finite = true;
+  for (int64_t i = 0; finite && i < tensor->rows; i++) {
+    tensor_read_rows(tensor, i, 1, row);
+    finite = floats_are_finite(row, (size_t)tensor->columns);
+  }
+  free(row);
+  return finite || FAIL(error, "tensor %s holds a value that is not finite", tensor->name);
 }
 
 void tensor_evict(const Tensor *tensor) {

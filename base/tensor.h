@@ -2,8 +2,10 @@
 #pragma once
 
 #include <stdbool.h>
+
 #include <stddef.h>
 #include <stdint.h>
+#include "base/error.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -41,11 +43,15 @@ void dtype_from_floats(DType type, const float *in, void *raw, size_t count);
 // A row that holds a NaN or an infinity gets a scale that is not finite.
 float dtype_quantize_row(DType type, const float *in, void *raw, size_t count);
 
+bool floats_are_finite(const float *values, size_t count);
+
 size_t tensor_bytes(const Tensor *tensor);  // of the data, without the scales
 
 // Rows [first, first + count) as fp32, scales applied.
 void tensor_read_rows(const Tensor *tensor, int64_t first, int64_t count, float *out);
 
+// Fails, naming the tensor, if it holds a NaN or an infinity.
+bool tensor_check_finite(const Tensor *tensor, Error *error);
 // Says that the data will not be read again soon, so that it stops counting as resident memory.
 void tensor_evict(const Tensor *tensor);
 

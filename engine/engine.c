@@ -23,7 +23,19 @@ static void limit_to_free_memory(Backend *backend) {
   if (backend->limit == 0 || limit < backend->limit) backend->limit = limit;
 }
 
+// The other tensors are checked on their way to the device. These never go there as they are.
+static bool check_host_tensors(const Model *model, Error *error) {
+  static const char *const NAMES[] = {"encoder.rotary_frequencies", "decoder.rotary_frequencies",
+                                      "head.crf.start", "head.crf.end", "head.crf.transitions"};
+  for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++) {
+    const Tensor *tensor = model_tensor(model, "%s", NAMES[i]);
+    if (tensor && !tensor_check_finite(tensor, error)) return false;
+  }
+  return true;
+}
+
 Engine *engine_create(const Model *model, const EngineOptions *options, Error *error) {
+  if (!check_host_tensors(model, error)) return NULL;
   Engine *engine = calloc(1, sizeof *engine);
   if (!engine) {
     (void)FAIL_MEMORY(error);

@@ -6,6 +6,7 @@ $XFRUN_DAMAGE_COUNT sets how many seeded truncations and byte flips are tried in
 import dataclasses
 import functools
 import gzip
+import itertools
 import math
 import os
 import random
@@ -276,3 +277,23 @@ def test_a_nan_weight_gives_an_error(name: str, options: list[str], tmp_path: Pa
     done = run("translate", "-m", model, "--ids", *options, "5 9 3 7", status=None)
     assert done.returncode in (1, 3) and done.stdout.strip() == ""
     assert "NaN" in done.stderr or "finite" in done.stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--quantize", "int8"]])
+@pytest.mark.parametrize(
+    ("source", "command"),
+    [(LIGHTSEQ / "bert-crf.pb", "classify"), (FIXTURES / "llama", "generate")],
+)
+def test_every_tensor_must_be_finite(
+    source: Path, command: str, options: list[str], tmp_path: Path
+) -> None:
+    """Even where the answer would not show it: in an unused row, behind a ReLU, or in a CRF."""
+    records = read_records(convert(source, tmp_path / "sound.pb", "--dtype", "fp32"))
+    tensors = {name: record for name, record in records.items() if record.type == "fp32"}
+    assert len(tensors) > 10
+    for (name, record), value in zip(tensors.items(), itertools.cycle([math.nan, -math.inf])):
+        spoilt = dataclasses.replace(record, data=record.data[:-4] + struct.pack("<f", value))
+        model = crafted(tmp_path, file_of({**records, name: spoilt}))
+        done = run(command, "-m", model, "--ids", *options, "5 9 3 7", status=1)
+        assert done.stdout == ""
+        assert f"tensor {name} holds a value that is not finite" in done.stderr

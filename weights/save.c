@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -50,19 +49,13 @@ static bool put_field(void *output, Field field, Error *error) {
              error);
 }
 
-static bool all_finite(const float *values, size_t count) {
-  bool finite = true;
-  for (size_t i = 0; i < count; i++) finite &= isfinite(values[i]) != 0;
-  return finite;
-}
-
 // `row` is scratch space for one row.
 static bool convert_rows(const Tensor *from, DType type, char *data, float *scales, float *row,
                          Error *error) {
   size_t columns = (size_t)from->columns;
   for (int64_t i = 0; i < from->rows; i++, data += columns * dtype_size(type)) {
     tensor_read_rows(from, i, 1, row);
-    if (!all_finite(row, columns))
+    if (!floats_are_finite(row, columns))
       return FAIL(error, "tensor %s holds a NaN or an infinity", from->name);
     if (dtype_is_8bit(type)) {
       scales[i] = dtype_quantize_row(type, row, data, columns);
@@ -70,7 +63,7 @@ static bool convert_rows(const Tensor *from, DType type, char *data, float *scal
     }
     dtype_from_floats(type, row, data, columns);
     dtype_to_floats(type, data, row, columns);
-    if (!all_finite(row, columns))
+    if (!floats_are_finite(row, columns))
       return FAIL(error, "tensor %s has values too large for %s", from->name, dtype_name(type));
   }
   return true;

@@ -1,5 +1,6 @@
 #include "kernels/cpu/matrix.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -78,28 +79,32 @@ static float read_int8(const Tensor *row, float *floats, uint8_t *bytes) {
   return scale;
 }
 
-// `floats` has room for a row of floats and then a row of bytes. Fails if bf16 would lose bits.
-static bool pack_panel(const Kernels *kernels, const MatrixSource *source, Packed *matrix,
-                       int panel, float *floats) {
+typedef enum { PACKED, INEXACT, NOT_FINITE, NO_MEMORY } Outcome;  // INEXACT: bf16 would lose bits
+
+// `floats` has room for a row of floats and then a row of bytes.
+static Outcome pack_panel(const Kernels *kernels, const MatrixSource *source, Packed *matrix,
+                          int panel, float *floats) {
   char *to = matrix->data + panel * matrix->panel_bytes;
   uint8_t *bytes = (uint8_t *)(floats + matrix->depth);
   for (int column = 0; column < kernels->panel; column++) {
     Tensor row = source_row(kernels, source, matrix, panel, column);
     if (row.rows == 0) memset(floats, 0, matrix->depth * (sizeof *floats + 1));
     if (matrix->type == DTYPE_I8) {
-      matrix->scales[panel * kernels->panel + column] =
-          row.rows ? read_int8(&row, floats, bytes) : 0;
+      float scale = row.rows ? read_int8(&row, floats, bytes) : 0;
+      if (!isfinite(scale)) return NOT_FINITE;
+      matrix->scales[panel * kernels->panel + column] = scale;
       scatter_int8(kernels, bytes, matrix->depth, (uint8_t *)to + (size_t)column * kernels->group);
       continue;
     }
     if (row.rows) tensor_read_rows(&row, 0, 1, floats);
+    if (!floats_are_finite(floats, (size_t)matrix->depth)) return NOT_FINITE;
     if (matrix->type == DTYPE_F32)
       scatter_fp32(floats, matrix->depth, (float *)to + column, kernels->panel);
     else if (!scatter_bf16(floats, matrix->depth, (uint16_t *)to + bf16_place(kernels, column),
                            kernels->panel))
-      return false;
+      return INEXACT;
   }
-  return true;
+  return PACKED;
 }
 
 static void evict_outputs(const MatrixSource *source, const Packed *matrix, int first, int count) {
@@ -111,19 +116,17 @@ static void evict_outputs(const MatrixSource *source, const Packed *matrix, int 
   }
 }
 
-typedef enum { PACKED, INEXACT, NO_MEMORY } Outcome;
-
 static Outcome pack_slice(const Kernels *kernels, const MatrixSource *source, Packed *matrix,
                           int first, int end) {
   float *floats = calloc((size_t)matrix->depth, sizeof *floats + 1);
   if (!floats) return NO_MEMORY;
-  bool exact = true;
-  for (int panel = first; exact && panel < end; panel++)
-    exact = pack_panel(kernels, source, matrix, panel, floats);
+  Outcome outcome = PACKED;
+  for (int panel = first; outcome == PACKED && panel < end; panel++)
+    outcome = pack_panel(kernels, source, matrix, panel, floats);
   free(floats);
   int width = panel_outputs(kernels, matrix);
-  if (exact) evict_outputs(source, matrix, first * width, (end - first) * width);
-  return exact ? PACKED : INEXACT;
+  if (outcome == PACKED) evict_outputs(source, matrix, first * width, (end - first) * width);
+  return outcome;
 }
 
 static Outcome pack_as(DType type, const Kernels *kernels, const MatrixSource *source,
@@ -162,6 +165,13 @@ static bool check_source(const MatrixSource *source, int64_t rows, Error *error)
   return true;
 }
 
+// Looks for the tensor again, so that the message does not depend on which thread came first.
+static void explain(Outcome outcome, const MatrixSource *source, Error *error) {
+  for (int i = 0; outcome == NOT_FINITE && i < source->count; i++)
+    if (!tensor_check_finite(source->parts[i], error)) return;
+  (void)FAIL_MEMORY(error);
+}
+
 Packed *matrix_pack(const Kernels *kernels, const MatrixSource *source, int threads,
                     Slab **open_slab, Error *error) {
   int64_t rows = 0;
@@ -180,7 +190,7 @@ Packed *matrix_pack(const Kernels *kernels, const MatrixSource *source, int thre
   }
   if (outcome != PACKED) {
     free(matrix);
-    (void)FAIL_MEMORY(error);
+    explain(outcome, source, error);
     return NULL;
   }
   // The system maps pages around each one touched, some of them in slices already dropped.
