@@ -54,7 +54,7 @@ typedef struct Request {
   void *user;
 
   // Results, freed by request_clear.
-  char *failure;           // why this request alone failed, or NULL
+  const char *failure;     // why this request alone failed, or NULL
   Hypothesis *hypotheses;  // JOB_GENERATE: up to n_best, best first
   int hypothesis_count;
   // JOB_SCORE: a row with each token's log-probability. JOB_EMBED: one vector, or one for each

@@ -79,11 +79,11 @@ static const char *read_results(const Search *s, int slot, Request *request) {
   if (count == OUTCOME_NOT_FINITE) return NOT_FINITE_MESSAGE;
   if (count == OUTCOME_ALL_BANNED) return "the search settings ban every token";
   request->hypotheses = calloc((size_t)count, sizeof *request->hypotheses);
-  if (!request->hypotheses) return "out of host memory";
+  if (!request->hypotheses) return NO_MEMORY_MESSAGE;
   for (int n = 0; n < count; n++) {
     Beam beam = s->results[(int64_t)slot * s->n_best + n];
     int32_t *ids = malloc((size_t)beam.count * sizeof *ids);
-    if (!ids) return "out of host memory";
+    if (!ids) return NO_MEMORY_MESSAGE;
     memcpy(ids, result_ids(s, slot, n), (size_t)beam.count * sizeof *ids);
     request->hypotheses[request->hypothesis_count++] =
         (Hypothesis){ids, beam.count, beam.logprob, beam.score, (Finish)beam.finish};

@@ -8,6 +8,7 @@
 
 const char NOT_FINITE_MESSAGE[] =
     "the model gave a value that is not finite; if it ran in fp16, try --dtype bf16 or fp32";
+const char NO_MEMORY_MESSAGE[] = "out of host memory";
 
 static bool check_search(const JobSettings *settings, const ModelSpec *spec, Error *error) {
   if (settings->stop_count && settings->token_texts.count == 0)
@@ -65,9 +66,8 @@ void job_destroy(Job *job) {
 static void deliver(Job *job, Request *request, const char *failure) {
   if (failure) {
     request_clear(request);
-    request->failure = strdup(failure);
-    // Without the message a caller would take the empty result for a good one.
-    if (!request->failure) abort();
+    const char *copy = strdup(failure);
+    request->failure = copy ? copy : NO_MEMORY_MESSAGE;
   }
   job->settings.done(job->settings.context, request);
 }

@@ -87,4 +87,5 @@ bool job_rejoin(Job *, Error *);
 // Waits for everything queued on the device.
 bool job_sync(Job *, Error *);
 
-extern const char NOT_FINITE_MESSAGE[];
+// Failures of one request. The second is the only one that a request does not own a copy of.
+extern const char NOT_FINITE_MESSAGE[], NO_MEMORY_MESSAGE[];

@@ -11,7 +11,7 @@ Request request_empty(void) { return (Request){.start_id = -1, .forced_first_id 
 void request_clear(Request *request) {
   for (int i = 0; i < request->hypothesis_count; i++) free(request->hypotheses[i].ids);
   free(request->hypotheses);
-  free(request->failure);
+  if (request->failure != NO_MEMORY_MESSAGE) free((void *)request->failure);
   free(request->values);
   free(request->tags);
   request->hypotheses = NULL;

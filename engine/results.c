@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char NO_MEMORY[] = "out of host memory";
-
 static void normalize(float *vector, int count) {
   double squares = 0;
   for (int i = 0; i < count; i++) squares += (double)vector[i] * vector[i];
@@ -60,7 +58,7 @@ static const char *choose_tags(const Job *job, Request *request, bool per_token)
   const Model *model = job->engine->model;
   int rows = request->value_rows, labels = request->value_columns;
   request->tags = malloc((size_t)rows * sizeof *request->tags);
-  if (!request->tags) return NO_MEMORY;
+  if (!request->tags) return NO_MEMORY_MESSAGE;
   for (int row = 0; row < rows; row++)
     request->tags[row] = is_masked(job, request, per_token, row) || model->spec.head == HEAD_CRF
                              ? -1
@@ -70,7 +68,7 @@ static const char *choose_tags(const Job *job, Request *request, bool per_token)
   while (length < rows && !is_masked(job, request, per_token, length)) length++;
   return length == 0 || find_best_path(model, request->values, length, labels, request->tags)
              ? NULL
-             : NO_MEMORY;
+             : NO_MEMORY_MESSAGE;
 }
 
 const char *results_read(const Job *job, Request *request, const float *rows, int64_t stride,
@@ -78,7 +76,7 @@ const char *results_read(const Job *job, Request *request, const float *rows, in
   request->value_rows = per_token ? request->input.count : 1;
   request->value_columns = columns;
   request->values = calloc((size_t)request->value_rows * (size_t)columns + 1, sizeof(float));
-  if (!request->values) return NO_MEMORY;
+  if (!request->values) return NO_MEMORY_MESSAGE;
   bool finite = true;
   for (int row = 0; row < request->value_rows; row++) {
     if (is_masked(job, request, per_token, row)) continue;
