@@ -2,6 +2,7 @@
 
 #include "engine/text/text.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -34,4 +35,13 @@ json_t *json_lenient_string(const char *text) {
       text_add_repaired(&copy, slice_of(text), &ignored) ? json_string(copy.bytes) : NULL;
   free(copy.bytes);
   return string;
+}
+
+bool json_print_exact(const json_t *value, FILE *out) {
+  char text[32];
+  snprintf(text, sizeof text, "%.*g", DBL_DIG, json_real_value(value));
+  bool is_short = json_is_real(value) && strtod(text, NULL) == json_real_value(value);
+  return json_dumpf(value, out,
+                    JSON_ENCODE_ANY | JSON_REAL_PRECISION(is_short ? DBL_DIG : DBL_DECIMAL_DIG)) ==
+         0;
 }

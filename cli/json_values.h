@@ -13,3 +13,6 @@ json_t *json_ids(IdList);
 json_t *json_floats(const float *values, int count);
 // A path, a message or a label may have bytes that JSON cannot hold; these are replaced.
 json_t *json_lenient_string(const char *text);
+
+// Prints a value so that it reads back the same, and a number such as 0.1 as it was written.
+bool json_print_exact(const json_t *, FILE *);

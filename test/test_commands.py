@@ -107,6 +107,16 @@ def test_records_carry_their_own_options() -> None:
     assert results[3]["text"].startswith("Das Haus")
 
 
+def test_ids_of_records_come_back_unchanged() -> None:
+    ids = [1700000000.123456, 0.1, 2**63 - 1, None, 'a"\0\n', {"at": [0.1 + 0.2]}]
+    lines = records(*({"text": text, "id": x} for x in ids for text in ("a", 5)))
+    done = run(*GENERATE, "--input-format", "jsonl", "--format", "jsonl", stdin=lines, status=3)
+    assert [json.loads(line)["id"] for line in as_lines(done.stdout)] == [
+        x for x in ids for _ in range(2)
+    ]
+    assert '"id": 0.1, ' in done.stdout
+
+
 def test_draws_follow_the_seed_and_the_line() -> None:
     def drawn(*options: object, stdin: str) -> list[list[int]]:
         return [row["ids"] for row in run_jsonl(*GENERATE, "--top-p", 0.99, *options, stdin=stdin)]

@@ -5,6 +5,7 @@
 #include "cli/lines/ids.h"
 #include "cli/lines/labels.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -183,20 +184,26 @@ static void write_array_row(const Result *result) {
     for (size_t i = 0; i < width * sizeof(float); i++) fputc_unlocked(0, result->out);
 }
 
-static bool start_record(Result *result) {
-  const Line *line = result->line;
-  json_decref(result->record);
-  result->record = json_object();
-  return put(result, result->record, "line", json_integer(line->number)) &&
-         (!line->id || put(result, result->record, "id", json_incref(line->id)));
+// `line` and `id` are printed apart from the rest, whose nine digits would change an id.
+static bool print_record(const Line *line, const json_t *record, FILE *out) {
+  fprintf(out, "{\"line\": %" PRId64 ", ", line->number);
+  if (line->id) {
+    fputs("\"id\": ", out);
+    if (!json_print_exact(line->id, out)) return false;
+    fputs(", ", out);
+  }
+  return json_dumpf(record, out, JSON_EMBED | JSON_REAL_PRECISION(DIGITS)) == 0 &&
+         fputc('}', out) != EOF;
 }
 
 static bool write_record(Result *result, Line *line) {
-  if (!line->failed && !(start_record(result) && write_result(result)))
-    line_fail(line, result->error.message);
-  bool ok = !line->failed || (start_record(result) && put(result, result->record, "error",
-                                                          json_lenient_string(line_failure(line))));
-  ok = ok && json_dumpf(result->record, result->out, JSON_REAL_PRECISION(DIGITS)) == 0;
+  result->record = json_object();
+  if (!result->record) return false;
+  if (!line->failed && !write_result(result)) line_fail(line, result->error.message);
+  if (line->failed) json_object_clear(result->record);
+  bool ok = !line->failed ||
+            put(result, result->record, "error", json_lenient_string(line_failure(line)));
+  ok = ok && print_record(line, result->record, result->out);
   json_decref(result->record);
   return ok;
 }
