@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import shutil
 import struct
 import unicodedata
 from pathlib import Path
@@ -228,6 +229,17 @@ def test_entity_spans_count_the_line_as_given(prefix: str) -> None:
         )
     assert any(found)
     assert found[:8] == found[8:]
+
+
+def test_any_label_stays_whole_in_tags_and_entities(tmp_path: Path) -> None:
+    model = shutil.copytree(TAGGER, tmp_path / "model")
+    config = json.loads((model / "config.json").read_text())
+    label = 'x"\\\n' + "é" * 100
+    config["id2label"] = dict.fromkeys(config["id2label"], f"I-{label}")
+    (model / "config.json").write_text(json.dumps(config))
+    (result,) = run_jsonl("classify", "-m", model, PROMPT)
+    assert set(result["tags"]) == {f"I-{label}"}
+    assert [(x["label"], x["text"]) for x in result["entities"]] == [(label, PROMPT)]
 
 
 def test_closing_line() -> None:

@@ -1,5 +1,7 @@
 #include "cli/lines/labels.h"
 
+#include "cli/json_values.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,7 +28,8 @@ typedef struct {
   size_t *offsets;  // the byte at which each code point starts, and the end
   json_t *entities;
   // The entity being read, while `words` is not 0.
-  char label[128];
+  const char *label;
+  LabelBuffer buffer;  // holds the label if it is a number
   Span span;
   int words;
   double probability;
@@ -50,7 +53,7 @@ static bool close_entity(Reading *reading) {
   if (!reading->words) return true;
   size_t start = reading->offsets[reading->span.start], end = reading->offsets[reading->span.end];
   json_t *entity =
-      json_pack("{s:s, s:s%, s:i, s:i, s:f}", "label", reading->label, "text",
+      json_pack("{s:o, s:s%, s:i, s:i, s:f}", "label", json_lenient_string(reading->label), "text",
                 reading->line->text.bytes + start, end - start, "start", reading->span.start, "end",
                 reading->span.end, "score", reading->probability / reading->words);
   reading->words = 0;
@@ -58,12 +61,15 @@ static bool close_entity(Reading *reading) {
 }
 
 // Follows the BIO, BIOES and BILOU schemes. Without a scheme, neighbours of one tag are one entity.
-static bool read_word(Reading *reading, const char *tag, Span span, double probability) {
+static bool read_word(Reading *reading, const Model *model, int32_t number, Span span,
+                      double probability) {
+  LabelBuffer buffer;
+  const char *tag = label_name(model, number, &buffer);
   bool has_scheme = tag[0] && strchr("BIESLU", tag[0]) && (tag[1] == '-' || tag[1] == '_');
   const char *label = has_scheme ? tag + 2 : tag;
   bool begins = (has_scheme && strchr("BSU", tag[0])) || strcmp(label, reading->label) != 0;
   if (begins && !close_entity(reading)) return false;
-  snprintf(reading->label, sizeof reading->label, "%s", label);
+  reading->label = label_name(model, number, &reading->buffer) + (label - tag);
   if (!strcmp(tag, "O")) return true;
   if (!reading->words++) reading->span = span, reading->probability = 0;
   reading->span.end = span.end;
@@ -79,11 +85,9 @@ static bool read_entities(const Model *model, Reading *reading) {
   for (int i = 0; i < request->value_rows; i++) {
     Span span = piece->input.spans[i];
     if (span.start >= span.end || request->tags[i] < 0) continue;
-    LabelBuffer buffer;
     if (continues_word(reading, last_end, span))
       reading->span.end = span.end;
-    else if (!read_word(reading, label_name(model, request->tags[i], &buffer), span,
-                        label_probability(request, i)))
+    else if (!read_word(reading, model, request->tags[i], span, label_probability(request, i)))
       return false;
     last_end = span.end;
   }
@@ -94,7 +98,8 @@ json_t *label_entities(const Model *model, const Line *line) {
   const Text *text = &line->text;
   Reading reading = {.line = line,
                      .offsets = calloc(text->length + 1, sizeof *reading.offsets),
-                     .entities = json_array()};
+                     .entities = json_array(),
+                     .label = ""};
   for (size_t at = 0, count = 0; reading.offsets && at <= text->length; at++)
     if (!utf8_continues(text->bytes[at])) reading.offsets[count++] = at;
   if (!reading.offsets || !read_entities(model, &reading)) {
