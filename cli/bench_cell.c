@@ -1,7 +1,7 @@
 #include "cli/bench_cell.h"
 
+#include "base/machine.h"
 #include "cli/report.h"
-#include "kernels/cpu/machine.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 #include "cli/report.h"
 
-#include "kernels/cpu/machine.h"
+#include "base/machine.h"
 
 #include <pthread.h>
 #include <stdarg.h>

@@ -1,8 +1,8 @@
 #include "cli/setup.h"
 
+#include "base/machine.h"
 #include "cli/report.h"
 #include "engine/text/language.h"
-#include "kernels/cpu/machine.h"
 #include "weights/load.h"
 
 #include <stdio.h>

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cpu/machine.h"
+#include "base/machine.h"
 
 const char NOT_FINITE_MESSAGE[] =
     "the model gave a value that is not finite; if it ran in fp16, try --dtype bf16 or fp32";

@@ -16,8 +16,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/machine.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/machine.h"
 #include "test/support/ops_cases.h"
 #include "test/support/ops_compare.h"
 #include "test/support/ops_device.h"

@@ -1,10 +1,10 @@
 #include "weights/shapes.h"
 
+#include "base/machine.h"
+
 #include <math.h>
-#include <omp.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 typedef enum { POSITIONS_SINUSOID, POSITIONS_LEARNED, POSITIONS_RELATIVE, POSITIONS_ROTARY } Scheme;
@@ -53,7 +53,6 @@ enum {
   SHAPE_COUNT = sizeof SHAPES / sizeof *SHAPES,
   PALETTE = 4096,
   CHUNK = 1 << 18,  // values that one thread draws from one counter
-  HUGE_PAGE = 2 << 20,
   BUCKETS = 32,
 };
 
@@ -101,13 +100,6 @@ static void fill_chunk(void *data, const void *palette, size_t size, size_t coun
   }
 }
 
-// Page faults would otherwise take longer than the filling.
-static void ask_for_huge_pages(char *data, size_t bytes) {
-  size_t lead = (HUGE_PAGE - (uintptr_t)data % HUGE_PAGE) % HUGE_PAGE;
-  if (bytes >= lead + HUGE_PAGE)
-    madvise(data + lead, (bytes - lead) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-}
-
 // Adds the tensor "owner.part" and returns its data, with room to round the count up to 4.
 static void *add_tensor(Maker *m, const char *owner, const char *part, DType type, int rows,
                         int columns) {
@@ -117,7 +109,7 @@ static void *add_tensor(Maker *m, const char *owner, const char *part, DType typ
   char *data = model_allocate(m->model, tensor_bytes(&tensor) + 3 * sizeof(float), m->error);
   tensor.data = data;
   if (!data || !model_add_tensor(m->model, tensor, m->error)) return NULL;
-  ask_for_huge_pages(data, tensor_bytes(&tensor));
+  machine_prefer_huge_pages(data, tensor_bytes(&tensor));
   return data;
 }
 
@@ -287,7 +279,7 @@ static void describe(Model *model, const Shape *shape) {
 static Model *make(const Shape *shape, const ShapeOptions *options, Error *error) {
   Maker m = {.model = model_create(error), .shape = shape, .options = *options, .error = error};
   if (!m.model) return NULL;
-  if (m.options.threads < 1) m.options.threads = omp_get_max_threads();
+  if (m.options.threads < 1) m.options.threads = machine_threads();
   draw_normals(m.normals);
   describe(m.model, shape);
   const ModelSpec *spec = &m.model->spec;

@@ -6,7 +6,7 @@
 
 typedef struct {
   DType type;   // of the matrices: fp32, fp16 or bf16
-  int threads;  // 0: OpenMP's default
+  int threads;  // 0: all that this process may use
 } ShapeOptions;
 
 // A checked model. An unknown name is FAULT_USAGE. Ids from SHAPE_FIRST_WORD up are ordinary.

@@ -1,6 +1,6 @@
 #include "cli/lines/bytes.h"
 
-#include "kernels/cpu/machine.h"
+#include "base/machine.h"
 
 #include <errno.h>
 #include <fcntl.h>

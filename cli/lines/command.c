@@ -1,11 +1,11 @@
 // translate, generate, score, embed, classify and tokenize: one run of the pipeline, from opening
 // its files to the closing line. They differ only in their Work and in what results.c prints.
+#include "base/machine.h"
 #include "cli/commands.h"
 #include "cli/lines/fingerprint.h"
 #include "cli/lines/prepare.h"
 #include "cli/lines/replica.h"
 #include "cli/same_file.h"
-#include "kernels/cpu/machine.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

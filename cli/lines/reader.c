@@ -1,8 +1,8 @@
 // The reader's thread: cuts the input into windows, and makes them ready for an engine.
+#include "base/machine.h"
 #include "cli/lines/pipeline.h"
 #include "cli/lines/prepare.h"
 #include "cli/report.h"
-#include "kernels/cpu/machine.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 // The writer's thread: turns finished windows into output, in order, and shows the progress.
+#include "base/machine.h"
 #include "cli/lines/pipeline.h"
 #include "cli/lines/results.h"
 #include "cli/report.h"
-#include "kernels/cpu/machine.h"
 
 #include <inttypes.h>
 #include <signal.h>

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cpu/machine.h"
+#include "base/machine.h"
 #include "kernels/cpu/matrix.h"
 #include "kernels/cpu/rates.h"
 #include "kernels/cpu/stages.h"

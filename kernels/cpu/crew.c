@@ -3,7 +3,7 @@
 #include <omp.h>
 #include <sched.h>
 
-#include "kernels/cpu/machine.h"
+#include "base/machine.h"
 
 // About a tenth of a millisecond: a longer wait means that the awaited thread has lost its core.
 enum { SPINS_BEFORE_YIELD = 4096 };

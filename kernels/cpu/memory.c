@@ -1,10 +1,12 @@
 #include "kernels/cpu/memory.h"
 
+#include "base/machine.h"
+
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { HEADER = 256, HUGE_PAGE = 2 << 20, SLAB_BYTES = 64 << 20 };
+enum { HEADER = 256, SLAB_BYTES = 64 << 20 };
 
 void *pages_allocate(size_t bytes) {
   if (bytes > SIZE_MAX - HEADER) return NULL;
@@ -12,7 +14,7 @@ void *pages_allocate(size_t bytes) {
       mmap(NULL, bytes + HEADER, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return NULL;
   // Small pages would make attention miss the TLB at every cell of the cache. Only a hint.
-  if (bytes >= 2L * HUGE_PAGE) madvise(start, bytes + HEADER, MADV_HUGEPAGE);
+  if (bytes >= 2L * HUGE_PAGE) machine_prefer_huge_pages(start, bytes + HEADER);
   *start = bytes;
   return (char *)start + HEADER;
 }

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/cpu/machine.h"
+#include "base/machine.h"
 #include "kernels/cpu/memory.h"
 
 // 256 MiB in all, which outgrows the caches.

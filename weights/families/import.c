@@ -1,12 +1,13 @@
 #include "weights/families/import.h"
 
+#include "base/machine.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 
 enum { NAME_BYTES = 256, MAX_COMPUTED = 1 << 25 };
-enum { TILE_ROWS = 256, TILE_COLUMNS = 8, HUGE_PAGE = 2 << 20 };
+enum { TILE_ROWS = 256, TILE_COLUMNS = 8 };
 
 // Tensors that checkpoints carry but that inference has no use for: buffers, and other heads.
 static const char *const EXPECTED_LEFTOVERS[] = {
@@ -76,12 +77,6 @@ static inline void gather(const StoredTensor *view, char *restrict out, int64_t 
                  (size_t)size);
 }
 
-// Faulting fresh memory in by small pages costs more than transposing a matrix into it.
-static void advise_huge_pages(char *memory, size_t bytes) {
-  size_t lead = -(uintptr_t)memory % HUGE_PAGE;
-  if (bytes >= lead + HUGE_PAGE) madvise(memory + lead, bytes - lead, MADV_HUGEPAGE);
-}
-
 static bool make_row_major(Import *import, const StoredTensor *view, Tensor *tensor) {
   *tensor = (Tensor){tensor->name, view->type, view->rows, view->columns, view->data, NULL, true};
   // Names may share bytes, but a file of a few tensors must not pass for a huge model. A tied
@@ -93,7 +88,7 @@ static bool make_row_major(Import *import, const StoredTensor *view, Tensor *ten
   char *copy = model_allocate(import->model, tensor_bytes(tensor), import->error);
   import->failed = !copy;
   if (!copy) return false;
-  advise_huge_pages(copy, tensor_bytes(tensor));
+  machine_prefer_huge_pages(copy, tensor_bytes(tensor));
   if (view->type == DTYPE_F32)
     gather(view, copy, 4);
   else

@@ -2,7 +2,7 @@
 // as [inputs, outputs], often several side by side, so each is cut out and transposed.
 #include "weights/lightseq/source.h"
 
-#include "kernels/cpu/machine.h"
+#include "base/machine.h"
 
 #include <stdarg.h>
 #include <stdio.h>

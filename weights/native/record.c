@@ -1,6 +1,6 @@
 #include "weights/native/record.h"
 
-#include "kernels/cpu/machine.h"
+#include "base/machine.h"
 #include "weights/container/array.h"
 #include "weights/native/checksum.h"
 #include "weights/native/description.h"

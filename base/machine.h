@@ -3,9 +3,14 @@
 
 #include <stddef.h>
 
+enum { HUGE_PAGE = 2 << 20 };
+
 int machine_threads(void);
 size_t machine_free_memory(void);
 // The processor's own name, or "CPU".
 void machine_name(char *name, size_t size);
+// Asks for huge pages under fresh memory, which small pages make slow to fill and to stream
+// through.
+void machine_prefer_huge_pages(void *memory, size_t bytes);
 // A monotonic clock.
 double machine_seconds(void);

@@ -1,11 +1,13 @@
-#include "kernels/cpu/machine.h"
+#include "base/machine.h"
 
 #include <math.h>
 #include <omp.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -93,6 +95,11 @@ void machine_name(char *name, size_t size) {
   char rest[LINE];
   bool named = read_after("/proc/cpuinfo", "model name\t: ", rest) && strcmp(rest, "unknown") != 0;
   (void)snprintf(name, size, "%.*s", (int)size - 1, named ? rest : "CPU");
+}
+
+void machine_prefer_huge_pages(void *memory, size_t bytes) {
+  size_t lead = -(uintptr_t)memory % HUGE_PAGE;
+  if (bytes >= lead + HUGE_PAGE) madvise((char *)memory + lead, bytes - lead, MADV_HUGEPAGE);
 }
 
 double machine_seconds(void) {
