@@ -1,5 +1,7 @@
 #include "cli/bench_decoding.h"
 
+#include "base/names.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -44,10 +46,7 @@ static const struct {
 
 static bool refuse_count(int count, Error *error) {
   char names[256] = "";
-  for (int i = 0; i < ARGUMENT_COUNT; i++) {
-    size_t used = strlen(names);
-    snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "", ARGUMENTS[i].name);
-  }
+  for (int i = 0; i < ARGUMENT_COUNT; i++) names_add(names, sizeof names, ARGUMENTS[i].name);
   return FAIL_USAGE(error, "bench decoding takes %d arguments, not %d: %s", ARGUMENT_COUNT, count,
                     names);
 }

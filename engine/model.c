@@ -1,6 +1,9 @@
 // A model's storage: its lists, and the memory and mappings that they point into.
 #include "engine/model.h"
 
+#include "base/list.h"
+#include "base/names.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <math.h>
@@ -132,19 +135,6 @@ const void *model_map_file(Model *model, const char *path, size_t *size, Error *
   return data;
 }
 
-// An array's capacity is its count rounded up to a power of two.
-static bool append(void *array_pointer, int *count, const void *item, size_t size, Error *error) {
-  char *array;
-  memcpy(&array, array_pointer, sizeof array);
-  if ((*count & (*count - 1)) == 0) {
-    array = *count < 1 << 24 ? realloc(array, (*count ? 2 * (size_t)*count : 1) * size) : NULL;
-    if (!array) return FAIL_MEMORY(error);
-    memcpy(array_pointer, &array, sizeof array);
-  }
-  memcpy(array + (size_t)(*count)++ * size, item, size);
-  return true;
-}
-
 static int compare_names(const void *a, const void *b) {
   return strcmp(((const NameEntry *)a)->name, ((const NameEntry *)b)->name);
 }
@@ -156,7 +146,7 @@ bool model_add_tensor(Model *model, Tensor tensor, Error *error) {
   tensor.name = model_copy_string(model, tensor.name, error);
   if (!entry || !tensor.name) return false;
   *entry = (NameEntry){tensor.name, model->tensor_count};
-  if (!append(&model->tensors, &model->tensor_count, &tensor, sizeof tensor, error)) return false;
+  if (!LIST_APPEND(model->tensors, model->tensor_count, &tensor, error)) return false;
   return tsearch(entry, &model->store->tensor_names, compare_names) || FAIL_MEMORY(error);
 }
 
@@ -164,24 +154,23 @@ bool model_add_asset(Model *model, Asset asset, Error *error) {
   if (model_asset(model, asset.name)) return FAIL(error, "file %s occurs twice", asset.name);
   if (model->asset_count == 256) return FAIL(error, "more than 256 tokenizer files");
   asset.name = model_copy_string(model, asset.name, error);
-  return asset.name && append(&model->assets, &model->asset_count, &asset, sizeof asset, error);
+  return asset.name && LIST_APPEND(model->assets, model->asset_count, &asset, error);
 }
 
 bool model_add_task(Model *model, Task task, Error *error) {
   task.name = model_copy_string(model, task.name, error);
   task.prefix = model_copy_string(model, task.prefix, error);
-  return task.name && task.prefix &&
-         append(&model->tasks, &model->task_count, &task, sizeof task, error);
+  return task.name && task.prefix && LIST_APPEND(model->tasks, model->task_count, &task, error);
 }
 
 bool model_add_label(Model *model, const char *label, Error *error) {
   label = model_copy_string(model, label, error);
-  return label && append(&model->labels, &model->label_count, &label, sizeof label, error);
+  return label && LIST_APPEND(model->labels, model->label_count, &label, error);
 }
 
 bool model_add_warning(Model *model, const char *text, Error *error) {
   text = model_copy_string(model, text, error);
-  return text && append(&model->warnings, &model->warning_count, &text, sizeof text, error);
+  return text && LIST_APPEND(model->warnings, model->warning_count, &text, error);
 }
 
 const Tensor *model_tensor(const Model *model, const char *name, ...) {
@@ -201,15 +190,10 @@ const Asset *model_asset(const Model *model, const char *name) {
   return NULL;
 }
 
-static bool ends_with(const char *text, const char *end) {
-  size_t length = strlen(text), tail = strlen(end);
-  return length >= tail && strcmp(text + length - tail, end) == 0;
-}
-
 // Heads are tiny and decide the answer directly, so they keep their precision.
 bool model_tensor_quantizes(const Tensor *tensor) {
   return strncmp(tensor->name, "head.", 5) != 0 &&
-         (ends_with(tensor->name, ".weight") || ends_with(tensor->name, ".embedding"));
+         (name_ends_with(tensor->name, ".weight") || name_ends_with(tensor->name, ".embedding"));
 }
 
 // GPT-2's last layer norm has a few gains over ten times the rest, and feeds the output matrix

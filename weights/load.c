@@ -1,5 +1,6 @@
 #include "weights/load.h"
 
+#include "base/names.h"
 #include "weights/checkpoint/checkpoint.h"
 #include "weights/checkpoint/state_dict.h"
 #include "weights/tokenizer_files.h"
@@ -14,9 +15,8 @@
 // Whether a name that is not on disk was meant to be, so that asking the hub would only confuse.
 static bool looks_like_a_file(const char *name) {
   static const char *const ENDINGS[] = {".pb", ".gz", ".h5", ".hdf5", ".bin", ".safetensors"};
-  const char *ending = strrchr(name, '.');
-  for (size_t i = 0; ending && i < sizeof ENDINGS / sizeof *ENDINGS; i++)
-    if (strcmp(ending, ENDINGS[i]) == 0) return true;
+  for (size_t i = 0; i < sizeof ENDINGS / sizeof *ENDINGS; i++)
+    if (path_ends_with(name, ENDINGS[i])) return true;
   return !hub_is_id(name);
 }
 

@@ -1,5 +1,6 @@
 #include "weights/save.h"
 
+#include "base/names.h"
 #include "weights/native/containers.h"
 #include "weights/native/description.h"
 
@@ -8,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -20,11 +20,8 @@ Container container_of_path(const char *path) {
                  {".pb.gz", CONTAINER_GZIP},
                  {".h5", CONTAINER_HDF5},
                  {".hdf5", CONTAINER_HDF5}};
-  for (size_t i = 0; i < sizeof ENDINGS / sizeof *ENDINGS; i++) {
-    size_t length = strlen(path), tail = strlen(ENDINGS[i].ending);
-    if (length >= tail && strcasecmp(path + length - tail, ENDINGS[i].ending) == 0)
-      return ENDINGS[i].container;
-  }
+  for (size_t i = 0; i < sizeof ENDINGS / sizeof *ENDINGS; i++)
+    if (path_ends_with(path, ENDINGS[i].ending)) return ENDINGS[i].container;
   return CONTAINER_NONE;
 }
 

@@ -1,6 +1,7 @@
 #include "weights/shapes.h"
 
 #include "base/machine.h"
+#include "base/names.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -297,8 +298,7 @@ Model *shape_create(const char *name, const ShapeOptions *options, Error *error)
   char names[256] = "";
   for (int i = 0; i < SHAPE_COUNT; i++) {
     if (strcmp(name, SHAPES[i].name) == 0) return make(&SHAPES[i], options, error);
-    size_t used = strlen(names);
-    snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "", SHAPES[i].name);
+    names_add(names, sizeof names, SHAPES[i].name);
   }
   (void)FAIL_USAGE(error, "--shape must be one of %s, not '%s'", names, name);
   return NULL;

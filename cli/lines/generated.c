@@ -1,6 +1,5 @@
 #include "cli/lines/generated.h"
 
-#include "cli/lines/ids.h"
 #include "engine/text/sentences.h"
 
 #include <stdlib.h>
@@ -9,7 +8,7 @@
 
 static bool append_ids(Tokens *tokens, IdList ids, Error *error) {
   for (int i = 0; i < ids.count; i++)
-    if (!ids_append(tokens, ids.ids[i], error)) return false;
+    if (!tokens_append(tokens, ids.ids[i], error)) return false;
   return true;
 }
 

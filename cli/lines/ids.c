@@ -7,22 +7,10 @@
 
 static const char SPACES[] = " \t\r\n";
 
-bool ids_append(Tokens *tokens, int32_t id, Error *error) {
-  if (tokens->count == tokens->capacity) {
-    int capacity = MAX(32, 2 * tokens->capacity);
-    int32_t *ids = realloc(tokens->ids, (size_t)capacity * sizeof *ids);
-    if (!ids) return FAIL_MEMORY(error);
-    tokens->ids = ids;
-    tokens->capacity = capacity;
-  }
-  tokens->ids[tokens->count++] = id;
-  return true;
-}
-
 bool ids_append_checked(Tokens *tokens, long long id, int vocabulary, Error *error) {
   if (id < 0 || id >= vocabulary)
     return FAIL(error, "id %lld is outside the vocabulary (0 to %d)", id, vocabulary - 1);
-  return ids_append(tokens, (int32_t)id, error);
+  return tokens_append(tokens, (int32_t)id, error);
 }
 
 bool ids_parse(const char *text, size_t length, int vocabulary, Tokens *tokens, Error *error) {

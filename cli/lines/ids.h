@@ -5,7 +5,6 @@
 
 #include <stdio.h>
 
-bool ids_append(Tokens *, int32_t id, Error *);
 // Appends an id that a user gave, if the vocabulary has it.
 bool ids_append_checked(Tokens *, long long id, int vocabulary, Error *);
 // `text` is followed by a NUL.

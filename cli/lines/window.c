@@ -1,19 +1,13 @@
 #include "cli/lines/window.h"
 
+#include "base/list.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 Line *window_add(Window *window, Error *error) {
-  if (window->count == window->capacity) {
-    int capacity = window->capacity ? 2 * window->capacity : 16;
-    Line *lines = realloc(window->lines, (size_t)capacity * sizeof *lines);
-    if (!lines) return (void)FAIL_MEMORY(error), NULL;
-    window->lines = lines;
-    window->capacity = capacity;
-  }
-  Line *line = &window->lines[window->count++];
-  *line = (Line){0};
-  return line;
+  if (!LIST_APPEND(window->lines, window->count, &(Line){0}, error)) return NULL;
+  return &window->lines[window->count - 1];
 }
 
 // Longest first, so that the engine sizes its memory once and the last to start end soonest. Pieces

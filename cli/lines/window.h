@@ -33,7 +33,7 @@ struct Line {
 
 typedef struct {
   Line *lines;
-  int count, capacity;
+  int count;
   size_t bytes;  // of the lines' text
   Piece **order;
   int piece_count;

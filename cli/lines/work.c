@@ -1,5 +1,6 @@
 #include "cli/lines/work.h"
 
+#include "base/names.h"
 #include "cli/lines/ids.h"
 #include "cli/search_options.h"
 #include "engine/text/language.h"
@@ -7,23 +8,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/param.h>
 
 enum { DEFAULT_INPUT_LIMIT = 512 };
 
-static bool ends_with(const char *name, size_t length, const char *ending) {
-  size_t size = strlen(ending);
-  return length >= size && !strncasecmp(name + length - size, ending, size);
+// With or without ".gz" after it.
+static bool has_ending(const char *path, const char *ending) {
+  char packed[16];
+  snprintf(packed, sizeof packed, "%s.gz", ending);
+  return path_ends_with(path, ending) || path_ends_with(path, packed);
 }
-
-static bool is_gzip_name(const char *path) { return path && ends_with(path, strlen(path), ".gz"); }
 
 static Format choose_format(const char *choice, const char *path) {
   if (choice || !path) return option_is(choice, "jsonl") ? FORMAT_JSONL : FORMAT_TEXT;
-  size_t length = strlen(path) - (is_gzip_name(path) ? 3 : 0);
-  if (ends_with(path, length, ".jsonl") || ends_with(path, length, ".ndjson")) return FORMAT_JSONL;
-  return ends_with(path, length, ".npy") ? FORMAT_NPY : FORMAT_TEXT;
+  if (has_ending(path, ".jsonl") || has_ending(path, ".ndjson")) return FORMAT_JSONL;
+  return has_ending(path, ".npy") ? FORMAT_NPY : FORMAT_TEXT;
 }
 
 static bool generates(const Options *options) {
@@ -61,7 +60,7 @@ bool work_begin(Work *work, const Options *options, Error *error) {
   *work = (Work){.options = options,
                  .input_format = choose_format(options->input_format, options->input),
                  .output_format = choose_format(options->format, options->output),
-                 .gzip_output = is_gzip_name(options->output)};
+                 .gzip_output = options->output && path_ends_with(options->output, ".gz")};
   work->streams = options->command == COMMAND_GENERATE && options->argument_count == 1 &&
                   work->output_format == FORMAT_TEXT && !options->output && !options->ids;
   return check_formats(work, error) && check_splitting(options, error);
@@ -144,7 +143,7 @@ static bool add_ban(Work *work, const char *space, const char *text, Error *erro
           : ids_parse(text, strlen(text), work_output_vocabulary(work), &tokens, error);
   if (ok && !tokens.count) ok = FAIL(error, "it has no tokens");
   for (int i = 0; ok && i <= tokens.count; i++)
-    ok = ids_append(&work->bans, i < tokens.count ? tokens.ids[i] : -1, error);
+    ok = tokens_append(&work->bans, i < tokens.count ? tokens.ids[i] : -1, error);
   tokens_free(&tokens);
   free(spaced);
   if (ok) return true;

@@ -232,6 +232,12 @@ bool tokens_truncate(Tokens *tokens, int limit) {
   return true;
 }
 
+bool tokens_append(Tokens *tokens, int32_t id, Error *error) {
+  if (tokens->count == tokens->capacity && !grow(tokens, false, error)) return false;
+  tokens->ids[tokens->count++] = id;
+  return true;
+}
+
 void tokens_free(Tokens *tokens) {
   free(tokens->ids);
   free(tokens->spans);

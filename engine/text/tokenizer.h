@@ -65,6 +65,8 @@ bool tokenizer_encode(const Tokenizer *, const char *text, size_t length, Encode
 // Drops the text's last tokens until at most `limit` ids are left, keeping the template's closing
 // ones. Returns whether any were dropped.
 bool tokens_truncate(Tokens *, int limit);
+// For a list without spans.
+bool tokens_append(Tokens *, int32_t id, Error *);
 void tokens_free(Tokens *);
 
 typedef struct {

@@ -1,5 +1,6 @@
 #include "weights/container/catalog.h"
 
+#include "base/list.h"
 #include "weights/container/scan.h"
 
 #include <errno.h>
@@ -65,13 +66,7 @@ static bool place(Collector *collector, Dataset *dataset, uint64_t offset, Error
 
 static bool append(Catalog *catalog, const Dataset *dataset, Error *error) {
   if (catalog->count == MAX_DATASETS) return FAIL(error, "more than %d datasets", MAX_DATASETS);
-  if (catalog->count % 512 == 0) {
-    Dataset *grown = realloc(catalog->datasets, ((size_t)catalog->count + 512) * sizeof *grown);
-    if (!grown) return FAIL_MEMORY(error);
-    catalog->datasets = grown;
-  }
-  catalog->datasets[catalog->count++] = *dataset;
-  return true;
+  return LIST_APPEND(catalog->datasets, catalog->count, dataset, error);
 }
 
 // The child's memory may have been overwritten, so nothing that it says is taken on trust.

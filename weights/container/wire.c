@@ -1,5 +1,7 @@
 #include "weights/container/wire.h"
 
+#include "base/list.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -69,13 +71,7 @@ size_t wire_put_head(uint8_t out[WIRE_HEAD_BYTES], uint32_t number, WireType typ
 
 static bool append(WireFile *file, const WireItem *item, Error *error) {
   if (file->count == MAX_ITEMS) return FAIL(error, "more than %d records", MAX_ITEMS);
-  if (file->count % 1024 == 0) {
-    WireItem *items = realloc(file->items, ((size_t)file->count + 1024) * sizeof *items);
-    if (!items) return FAIL_MEMORY(error);
-    file->items = items;
-  }
-  file->items[file->count++] = *item;
-  return true;
+  return LIST_APPEND(file->items, file->count, item, error);
 }
 
 static bool split_plain(Bytes rest, WireFile *file, Error *error) {

@@ -1,5 +1,7 @@
 #include "weights/families/family.h"
 
+#include "base/names.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -32,8 +34,7 @@ static const Family *find_family(Config *config) {
   for (size_t i = 0; i < sizeof GROUPS / sizeof GROUPS[0]; i++) {
     for (const Family *family = GROUPS[i]; family->model_type; family++) {
       if (type && strcmp(type, family->model_type) == 0) return family;
-      size_t used = strlen(known);
-      snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", family->model_type);
+      names_add(known, sizeof known, family->model_type);
     }
   }
   if (type)
@@ -47,8 +48,7 @@ static ModelClass find_class(const Family *family, Config *config) {
   const char *name = json_string_value(json_array_get(config_get(config, "architectures"), 0));
   if (!name) return CLASS_PLAIN;
   for (size_t i = 0; i < sizeof CLASSES / sizeof *CLASSES; i++) {
-    size_t length = strlen(name), tail = strlen(CLASSES[i].ending);
-    if (length < tail || strcmp(name + length - tail, CLASSES[i].ending) != 0) continue;
+    if (!name_ends_with(name, CLASSES[i].ending)) continue;
     if (family->classes & CLASSES[i].class) return CLASSES[i].class;
     break;
   }
