@@ -6,32 +6,16 @@
 #include <sys/param.h>
 #include <utf8proc.h>
 
-static size_t next_code_point(const char *text, size_t length, int32_t *code) {
-  utf8proc_ssize_t size = utf8proc_iterate((const uint8_t *)text, (utf8proc_ssize_t)length, code);
-  return size > 0 ? (size_t)size : 0;
-}
-
 bool clean_check(const Text *text, Error *error) {
-  if (utf8_is_valid(text_slice(text))) return true;
-  size_t valid = 0;
-  int32_t code;
-  for (size_t size; (size = next_code_point(text->bytes + valid, text->length - valid, &code));)
-    valid += size;
+  size_t valid = utf8_valid_length(text_slice(text));
+  if (valid == text->length) return true;
   return FAIL(error,
               "byte %zu (0x%02X) is not UTF-8; convert a file in a legacy encoding first, as in: "
               "iconv -f WINDOWS-1252 -t UTF-8",
               valid + 1, (unsigned char)text->bytes[valid]);
 }
 
-size_t clean_trimmed_length(const Text *text) {
-  size_t length = text->length;
-  while (length) {
-    size_t start = utf8_before(text->bytes, length);
-    if (!utf8_is_space(utf8_character(text->bytes + start))) break;
-    length = start;
-  }
-  return length;
-}
+size_t clean_trimmed_length(const Text *text) { return utf8_trim_end(text_slice(text)).length; }
 
 // Nothing below U+0300, whose first byte is 0xCC, changes under NFC.
 static bool is_surely_composed(const char *text, size_t length) {
@@ -55,10 +39,8 @@ static bool compose(const char *text, size_t length, Text *composed, Error *erro
 static bool check_marks(const char *text, size_t length, Error *error) {
   enum { MAX_MARK_RUN = 256 };
   int run = 0;
-  for (size_t at = 0; length > MAX_MARK_RUN && at < length;) {
-    int32_t code;
-    at += next_code_point(text + at, length - at, &code);
-    utf8proc_category_t category = utf8proc_category(code);
+  for (size_t at = 0; length > MAX_MARK_RUN && at < length; at += utf8_size(text[at])) {
+    utf8proc_category_t category = utf8proc_category(utf8_character(text + at));
     run = category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_MC ? run + 1 : 0;
     if (run > MAX_MARK_RUN)
       return FAIL(error, "more than %d combining marks in a row; --raw takes them as they are",
@@ -72,17 +54,6 @@ bool clean_text(const Text *text, Text *cleaned, Error *error) {
   return check_marks(text->bytes, length, error) && compose(text->bytes, length, cleaned, error);
 }
 
-static size_t grapheme_length(const char *text, size_t length) {
-  int32_t last, code, state = 0;
-  size_t at = next_code_point(text, length, &last);
-  for (; at < length; last = code) {
-    size_t size = next_code_point(text + at, length - at, &code);
-    if (utf8proc_grapheme_break_stateful(last, code, &state)) break;
-    at += size;
-  }
-  return at;
-}
-
 // Composition stays within a grapheme, so the two texts agree at the edges of graphemes.
 bool clean_restore_spans(const Text *given, Span *spans, int count, Error *error) {
   if (is_surely_composed(given->bytes, given->length)) return true;
@@ -93,7 +64,7 @@ bool clean_restore_spans(const Text *given, Span *spans, int count, Error *error
   int32_t place = 0, known = 0;
   bool ok = true;
   for (size_t at = 0, size; ok && at < given->length; at += size) {
-    size = grapheme_length(given->bytes + at, given->length - at);
+    size = utf8_grapheme_end(text_slice(given), at) - at;
     ok = compose(given->bytes + at, size, &composed, error);
     int32_t before = (int32_t)utf8_count((Slice){given->bytes + at, size});
     int32_t after = (int32_t)utf8_count(text_slice(&composed));

@@ -73,8 +73,7 @@ static Slice token_text(const Decoder *decoder, int32_t id) {
     return (Slice){0};
   Slice text = vocabulary_token(&tokenizer->added_normalized.vocabulary, id);
   if (!text.bytes) text = vocabulary_token(&tokenizer->added.vocabulary, id);
-  const Side *side = decoder->options.source ? &tokenizer->source : &tokenizer->target;
-  return text.bytes ? text : vocabulary_token(side->vocabulary, id);
+  return text.bytes ? text : vocabulary_token(tokenizer->target.vocabulary, id);
 }
 
 // The byte that a token such as "<0x41>" stands for, or -1.
@@ -158,7 +157,7 @@ static bool join_byte_tokens(Decoder *decoder) {
 // The reference decodes with the source's model unless the target has a vocabulary of its own.
 static bool end_piece_run(Decoder *decoder) {
   const Tokenizer *tokenizer = decoder->tokenizer;
-  bool own = !decoder->options.source && tokenizer->target.vocabulary != &tokenizer->vocabulary;
+  bool own = tokenizer->target.vocabulary != &tokenizer->vocabulary;
   size_t count = decoder->scratch.length / sizeof(Slice);
   decoder->scratch.length = 0;
   return sentencepiece_decode((own ? tokenizer->target : tokenizer->source).sentencepiece,

@@ -79,12 +79,6 @@ static size_t skip_spaces(Slice text, size_t at) {
   return at;
 }
 
-static size_t skip_spaces_back(Slice text, size_t at, size_t limit) {
-  while (at > limit && utf8_is_space(utf8_character(text.bytes + utf8_before(text.bytes, at))))
-    at = utf8_before(text.bytes, at);
-  return at;
-}
-
 // The leftmost added token wins, and of those the longest. The text between goes to `next`.
 static bool cut_added(Encoder *encoder, const Vocabulary *added, const Step *next, Piece piece) {
   Slice text = piece.text;
@@ -98,7 +92,8 @@ static bool cut_added(Encoder *encoder, const Vocabulary *added, const Step *nex
     if (!token.length) continue;
     int flags = token_flags(encoder->tokenizer, token.id);
     if (flags & TOKEN_SINGLE_WORD && !stands_alone(text, start, at)) continue;
-    if (flags & TOKEN_LSTRIP) start = skip_spaces_back(text, start, done);
+    if (flags & TOKEN_LSTRIP)
+      start = done + utf8_trim_end((Slice){text.bytes + done, start - done}).length;
     if (flags & TOKEN_RSTRIP) at = skip_spaces(text, at);
     if (!encoder_pass(encoder, next, piece_part(piece, done, start)) ||
         !encoder_emit(encoder, token.id, piece, start, at))

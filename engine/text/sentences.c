@@ -170,10 +170,8 @@ static size_t first_sentence_end(Slice text) {
 }
 
 static Slice trimmed(Slice text) {
-  size_t start = skip(text, 0, is_space), end = text.length;
-  while (end > start && is_space(text, utf8_before(text.bytes, end)))
-    end = utf8_before(text.bytes, end);
-  return (Slice){text.bytes + start, end - start};
+  size_t start = skip(text, 0, is_space);
+  return utf8_trim_end((Slice){text.bytes + start, text.length - start});
 }
 
 // How good a place this is to cut a sentence: at a pause near the middle, at a space, between

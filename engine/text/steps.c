@@ -91,17 +91,6 @@ static bool lowercase(Encoder *encoder, const Step *step, Piece piece) {
   return true;
 }
 
-static size_t grapheme_end(Slice text, size_t at) {
-  int32_t state = 0, last = utf8_character(text.bytes + at);
-  for (at += utf8_size(text.bytes[at]); at < text.length; at += utf8_size(text.bytes[at])) {
-    int32_t next = utf8_character(text.bytes + at);
-    if ((last | next) < 0x80 && last != '\r') break;
-    if (utf8proc_grapheme_break_stateful(last, next, &state)) break;
-    last = next;
-  }
-  return at;
-}
-
 // The reference looks up a short grapheme as a whole and anything else a character at a time. That
 // is not SentencePiece's own rule, and differs from it on some combining marks.
 static bool map_characters(Encoder *encoder, const Step *step, Piece piece) {
@@ -112,7 +101,7 @@ static bool map_characters(Encoder *encoder, const Step *step, Piece piece) {
     const char *with = NULL;
     size_t size = utf8_size(bytes[at]);
     if (at == end) {
-      end = grapheme_end(piece.text, at);
+      end = utf8_grapheme_end(piece.text, at);
       if (end - at > size && end - at <= SHORT_GRAPHEME)
         with = charsmap_find(map, (Slice){bytes + at, end - at});
     }

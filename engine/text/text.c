@@ -50,7 +50,7 @@ static size_t plausible_bytes(const uint8_t *bytes, size_t length) {
   return count;
 }
 
-static size_t valid_length(Slice text) {
+size_t utf8_valid_length(Slice text) {
   const uint8_t *bytes = (const uint8_t *)text.bytes;
   size_t at = 0;
   while (at < text.length) {
@@ -63,7 +63,7 @@ static size_t valid_length(Slice text) {
 
 bool text_add_repaired(Text *text, Slice rest, Error *error) {
   for (;;) {
-    size_t valid = valid_length(rest);
+    size_t valid = utf8_valid_length(rest);
     if (!text_add(text, rest.bytes, valid, error)) return false;
     if (valid == rest.length) return true;
     if (!text_add_character(text, 0xFFFD, error)) return false;
@@ -84,7 +84,7 @@ bool slice_starts_with(Slice text, Slice start) {
 
 bool slice_equals(Slice a, Slice b) { return a.length == b.length && slice_starts_with(a, b); }
 
-bool utf8_is_valid(Slice text) { return valid_length(text) == text.length; }
+bool utf8_is_valid(Slice text) { return utf8_valid_length(text) == text.length; }
 
 bool utf8_is_space(int32_t character) {
   if (character <= 0x85)
@@ -110,4 +110,24 @@ size_t utf8_count(Slice text) {
   size_t count = 0;
   for (size_t at = 0; at < text.length; at++) count += !utf8_continues(text.bytes[at]);
   return count;
+}
+
+size_t utf8_grapheme_end(Slice text, size_t at) {
+  int32_t state = 0, last = utf8_character(text.bytes + at);
+  for (at += utf8_size(text.bytes[at]); at < text.length; at += utf8_size(text.bytes[at])) {
+    int32_t next = utf8_character(text.bytes + at);
+    if ((last | next) < 0x80 && last != '\r') break;
+    if (utf8proc_grapheme_break_stateful(last, next, &state)) break;
+    last = next;
+  }
+  return at;
+}
+
+Slice utf8_trim_end(Slice text) {
+  while (text.length) {
+    size_t last = utf8_before(text.bytes, text.length);
+    if (!utf8_is_space(utf8_character(text.bytes + last))) break;
+    text.length = last;
+  }
+  return text;
 }

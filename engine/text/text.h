@@ -37,12 +37,15 @@ bool slice_starts_with(Slice, Slice start);
 bool slice_equals(Slice, Slice);
 
 bool utf8_is_valid(Slice);
+size_t utf8_valid_length(Slice);        // up to the first broken character
 bool utf8_is_space(int32_t character);  // Unicode's White_Space
 
 // These take valid UTF-8.
 int32_t utf8_character(const char *bytes);
 size_t utf8_before(const char *bytes, size_t at);  // where the character before `at` starts
 size_t utf8_count(Slice);
+size_t utf8_grapheme_end(Slice, size_t at);
+Slice utf8_trim_end(Slice);  // of white space
 
 static inline bool utf8_continues(char byte) { return (byte & 0xC0) == 0x80; }
 

@@ -74,7 +74,6 @@ typedef struct {
   // the space in between if there is one.
   IdList prompt;
   bool keep_special;  // write special tokens, which are otherwise skipped
-  bool source;        // the ids are the encoder's, which matters with two vocabularies
   // More ids will follow, so hold back what they might change, such as half a character. The
   // result is then the start of every later one: a streaming caller prints what is new.
   bool partial;

@@ -126,10 +126,7 @@ bool tables_read_word_list(Draft *draft) {
   if (!draft_read(draft, "vocab.txt", &rest)) return false;
   if (!utf8_is_valid(rest)) return FAIL(draft->error, "not UTF-8");
   for (int64_t id = 0; rest.length; id++) {
-    Slice line = take_line(&rest);
-    while (line.length &&
-           utf8_is_space(utf8_character(line.bytes + utf8_before(line.bytes, line.length))))
-      line.length = utf8_before(line.bytes, line.length);
+    Slice line = utf8_trim_end(take_line(&rest));
     if (!vocabulary_add_record(&draft->vocabulary, id, line, draft->error)) return false;
   }
   return tables_index(draft);
