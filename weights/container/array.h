@@ -1,12 +1,8 @@
 // A run of little-endian numbers inside a file, in whatever type its writer chose.
 #pragma once
 
+#include "base/bytes.h"
 #include "base/tensor.h"
-
-typedef struct {
-  const uint8_t *data;
-  size_t size;
-} Bytes;
 
 typedef enum {
   ELEMENT_OTHER,  // one that xfrun cannot read

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "weights/container/catalog.h"
-#include "weights/container/wire.h"
+#include "weights/container/wire_file.h"
 
 // Whether the file looks like LightSeq's, whatever its schema; it may be only the file's start.
 bool lightseq_protobuf_recognise(const WireFile *);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "weights/container/catalog.h"
-#include "weights/container/wire.h"
+#include "weights/container/wire_file.h"
 #include "weights/native/record.h"
 
 bool native_protobuf_recognise(const WireFile *);

@@ -1,4 +1,4 @@
-#include "weights/container/wire.h"
+#include "weights/container/wire_file.h"
 
 #include "base/list.h"
 
@@ -17,57 +17,6 @@ enum {
 };
 
 static const char CUT_OFF[] = "the file is cut off or damaged";
-
-static void skip(Bytes *bytes, size_t count) {
-  bytes->data += count;
-  bytes->size -= count;
-}
-
-static bool take_varint(Bytes *rest, uint64_t *value) {
-  *value = 0;
-  for (int shift = 0; shift < 70 && rest->size; shift += 7) {
-    uint8_t byte = rest->data[0];
-    skip(rest, 1);
-    *value |= (uint64_t)(byte & 0x7f) << shift;
-    if (byte < 0x80) return true;
-  }
-  return false;
-}
-
-// Everything but the payload's address.
-static bool take_head(Bytes *rest, WireItem *item) {
-  uint64_t tag, length = 0;
-  if (!take_varint(rest, &tag) || tag >> 3 == 0 || tag > UINT32_MAX) return false;
-  *item = (WireItem){.number = (uint32_t)(tag >> 3), .type = (WireType)(tag & 7)};
-  if (item->type == WIRE_VARINT) return take_varint(rest, &item->value);
-  if (item->type == WIRE_FIXED32 || item->type == WIRE_FIXED64)
-    length = item->type == WIRE_FIXED32 ? 4 : 8;
-  else if (item->type != WIRE_BYTES || !take_varint(rest, &length))
-    return false;
-  item->payload.size = length;
-  return true;
-}
-
-bool wire_next(Bytes *rest, WireItem *item) {
-  Bytes after = *rest;
-  if (!take_head(&after, item) || item->payload.size > after.size) return false;
-  item->payload.data = after.data;
-  skip(&after, item->payload.size);
-  *rest = after;
-  return true;
-}
-
-static size_t put_varint(uint8_t *out, uint64_t value) {
-  size_t size = 0;
-  for (; value >= 0x80; value >>= 7) out[size++] = (uint8_t)(value | 0x80);
-  out[size++] = (uint8_t)value;
-  return size;
-}
-
-size_t wire_put_head(uint8_t out[WIRE_HEAD_BYTES], uint32_t number, WireType type, uint64_t value) {
-  size_t size = put_varint(out, (uint64_t)number << 3 | type);
-  return size + put_varint(out + size, value);
-}
 
 static bool append(WireFile *file, const WireItem *item, Error *error) {
   if (file->count == MAX_ITEMS) return FAIL(error, "more than %d records", MAX_ITEMS);
@@ -99,7 +48,7 @@ static size_t inflate_into(Inflater *in, uint8_t *out, size_t size) {
     stream->next_out = out + done;
     stream->avail_out = (uInt)(size - done < ZLIB_CHUNK ? size - done : ZLIB_CHUNK);
     int status = inflate(stream, Z_NO_FLUSH);
-    skip(&in->input, (size_t)(stream->next_in - in->input.data));
+    bytes_skip(&in->input, (size_t)(stream->next_in - in->input.data));
     done = (size_t)(stream->next_out - out);
     if (status == Z_STREAM_END) {
       in->ended = in->input.size == 0;
@@ -119,7 +68,7 @@ static bool inflate_items(Model *model, Inflater *in, WireFile *file, Error *err
     if (held == 0) return in->ended || FAIL(error, CUT_OFF);
     Bytes rest = {head, held};
     WireItem item;
-    if (!take_head(&rest, &item)) return FAIL(error, CUT_OFF);
+    if (!wire_take_head(&rest, &item)) return FAIL(error, CUT_OFF);
     size_t size = item.payload.size, ahead = size < rest.size ? size : rest.size;
     if (size > in->allowance)
       return FAIL(error,
