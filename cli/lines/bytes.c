@@ -24,7 +24,7 @@ typedef struct {
 } Stage;
 
 // Bytes go from the file to `raw`, through gzip to `plain`, and through iconv to the caller.
-struct Bytes {
+struct ByteStream {
   const char *name;
   int fd;
   struct stat file;
@@ -79,13 +79,13 @@ static size_t take(Stage *stage, char *to, size_t room) {
   return size;
 }
 
-static ReadResult fail(const Bytes *bytes, const char *reason, Error *error) {
+static ReadResult fail(const ByteStream *bytes, const char *reason, Error *error) {
   error_format(error, FAULT_FAILED, "%s: %s", bytes->name, reason);
   return READ_FAILED;
 }
 
 // This and fill_plain give READ_SOME after any step forward, the end of the data included.
-static ReadResult fill_raw(Bytes *bytes, double deadline, Error *error) {
+static ReadResult fill_raw(ByteStream *bytes, double deadline, Error *error) {
   if (!S_ISREG(bytes->file.st_mode)) {
     struct pollfd wanted = {.fd = bytes->fd, .events = POLLIN};
     double seconds = fmin(fmax(deadline - machine_seconds(), 0), 60);
@@ -101,7 +101,7 @@ static ReadResult fill_raw(Bytes *bytes, double deadline, Error *error) {
   return READ_SOME;
 }
 
-static ReadResult recognise_packing(Bytes *bytes, Error *error) {
+static ReadResult recognise_packing(ByteStream *bytes, Error *error) {
   bytes->raw.recognised = true;
   const char *packing = match(&bytes->raw, PACKINGS, sizeof PACKINGS / sizeof *PACKINGS);
   if (packing) {
@@ -115,7 +115,7 @@ static ReadResult recognise_packing(Bytes *bytes, Error *error) {
   return bytes->gzip ? READ_SOME : fail(bytes, "out of host memory", error);
 }
 
-static ReadResult inflate_some(Bytes *bytes, double deadline, Error *error) {
+static ReadResult inflate_some(ByteStream *bytes, double deadline, Error *error) {
   Stage *raw = &bytes->raw, *plain = &bytes->plain;
   z_stream *stream = &bytes->inflater;
   stream->avail_out = (uInt)make_room(plain);
@@ -135,7 +135,7 @@ static ReadResult inflate_some(Bytes *bytes, double deadline, Error *error) {
   return READ_SOME;
 }
 
-static ReadResult fill_plain(Bytes *bytes, double deadline, Error *error) {
+static ReadResult fill_plain(ByteStream *bytes, double deadline, Error *error) {
   Stage *raw = &bytes->raw, *plain = &bytes->plain;
   if (!raw->recognised)
     return can_recognise(raw) ? recognise_packing(bytes, error) : fill_raw(bytes, deadline, error);
@@ -149,7 +149,7 @@ static ReadResult fill_plain(Bytes *bytes, double deadline, Error *error) {
 }
 
 // The byte-order mark is converted with the rest, and dropped by whoever cuts lines.
-static ReadResult recognise_encoding(Bytes *bytes, Error *error) {
+static ReadResult recognise_encoding(ByteStream *bytes, Error *error) {
   Stage *plain = &bytes->plain;
   plain->recognised = true;
   const char *encoding = match(plain, MARKS, sizeof MARKS / sizeof *MARKS), *head = plain->data;
@@ -164,7 +164,7 @@ static ReadResult recognise_encoding(Bytes *bytes, Error *error) {
   return bytes->converts ? READ_SOME : fail(bytes, "this system's iconv cannot read UTF-16", error);
 }
 
-static size_t convert(Bytes *bytes, char *to, size_t room) {
+static size_t convert(ByteStream *bytes, char *to, size_t room) {
   Stage *plain = &bytes->plain;
   char *in = plain->data + plain->start, *out = to;
   size_t left = held(plain);
@@ -178,7 +178,7 @@ static size_t convert(Bytes *bytes, char *to, size_t room) {
   return (size_t)(out - to);
 }
 
-ReadResult bytes_read(Bytes *bytes, char *to, size_t room, size_t *size, double deadline,
+ReadResult bytes_read(ByteStream *bytes, char *to, size_t room, size_t *size, double deadline,
                       Error *error) {
   Stage *plain = &bytes->plain;
   ReadResult result = READ_SOME;
@@ -194,7 +194,7 @@ ReadResult bytes_read(Bytes *bytes, char *to, size_t room, size_t *size, double 
   return result;
 }
 
-static void forget_content(Bytes *bytes) {
+static void forget_content(ByteStream *bytes) {
   if (bytes->gzip) inflateEnd(&bytes->inflater);
   if (bytes->converts) iconv_close(bytes->converter);
   bytes->gzip = bytes->inside_member = bytes->converts = false;
@@ -202,14 +202,14 @@ static void forget_content(Bytes *bytes) {
   memset(&bytes->plain, 0, sizeof bytes->plain);
 }
 
-bool bytes_rewind(Bytes *bytes, Error *error) {
+bool bytes_rewind(ByteStream *bytes, Error *error) {
   forget_content(bytes);
   if (lseek(bytes->fd, bytes->origin, SEEK_SET) >= 0) return true;
   return FAIL(error, "%s: %s", bytes->name, strerror(errno));
 }
 
-Bytes *bytes_open(const char *path, Error *error) {
-  Bytes *bytes = calloc(1, sizeof *bytes);
+ByteStream *bytes_open(const char *path, Error *error) {
+  ByteStream *bytes = calloc(1, sizeof *bytes);
   if (!bytes) return (void)FAIL_MEMORY(error), NULL;
   bool standard = !path || !strcmp(path, "-");
   bytes->name = standard ? "standard input" : path;
@@ -224,12 +224,12 @@ Bytes *bytes_open(const char *path, Error *error) {
   return bytes;
 }
 
-void bytes_close(Bytes *bytes) {
+void bytes_close(ByteStream *bytes) {
   if (!bytes) return;
   forget_content(bytes);
   if (bytes->fd > STDIN_FILENO) close(bytes->fd);
   free(bytes);
 }
 
-const char *bytes_name(const Bytes *bytes) { return bytes->name; }
-const struct stat *bytes_file(const Bytes *bytes) { return &bytes->file; }
+const char *bytes_name(const ByteStream *bytes) { return bytes->name; }
+const struct stat *bytes_file(const ByteStream *bytes) { return &bytes->file; }

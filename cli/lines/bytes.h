@@ -9,17 +9,17 @@
 
 typedef enum { READ_SOME, READ_NOTHING_YET, READ_END, READ_FAILED } ReadResult;
 
-typedef struct Bytes Bytes;
+typedef struct ByteStream ByteStream;
 
 // NULL or "-" is standard input.
-Bytes *bytes_open(const char *path, Error *);
-void bytes_close(Bytes *);
+ByteStream *bytes_open(const char *path, Error *);
+void bytes_close(ByteStream *);
 
-const char *bytes_name(const Bytes *);
-const struct stat *bytes_file(const Bytes *);
+const char *bytes_name(const ByteStream *);
+const struct stat *bytes_file(const ByteStream *);
 
 // `room` is at least 4. A pipe or terminal is waited for until `deadline`, on machine_seconds.
-ReadResult bytes_read(Bytes *, char *to, size_t room, size_t *size, double deadline, Error *);
+ReadResult bytes_read(ByteStream *, char *to, size_t room, size_t *size, double deadline, Error *);
 
 // For a regular file only.
-bool bytes_rewind(Bytes *, Error *);
+bool bytes_rewind(ByteStream *, Error *);

@@ -8,7 +8,7 @@
 enum { MAX_LINE_BYTES = 16 << 20 };
 
 typedef struct {
-  Bytes *bytes;  // NULL for arguments
+  ByteStream *bytes;  // NULL for arguments
   char **arguments;
   int argument_count;
   int64_t count;  // lines given so far

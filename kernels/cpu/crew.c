@@ -33,7 +33,7 @@ static void help_with(const Crew *crew, Stage *stage, Work *work) {
     int first = atomic_fetch_add_explicit(&stage->taken, count, memory_order_relaxed);
     if (first >= items) break;
     count = least(count, items - first);
-    stage->job(work, first, first + count);
+    stage->routine(work, first, first + count);
     finished += count;
   }
   if (finished == 0) return;

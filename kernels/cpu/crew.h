@@ -12,7 +12,7 @@
 typedef struct {
   _Alignas(64) atomic_int taken;
   _Alignas(64) atomic_int done;
-  _Alignas(64) Job *job;
+  _Alignas(64) Routine *routine;
   const Op *op;
   int items;
   double finished;  // by machine_seconds, if the crew is timed

@@ -25,7 +25,7 @@ typedef struct {
 } Work;
 
 // Does items [first, end) of an op. An item's result never depends on how the range is cut.
-typedef void Job(Work *, int first, int end);
+typedef void Routine(Work *, int first, int end);
 
 struct Kernels {
   const char *name;
@@ -34,9 +34,9 @@ struct Kernels {
   int group;          // consecutive int8 weights of a row that one lane multiplies at once
   int weight_offset;  // added to int8 weights where the instruction wants them unsigned
 
-  Job *linear;        // an item is a panel of weights for a block of rows
-  Job *attend;        // a query head of a sequence
-  Job *attend_cache;  // a key head of a request
+  Routine *linear;        // an item is a panel of weights for a block of rows
+  Routine *attend;        // a query head of a sequence
+  Routine *attend_cache;  // a key head of a request
   void (*normalize)(const Norm *, const float *in, float *out, int width);
   // The greatest value, or NaN if any is not finite.
   float (*finite_max)(const float *values, int count);

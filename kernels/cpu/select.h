@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/kernels.h"
 
-Job select_rows, advance_requests;
+Routine select_rows, advance_requests;
 
 size_t select_scratch(const struct Search *);
 size_t advance_scratch(void);

@@ -103,10 +103,10 @@ static void score_rows(Work *work, int first, int end) {
   }
 }
 
-static int set_stage(Stage *stage, const Op *op, Job *job, int items) {
+static int set_stage(Stage *stage, const Op *op, Routine *routine, int items) {
   atomic_init(&stage->taken, 0);
   atomic_init(&stage->done, 0);
-  stage->job = job;
+  stage->routine = routine;
   stage->op = op;
   stage->items = items;
   stage->finished = 0;

@@ -8,13 +8,13 @@ enum { MAX_INSTRUCTIONS = 1 << 20 };
 
 typedef struct {
   PickleHeap *heap;
-  Bytes *bytes;
+  Cursor *cursor;
   PickleValue stack, memo;  // used as lists; on the stack, NULL is a mark
   Error *error;
 } Machine;
 
 static bool damaged(const Machine *m) {
-  return FAIL(m->error, "the pickle is damaged or cut off near byte %zu", m->bytes->at);
+  return FAIL(m->error, "the pickle is damaged or cut off near byte %zu", m->cursor->at);
 }
 
 static bool append(Machine *m, PickleValue *list, PickleValue *item) {
@@ -83,30 +83,30 @@ static bool push_integer(Machine *m, int64_t integer) {
 }
 
 static bool push_other(Machine *m, uint64_t bytes) {
-  bytes_take(m->bytes, bytes);
+  cursor_take(m->cursor, bytes);
   return push(m, (PickleValue){.kind = PICKLE_OTHER});
 }
 
 static bool push_signed(Machine *m, uint64_t width) {
   if (width > 8) return push_other(m, width);
   uint64_t sign = width ? UINT64_C(1) << (8 * width - 1) : 0;
-  return push_integer(m, (int64_t)((bytes_number(m->bytes, (int)width) ^ sign) - sign));
+  return push_integer(m, (int64_t)((cursor_number(m->cursor, (int)width) ^ sign) - sign));
 }
 
 static bool push_text(Machine *m, int length_width) {
-  uint64_t length = bytes_number(m->bytes, length_width);
+  uint64_t length = cursor_number(m->cursor, length_width);
   return push(m,
-              (PickleValue){.kind = PICKLE_TEXT, .text = {bytes_take(m->bytes, length), length}});
+              (PickleValue){.kind = PICKLE_TEXT, .text = {cursor_take(m->cursor, length), length}});
 }
 
-static PickleText read_line(Bytes *bytes) {
-  PickleText line = {bytes->data + bytes->at, 0};
-  while (bytes_number(bytes, 1) != '\n' && !bytes->overrun) line.length++;
+static PickleText read_line(Cursor *cursor) {
+  PickleText line = {cursor->data + cursor->at, 0};
+  while (cursor_number(cursor, 1) != '\n' && !cursor->overrun) line.length++;
   return line;
 }
 
 static bool push_name_from_lines(Machine *m) {
-  PickleText module = read_line(m->bytes), name = read_line(m->bytes);
+  PickleText module = read_line(m->cursor), name = read_line(m->cursor);
   return push(m, (PickleValue){.kind = PICKLE_NAME, .text = name, .module = module});
 }
 
@@ -143,10 +143,10 @@ static bool recall(Machine *m, uint64_t index) {
 
 // The instructions of protocols 2 to 5 that a dictionary of tensors needs, under Python's names.
 static bool step(Machine *m, int code) {
-  Bytes *bytes = m->bytes;
+  Cursor *cursor = m->cursor;
   switch (code) {
-  case 0x80: bytes_take(bytes, 1); return true;     // PROTO
-  case 0x95: bytes_take(bytes, 8); return true;     // FRAME
+  case 0x80: cursor_take(cursor, 1); return true;   // PROTO
+  case 0x95: cursor_take(cursor, 8); return true;   // FRAME
   case '(': return append(m, &m->stack, NULL);      // MARK
   case 'N': return push_other(m, 0);                // NONE
   case 'G': return push_other(m, 8);                // BINFLOAT
@@ -154,9 +154,9 @@ static bool step(Machine *m, int code) {
   case 0x89: return push_integer(m, code == 0x88);  // NEWFALSE
   case 'K':                                         // BININT1
   case 'M':                                         // BININT2
-    return push_integer(m, (int64_t)bytes_number(bytes, code == 'K' ? 1 : 2));
+    return push_integer(m, (int64_t)cursor_number(cursor, code == 'K' ? 1 : 2));
   case 'J': return push_signed(m, 4);                            // BININT
-  case 0x8a: return push_signed(m, bytes_number(bytes, 1));      // LONG1
+  case 0x8a: return push_signed(m, cursor_number(cursor, 1));    // LONG1
   case 'U':                                                      // SHORT_BINSTRING
   case 0x8c: return push_text(m, 1);                             // SHORT_BINUNICODE
   case 'T':                                                      // BINSTRING
@@ -178,29 +178,29 @@ static bool step(Machine *m, int code) {
   case 'R': return push_call(m);                                 // REDUCE
   case 'b': return pop(m) || damaged(m);                         // BUILD: attributes, not needed
   case 'Q': return push_persistent(m);                           // BINPERSID
-  case 'q': return remember(m, bytes_number(bytes, 1));          // BINPUT
-  case 'r': return remember(m, bytes_number(bytes, 4));          // LONG_BINPUT
+  case 'q': return remember(m, cursor_number(cursor, 1));        // BINPUT
+  case 'r': return remember(m, cursor_number(cursor, 4));        // LONG_BINPUT
   case 0x94: return remember(m, m->memo.count);                  // MEMOIZE
-  case 'h': return recall(m, bytes_number(bytes, 1));            // BINGET
-  case 'j': return recall(m, bytes_number(bytes, 4));            // LONG_BINGET
+  case 'h': return recall(m, cursor_number(cursor, 1));          // BINGET
+  case 'j': return recall(m, cursor_number(cursor, 4));          // LONG_BINGET
   default:
     return FAIL(m->error, "pickle instruction 0x%02x at byte %zu is not one that weights need",
-                code, bytes->at - 1);
+                code, cursor->at - 1);
   }
 }
 
 static bool run(Machine *m) {
   for (int i = 0; i < MAX_INSTRUCTIONS; i++) {
-    int code = (int)bytes_number(m->bytes, 1);
-    if (m->bytes->overrun) return damaged(m);
+    int code = (int)cursor_number(m->cursor, 1);
+    if (m->cursor->overrun) return damaged(m);
     if (code == '.') return top(m) || damaged(m);  // STOP
     if (!step(m, code)) return false;
   }
   return FAIL(m->error, "the pickle has more than %d instructions", MAX_INSTRUCTIONS);
 }
 
-const PickleValue *pickle_read(PickleHeap *heap, Bytes *bytes, Error *error) {
-  Machine machine = {.heap = heap, .bytes = bytes, .error = error};
+const PickleValue *pickle_read(PickleHeap *heap, Cursor *cursor, Error *error) {
+  Machine machine = {.heap = heap, .cursor = cursor, .error = error};
   const PickleValue *result = run(&machine) ? top(&machine) : NULL;
   free((void *)machine.stack.items);
   free((void *)machine.memo.items);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "weights/checkpoint/bytes.h"
+#include "weights/checkpoint/cursor.h"
 
 typedef enum {
   PICKLE_OTHER,    // None, a float, a huge integer: nothing that a tensor depends on
@@ -36,8 +36,8 @@ typedef struct {
   PickleValue *newest;
 } PickleHeap;
 
-// Reads one pickle, and leaves `bytes` after it.
-const PickleValue *pickle_read(PickleHeap *, Bytes *bytes, Error *);
+// Reads one pickle, and leaves `cursor` after it.
+const PickleValue *pickle_read(PickleHeap *, Cursor *cursor, Error *);
 void pickle_free(PickleHeap *);
 
 // Item `index` if `value` has one and it is of that kind, else NULL. `value` may be NULL.

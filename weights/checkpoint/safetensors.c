@@ -1,6 +1,6 @@
 #include "weights/checkpoint/safetensors.h"
 
-#include "weights/checkpoint/bytes.h"
+#include "weights/checkpoint/cursor.h"
 
 #include <jansson.h>
 #include <string.h>
@@ -8,8 +8,8 @@
 enum { MAX_HEADER_BYTES = 16 << 20 };
 
 bool safetensors_recognise(const void *head, size_t size) {
-  Bytes bytes = {.data = head, .size = size};
-  return bytes_number(&bytes, 8) <= UINT32_MAX && bytes_number(&bytes, 1) == '{';
+  Cursor cursor = {.data = head, .size = size};
+  return cursor_number(&cursor, 8) <= UINT32_MAX && cursor_number(&cursor, 1) == '{';
 }
 
 static DType type_of(const char *name) {
@@ -34,7 +34,8 @@ static int64_t read_shape(const json_t *shape, StoredTensor *tensor) {
   return elements;
 }
 
-static bool read_entry(StateDict *dict, const char *name, json_t *entry, Bytes body, Error *error) {
+static bool read_entry(StateDict *dict, const char *name, json_t *entry, Cursor body,
+                       Error *error) {
   StoredTensor tensor = {.name = name};
   const char *type = NULL;
   json_t *shape = NULL;
@@ -57,15 +58,15 @@ static bool read_entry(StateDict *dict, const char *name, json_t *entry, Bytes b
 }
 
 bool safetensors_read(StateDict *dict, const char *data, size_t size, Error *error) {
-  Bytes file = {.data = data, .size = size};
-  uint64_t length = bytes_number(&file, 8);
-  const char *text = bytes_take(&file, length);
+  Cursor file = {.data = data, .size = size};
+  uint64_t length = cursor_number(&file, 8);
+  const char *text = cursor_take(&file, length);
   if (!text) return FAIL(error, "the file is cut off inside its header");
   if (length > MAX_HEADER_BYTES) return FAIL(error, "the header is over 16 MB");
   json_error_t fault;
   json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &fault), *entry;
   if (!header) return FAIL(error, "the header is damaged: %s", fault.text);
-  Bytes body = {.data = data + file.at, .size = size - file.at};
+  Cursor body = {.data = data + file.at, .size = size - file.at};
   const char *name;
   bool ok = true;
   json_object_foreach(header, name, entry) {

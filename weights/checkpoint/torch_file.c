@@ -182,10 +182,10 @@ static PickleText inner_name(const ZipEntry *entry) {
 
 static bool read_entries(Reader *reader, const ZipEntry *entries, size_t count, StateDict *dict,
                          Error *error) {
-  Bytes pickle = {0};
+  Cursor pickle = {0};
   for (size_t i = 0; i < count; i++) {
     PickleText name = inner_name(&entries[i]), content = {entries[i].data, entries[i].size};
-    if (pickle_text_is(name, "data.pkl")) pickle = (Bytes){content.data, content.length, 0, false};
+    if (pickle_text_is(name, "data.pkl")) pickle = (Cursor){content.data, content.length, 0, false};
     if (pickle_text_is(name, "byteorder") && !pickle_text_is(content, "little"))
       return FAIL(error, "the tensors are not little-endian");
   }
@@ -203,7 +203,7 @@ static bool read_entries(Reader *reader, const ZipEntry *entries, size_t count, 
   return add_tensors(reader, root, dict, error);
 }
 
-static bool read_zip(Reader *reader, Bytes file, StateDict *dict, Error *error) {
+static bool read_zip(Reader *reader, Cursor file, StateDict *dict, Error *error) {
   ZipEntry *entries = NULL;
   size_t count = 0;
   bool ok = zip_list(file.data, file.size, &entries, &count, error) &&
@@ -212,7 +212,7 @@ static bool read_zip(Reader *reader, Bytes file, StateDict *dict, Error *error) 
   return ok;
 }
 
-static bool read_legacy(Reader *reader, Bytes file, StateDict *dict, Error *error) {
+static bool read_legacy(Reader *reader, Cursor file, StateDict *dict, Error *error) {
   enum { MAGIC, VERSION, SYSTEM, TENSORS, KEYS, PICKLES };
   const PickleValue *pickles[PICKLES];
   for (int i = 0; i < PICKLES; i++) {
@@ -224,9 +224,9 @@ static bool read_legacy(Reader *reader, Bytes file, StateDict *dict, Error *erro
     const PickleValue *key = pickle_item(pickles[KEYS], i, PICKLE_TEXT);
     Storage *storage = key ? find_storage(reader, key->text) : NULL;
     if (!storage) return FAIL(error, "the list of storages is damaged");
-    uint64_t elements = bytes_number(&file, 8);
+    uint64_t elements = cursor_number(&file, 8);
     file.overrun |= __builtin_mul_overflow(elements, storage->type->size, &storage->size);
-    storage->data = bytes_take(&file, storage->size);
+    storage->data = cursor_take(&file, storage->size);
     if (!storage->data) return FAIL(error, "the file is cut off inside its tensors");
   }
   return add_tensors(reader, pickles[TENSORS], dict, error);
@@ -234,7 +234,7 @@ static bool read_legacy(Reader *reader, Bytes file, StateDict *dict, Error *erro
 
 bool torch_file_read(StateDict *dict, const char *data, size_t size, Error *error) {
   Reader reader = {0};
-  Bytes file = {.data = data, .size = size};
+  Cursor file = {.data = data, .size = size};
   bool ok = (is_zip(data, size) ? read_zip : read_legacy)(&reader, file, dict, error);
   pickle_free(&reader.heap);
   free(reader.storages);

@@ -1,6 +1,6 @@
 #include "weights/checkpoint/zip.h"
 
-#include "weights/checkpoint/bytes.h"
+#include "weights/checkpoint/cursor.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,64 +17,64 @@ enum {
   MAX_COMMENT = 65535,
 };
 
-static Bytes seek(Bytes file, uint64_t at) {
-  return (Bytes){.data = file.data, .size = file.size, .at = at};
+static Cursor seek(Cursor file, uint64_t at) {
+  return (Cursor){.data = file.data, .size = file.size, .at = at};
 }
 
 // Leaves `file` at the first entry of the directory.
-static bool find_directory(Bytes *file, uint64_t *count) {
+static bool find_directory(Cursor *file, uint64_t *count) {
   if (file->size < END_BYTES) return false;
   size_t last = file->size - END_BYTES, at = last;
   for (; memcmp(file->data + at, "PK\5\6", 4) != 0; at--)
     if (at == 0 || last - at == MAX_COMMENT) return false;
-  Bytes end = seek(*file, at + 10), locator = seek(*file, at - LOCATOR_BYTES);
-  *count = bytes_number(&end, 2);
-  bytes_take(&end, 4);
-  file->at = bytes_number(&end, 4);
-  if (bytes_number(&locator, 4) != ZIP64_LOCATOR) return true;
+  Cursor end = seek(*file, at + 10), locator = seek(*file, at - LOCATOR_BYTES);
+  *count = cursor_number(&end, 2);
+  cursor_take(&end, 4);
+  file->at = cursor_number(&end, 4);
+  if (cursor_number(&locator, 4) != ZIP64_LOCATOR) return true;
 
-  bytes_take(&locator, 4);
-  end = seek(*file, bytes_number(&locator, 8));
-  if (bytes_number(&end, 4) != ZIP64_END) return false;
-  bytes_take(&end, 28);
-  *count = bytes_number(&end, 8);
-  bytes_take(&end, 8);
-  file->at = bytes_number(&end, 8);
+  cursor_take(&locator, 4);
+  end = seek(*file, cursor_number(&locator, 8));
+  if (cursor_number(&end, 4) != ZIP64_END) return false;
+  cursor_take(&end, 28);
+  *count = cursor_number(&end, 8);
+  cursor_take(&end, 8);
+  file->at = cursor_number(&end, 8);
   return !end.overrun;
 }
 
 // The zip64 field holds, in order, just those values that did not fit in 32 bits.
-static void widen(Bytes extra, uint64_t *const values[3]) {
+static void widen(Cursor extra, uint64_t *const values[3]) {
   while (!extra.overrun) {
-    uint64_t kind = bytes_number(&extra, 2), length = bytes_number(&extra, 2);
+    uint64_t kind = cursor_number(&extra, 2), length = cursor_number(&extra, 2);
     for (int i = 0; kind == ZIP64_FIELD && i < 3; i++)
-      if (*values[i] == UINT32_MAX) *values[i] = bytes_number(&extra, 8);
+      if (*values[i] == UINT32_MAX) *values[i] = cursor_number(&extra, 8);
     if (kind == ZIP64_FIELD) return;
-    bytes_take(&extra, length);
+    cursor_take(&extra, length);
   }
 }
 
-static const char *entry_data(Bytes local, uint64_t size) {
-  if (bytes_number(&local, 4) != LOCAL_HEADER) return NULL;
-  bytes_take(&local, 22);
-  uint64_t name_length = bytes_number(&local, 2), extra_length = bytes_number(&local, 2);
-  bytes_take(&local, name_length + extra_length);
-  return bytes_take(&local, size);
+static const char *entry_data(Cursor local, uint64_t size) {
+  if (cursor_number(&local, 4) != LOCAL_HEADER) return NULL;
+  cursor_take(&local, 22);
+  uint64_t name_length = cursor_number(&local, 2), extra_length = cursor_number(&local, 2);
+  cursor_take(&local, name_length + extra_length);
+  return cursor_take(&local, size);
 }
 
-static bool read_entry(Bytes *file, ZipEntry *entry, Error *error) {
-  uint64_t signature = bytes_number(file, 4);
-  bytes_take(file, 4);
-  uint64_t encrypted = bytes_number(file, 2) & 1, method = bytes_number(file, 2);
-  bytes_take(file, 8);
-  uint64_t packed_size = bytes_number(file, 4), size = bytes_number(file, 4);
-  entry->name_length = bytes_number(file, 2);
-  uint64_t extra_length = bytes_number(file, 2), comment_length = bytes_number(file, 2);
-  bytes_take(file, 8);
-  uint64_t offset = bytes_number(file, 4);
-  entry->name = bytes_take(file, entry->name_length);
-  Bytes extra = {.data = bytes_take(file, extra_length), .size = extra_length};
-  bytes_take(file, comment_length);
+static bool read_entry(Cursor *file, ZipEntry *entry, Error *error) {
+  uint64_t signature = cursor_number(file, 4);
+  cursor_take(file, 4);
+  uint64_t encrypted = cursor_number(file, 2) & 1, method = cursor_number(file, 2);
+  cursor_take(file, 8);
+  uint64_t packed_size = cursor_number(file, 4), size = cursor_number(file, 4);
+  entry->name_length = cursor_number(file, 2);
+  uint64_t extra_length = cursor_number(file, 2), comment_length = cursor_number(file, 2);
+  cursor_take(file, 8);
+  uint64_t offset = cursor_number(file, 4);
+  entry->name = cursor_take(file, entry->name_length);
+  Cursor extra = {.data = cursor_take(file, extra_length), .size = extra_length};
+  cursor_take(file, comment_length);
   if (file->overrun || signature != DIRECTORY_ENTRY)
     return FAIL(error, "the zip directory is damaged");
   int shown = (int)entry->name_length;
@@ -88,7 +88,7 @@ static bool read_entry(Bytes *file, ZipEntry *entry, Error *error) {
 }
 
 bool zip_list(const char *data, size_t size, ZipEntry **entries, size_t *count, Error *error) {
-  Bytes file = {.data = data, .size = size};
+  Cursor file = {.data = data, .size = size};
   uint64_t listed = 0;
   *entries = NULL;
   if (!find_directory(&file, &listed) || listed > size / ENTRY_BYTES)

@@ -1,4 +1,4 @@
-#include "cli/bench_cell.h"
+#include "cli/bench/cell.h"
 
 #include "base/machine.h"
 #include "cli/report.h"

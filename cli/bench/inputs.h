@@ -1,7 +1,7 @@
 // The input ids of a cell: random, or cut from a text file.
 #pragma once
 
-#include "cli/bench_cell.h"
+#include "cli/bench/cell.h"
 #include "engine/text/tokenizer.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 // `bench decoding`: the arguments and the report of FasterTransformer's decoding_example.
 #pragma once
 
-#include "cli/bench_cell.h"
+#include "cli/bench/cell.h"
 #include "cli/options.h"
 #include "weights/shapes.h"
 

@@ -10,18 +10,18 @@ typedef struct {
   const char *data;
   size_t size, at;
   bool overrun;
-} Bytes;
+} Cursor;
 
-static inline const char *bytes_take(Bytes *bytes, uint64_t count) {
-  bytes->overrun |= bytes->at > bytes->size || count > bytes->size - bytes->at;
-  if (bytes->overrun) return NULL;
-  bytes->at += count;
-  return bytes->data + bytes->at - count;
+static inline const char *cursor_take(Cursor *cursor, uint64_t count) {
+  cursor->overrun |= cursor->at > cursor->size || count > cursor->size - cursor->at;
+  if (cursor->overrun) return NULL;
+  cursor->at += count;
+  return cursor->data + cursor->at - count;
 }
 
 // An unsigned number of `width` bytes, 8 at most.
-static inline uint64_t bytes_number(Bytes *bytes, int width) {
-  const char *raw = bytes_take(bytes, (uint64_t)width);
+static inline uint64_t cursor_number(Cursor *cursor, int width) {
+  const char *raw = cursor_take(cursor, (uint64_t)width);
   uint64_t value = 0;
   for (int i = 0; raw && i < width; i++) value |= (uint64_t)(uint8_t)raw[i] << 8 * i;
   return value;

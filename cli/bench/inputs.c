@@ -1,4 +1,4 @@
-#include "cli/bench_inputs.h"
+#include "cli/bench/inputs.h"
 
 #include "cli/lines/clean.h"
 #include "cli/lines/source.h"

@@ -1,4 +1,4 @@
-#include "cli/bench_decoding.h"
+#include "cli/bench/decoding.h"
 
 #include "base/names.h"
 

@@ -1,7 +1,7 @@
 // `xfrun bench`: times a sweep of batch sizes, lengths and beam widths, or one decoder alone.
-#include "cli/bench_decoding.h"
-#include "cli/bench_inputs.h"
-#include "cli/bench_report.h"
+#include "cli/bench/decoding.h"
+#include "cli/bench/inputs.h"
+#include "cli/bench/report.h"
 #include "cli/commands.h"
 #include "cli/json_values.h"
 #include "cli/same_file.h"

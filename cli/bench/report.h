@@ -1,7 +1,7 @@
 // A sweep's results: gathered as the JSON document, and printed as that or as tables.
 #pragma once
 
-#include "cli/bench_cell.h"
+#include "cli/bench/cell.h"
 #include "cli/options.h"
 
 #include <jansson.h>

@@ -1,6 +1,6 @@
 // The least time that a cell could take. Each pass reads its weights and cache from memory once, or
 // does its arithmetic if that takes longer. The processor's caches get no credit.
-#include "cli/bench_cell.h"
+#include "cli/bench/cell.h"
 
 #include <math.h>
 
