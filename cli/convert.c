@@ -1,31 +1,15 @@
 // xfrun convert: writes any model that loads as one of xfrun's own weight files.
 #include "cli/commands.h"
+#include "cli/interrupt.h"
 #include "cli/same_file.h"
 #include "cli/setup.h"
 #include "weights/save.h"
 
-#include <signal.h>
 #include <sys/stat.h>
-
-static volatile sig_atomic_t interruption;
-
-static void note_interruption(int signal_number) { interruption = signal_number; }
-
-// Saving then stops at the next tensor and removes its unfinished file. A second signal kills.
-static void catch_interruptions(void) {
-  static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP};
-  struct sigaction action = {.sa_handler = note_interruption,
-                             .sa_flags = (int)(SA_RESTART | SA_RESETHAND)};
-  for (size_t i = 0; i < sizeof SIGNALS / sizeof *SIGNALS; i++) {
-    struct sigaction old;
-    if (sigaction(SIGNALS[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)  // as under nohup
-      sigaction(SIGNALS[i], &action, NULL);
-  }
-}
 
 static bool show_progress(void *path, double fraction) {
   report_status(fraction, "writing %s", (const char *)path);
-  return !interruption;
+  return !interrupt_pending();
 }
 
 static bool check_options(const Options *options, Error *error) {
@@ -46,10 +30,10 @@ static bool save(const Model *model, const Options *options, Error *error) {
   SaveOptions settings = {.type = type ? dtype_from_name(type) : DTYPE_NONE,
                           .progress = show_progress,
                           .context = (void *)options->output};
-  catch_interruptions();
+  interrupt_defer();  // saving then stops at the next tensor, and removes its unfinished file
   bool ok = model_save(model, options->output, &settings, error);
   report_status_clear();
-  if (interruption) raise(interruption);
+  interrupt_obey();
   struct stat status;
   if (ok && stat(options->output, &status) == 0)
     report_note("wrote %s: %d tensors, %.1f MB", options->output, model->tensor_count,

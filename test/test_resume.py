@@ -99,13 +99,13 @@ def test_card_loses_no_line_to_a_kill(tmp_path: Path) -> None:
     assert sum(row["ids"] == results[i % 500]["ids"] for i, row in enumerate(results)) >= 198_000
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_interrupt_says_how_to_go_on(number: int, tmp_path: Path) -> None:
     source, output = write_lines(tmp_path / "in", sentences(1000) * 200), tmp_path / "out"
-    # A shell starts background jobs with SIGINT ignored, and children inherit that.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Children inherit ignored signals: SIGINT in a shell's background job, SIGHUP under nohup.
+    before = signal.signal(number, signal.SIG_DFL)
     status, messages = stop_at((*SAMPLE, "-i", source, "-o", output), output, 1, number)
-    signal.signal(signal.SIGINT, before)
+    signal.signal(number, before)
     assert status == -number
     assert f"interrupted with {len(as_lines(output.read_bytes().decode()))} lines" in messages
     assert "--resume" in marker(output).read_text()

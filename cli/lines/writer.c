@@ -1,11 +1,11 @@
 // The writer's thread: turns finished windows into output, in order, and shows the progress.
 #include "base/machine.h"
+#include "cli/interrupt.h"
 #include "cli/lines/pipeline.h"
 #include "cli/lines/results.h"
 #include "cli/report.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -19,24 +19,12 @@ typedef struct {
   bool ok;
 } Chunk;
 
-static atomic_int caught_signal;
-
-static void catch_signal(int number) { caught_signal = number; }
-
-// The signal is put off until the writer is between two writes. A second one acts at once.
-static void defer_signal(int number) {
-  struct sigaction before, action = {.sa_handler = catch_signal};
-  action.sa_flags = (int)(SA_RESETHAND | SA_RESTART);
-  if (sigaction(number, NULL, &before) == 0 && before.sa_handler == SIG_DFL)
-    sigaction(number, &action, NULL);
-}
-
 static void obey_signal(const Pipeline *pipeline) {
-  if (!caught_signal) return;
+  if (!interrupt_pending()) return;
   report_warning("interrupted with %" PRId64 " lines in %s%s",
                  pipeline->marker.lines_kept + pipeline->tally.lines, pipeline->output.name,
                  source_is_whole(&pipeline->input) ? "; --resume goes on from there" : "");
-  raise(caught_signal);
+  interrupt_obey();
 }
 
 static void show_progress(const Pipeline *pipeline) {
@@ -115,10 +103,7 @@ static bool wants_progress(const Pipeline *pipeline) {
 void *writer_run(void *context) {
   Pipeline *pipeline = context;
   bool shows_progress = wants_progress(pipeline);
-  if (pipeline->marker.path) {
-    defer_signal(SIGINT);
-    defer_signal(SIGTERM);
-  }
+  if (pipeline->marker.path) interrupt_defer();  // until the writer is between two writes
   Window *window;
   for (ReadResult result; (result = pipeline_oldest(pipeline, &window)) != READ_END;) {
     if (result == READ_SOME) {

@@ -1,0 +1,24 @@
+#include "cli/interrupt.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+static atomic_int pending;
+
+static void note(int number) { pending = number; }
+
+void interrupt_defer(void) {
+  static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP};
+  struct sigaction before,
+      action = {.sa_handler = note, .sa_flags = (int)(SA_RESTART | SA_RESETHAND)};
+  for (size_t i = 0; i < sizeof SIGNALS / sizeof *SIGNALS; i++)
+    if (sigaction(SIGNALS[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+      sigaction(SIGNALS[i], &action, NULL);
+}
+
+bool interrupt_pending(void) { return pending != 0; }
+
+void interrupt_obey(void) {
+  if (pending) raise(pending);
+}
