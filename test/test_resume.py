@@ -9,11 +9,13 @@ import signal
 import subprocess
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from conftest import DEVICE, command, needs_gpu, run
 from sample_text import BERT, GPT2, MARIAN, as_lines, sentences, write_lines
+from weight_files import Record, convert, field, file_of, read_records
 
 SAMPLE = ("generate", "-m", GPT2, "--max-tokens", 6, "--top-k", 20, "--batch", 4)
 
@@ -165,6 +167,29 @@ def test_resume_refuses_what_has_changed(tmp_path: Path) -> None:
         shutil.copytree(GPT2, tmp_path / "same"),
     )
     assert len(as_lines(output.read_bytes().decode())) == 600
+
+
+def test_resume_notices_any_change_to_the_model(tmp_path: Path) -> None:
+    rows, model = 1 << 13, tmp_path / "model.pb"
+    records = read_records(convert(GPT2, model, "--quantize", "int8"))
+    width = records["decoder.positions"].columns
+    positions = Record(5, bytes(4 * rows * width), "fp32", rows, width)
+    records |= {"decoder.positions": positions, "decoder.max_positions": field(rows)}
+    model.write_bytes(file_of(records))
+    source, output = write_lines(tmp_path / "in", sentences(600)), tmp_path / "out"
+    words = (*SAMPLE, "-m", model, "-i", source, "-o", output, "--resume")
+    fill_disk(words, 3000)
+    embedding = records["decoder.embedding"]
+    changes = {
+        "decoder.positions": replace(positions, data=positions.data[:-1] + b"\1"),
+        "decoder.embedding": replace(embedding, scales=bytes(4) + embedding.scales[4:]),
+        "position_pad_id": field(3),
+    }
+    for name, record in changes.items():
+        model.write_bytes(file_of({**records, name: record}))
+        assert "the model has changed" in run(*words, status=1).stderr
+    model.write_bytes(file_of(records))
+    assert "resuming" in run(*words, "-m", convert(model, tmp_path / "same.h5")).stderr
 
 
 @pytest.mark.parametrize("name", ["out", "out.gz"])
