@@ -2,8 +2,9 @@
 
 import json
 import os
+import resource
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,19 @@ def run_jsonl(*arguments: object, **options: Any) -> list[dict[str, Any]]:
     """The records of a run with `--format jsonl`."""
     out = run(*arguments, "--format", "jsonl", **options).stdout
     return [json.loads(line) for line in out.split("\n") if line]
+
+
+def fill_disk(words: Sequence[object], size: int) -> None:
+    """Runs until a file reaches the size, where writes fail as they do on a full disk."""
+    done = subprocess.run(
+        command(*words),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 1
+    assert "cannot write" in done.stderr
 
 
 def id_lines(rows: Iterable[Iterable[int]]) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from conftest import FIXTURES, id_lines, run
+from conftest import FIXTURES, fill_disk, id_lines, run
 
 Json = dict[str, Any]
 
@@ -161,6 +161,13 @@ def test_outputs_never_overwrite_the_input(tmp_path: Path) -> None:
     text.write_text(TEXT)
     run("bench", "-m", FIXTURES / "t5", "-i", text, "--outputs", text, *QUICK, status=2)
     assert text.read_text() == TEXT
+
+
+def test_a_full_disk_leaves_whole_lines_of_outputs(tmp_path: Path) -> None:
+    outputs = tmp_path / "outputs"
+    fill_disk(["bench", *TINY, "--batch", 16, "--outputs", outputs], 1001)
+    assert outputs.read_text().endswith("}\n")
+    assert all(json.loads(line)["batch"] == 16 for line in outputs.read_text().splitlines())
 
 
 def test_an_encoder_gives_the_vectors_of_embed() -> None:

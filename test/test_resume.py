@@ -3,7 +3,6 @@
 import gzip
 import json
 import random
-import resource
 import shutil
 import signal
 import subprocess
@@ -13,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from conftest import DEVICE, command, needs_gpu, run
+from conftest import DEVICE, command, fill_disk, needs_gpu, run
 from sample_text import BERT, GPT2, MARIAN, as_lines, sentences, write_lines
 from weight_files import Record, convert, field, file_of, read_records
 
@@ -38,19 +37,6 @@ def stop_at(
         process.send_signal(number)
         messages = process.communicate()[1]
     return process.returncode, messages
-
-
-def fill_disk(words: Sequence[object], size: int) -> None:
-    """Runs until a file reaches the size, where writes fail as they do on a full disk."""
-    done = subprocess.run(
-        command(*words),
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)),
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 1
-    assert "cannot write" in done.stderr
 
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.txt.gz"])

@@ -4,14 +4,17 @@
 #include "cli/bench/report.h"
 #include "cli/commands.h"
 #include "cli/json_values.h"
+#include "cli/lines/output.h"
 #include "cli/same_file.h"
 #include "cli/setup.h"
 #include "engine/text/language.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 // The first two runs of a job size its memory and capture its graphs.
 enum { DEFAULT_WARMUP = 3, DEFAULT_REPEAT = 10, DEFAULT_LENGTH = 32, MAX_CELL_TOKENS = 1 << 27 };
@@ -27,7 +30,7 @@ typedef struct {
   Trial trial;
   Inputs inputs;
   Results results;
-  FILE *outputs;
+  Output outputs;
 } Bench;
 
 static bool check_options(Bench *b, Error *error) {
@@ -141,8 +144,10 @@ static bool open_outputs(Bench *b, Error *error) {
   if (stat(path, &file) == 0 && (is_same_file(o->input, &file) || is_same_file(o->model, &file) ||
                                  is_same_file(o->tokenizer, &file)))
     return FAIL_USAGE(error, "--outputs would overwrite %s", path);
-  b->outputs = option_is(path, "-") ? stdout : fopen(path, "we");
-  return b->outputs || FAIL(error, "%s: %s", path, strerror(errno));
+  int fd = option_is(path, "-") ? STDOUT_FILENO
+                                : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  b->outputs = (Output){.name = option_is(path, "-") ? "standard output" : path, .fd = fd};
+  return fd >= 0 || FAIL(error, "cannot write %s: %s", path, strerror(errno));
 }
 
 static bool add_result(const Bench *b, const Request *request, json_t *record, Error *error) {
@@ -164,18 +169,26 @@ static bool add_result(const Bench *b, const Request *request, json_t *record, E
   return ok;
 }
 
-static bool write_outputs(const Bench *b, Cell cell, const Measurement *m, Error *error) {
+static bool write_line(Output *output, const json_t *record, Error *error) {
+  char *line = json_dumps(record, JSON_REAL_PRECISION(9));
+  if (!line) return FAIL_MEMORY(error);
+  size_t length = strlen(line);
+  line[length] = '\n';
+  bool ok = output_write(output, line, length + 1, error);
+  free(line);
+  return ok;
+}
+
+static bool write_outputs(Bench *b, Cell cell, const Measurement *m, Error *error) {
   for (const Request *request = m->requests; request < m->requests + cell.batch; request++) {
     json_t *record = json_pack("{s:i, s:i, s:i, s:o}", "batch", cell.batch, "seq_len", cell.seq_len,
                                "beam", cell.beam, "input", json_ids(request->input));
     bool ok = record ? add_result(b, request, record, error) : FAIL_MEMORY(error);
-    if (ok) json_dumpf(record, b->outputs, JSON_REAL_PRECISION(9));
+    ok = ok && write_line(&b->outputs, record, error);
     json_decref(record);
     if (!ok) return false;
-    fputc('\n', b->outputs);
   }
-  return (fflush(b->outputs) == 0 && !ferror(b->outputs)) ||
-         FAIL(error, "%s: %s", b->options->outputs, strerror(errno));
+  return true;
 }
 
 static bool prints_decoding(const Bench *b) {
@@ -191,7 +204,7 @@ static bool run_cell(Bench *b, Cell cell, const char *device, Error *error) {
             FAIL_IN(error, "batch %d, length %d, beam %d", cell.batch, cell.seq_len, cell.beam);
   report_status_clear();
   ok = ok && results_add(&b->results, &b->trial, cell, &measurement, error) &&
-       (!b->outputs || write_outputs(b, cell, &measurement, error));
+       (!b->options->outputs || write_outputs(b, cell, &measurement, error));
   if (ok && prints_decoding(b)) decoding_print(&b->decoding, &b->trial, &measurement, device);
   measurement_clear(&measurement);
   free(ids);
@@ -239,7 +252,7 @@ ExitStatus command_bench(const Options *options) {
   Bench bench = {.options = options};
   Error error = {0};
   bool ok = run(&bench, &error);
-  if (bench.outputs && bench.outputs != stdout) fclose(bench.outputs);
+  output_close(&bench.outputs);
   results_free(&bench.results);
   inputs_free(&bench.inputs);
   if (bench.tokenizer) tokenizer_close(bench.tokenizer);
