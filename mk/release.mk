@@ -18,4 +18,9 @@ run-fuzzer-%: $(BUILD)/fuzz_% $(BUILD)/xfrun
 	@scripts/fuzz.sh $(BUILD) $* $(FUZZ_SECONDS)
 
 $(BUILD)/fuzz_%: $(BUILD)/test/fuzz/fuzz_%.c.o $(TEST_INPUTS)
-	$(call link,-fsanitize=fuzzer)
+	$(call link,-fsanitize=fuzzer $(WRAPPED:%=-Wl$(comma)--wrap=%))
+
+$(BUILD)/fuzz_command: $(filter-out %/main.c.o,$(CLI_OBJECTS))
+# Functions that a target replaces with its own __wrap_NAME.
+$(BUILD)/fuzz_weight_file: WRAPPED = records_load
+$(BUILD)/fuzz_hub: WRAPPED = curl_easy_setopt curl_easy_perform curl_easy_getinfo http_back_off fsync

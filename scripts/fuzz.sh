@@ -1,36 +1,33 @@
 #!/bin/bash
-# Runs one libFuzzer target from test/fuzz/ on seeds taken from the fixtures.
+# Runs one libFuzzer target from test/fuzz/ until it has had so many seconds of CPU time.
 # Usage: fuzz.sh BUILD NAME SECONDS   (the corpus grows in BUILD/NAME/, beside the log and findings)
 set -euo pipefail
 build=$1 name=$2 seconds=$3
-folder=$build/$name
-mkdir -p "$folder/corpus"
+folder=$build/$name corpus=$build/$name/corpus
+mkdir -p "$corpus"
+# shellcheck source=test/fuzz/seeds.sh
+. test/fuzz/seeds.sh
+"seed_$name"
 
-seed_files() {
-  case $name in
-  tokenizer_files) find test/tokenizers -type f ;;
-  weight_file) find test/fixtures/lightseq test/fixtures/version-1 -type f ;;
-  state_dict) find test/fuzz/state_dicts -type f ;;
-  checkpoint) find test/fixtures -name '*.json' ! -name expected.json ! -name 'token*' ! -name 'vocab*' ;;
-  esac
-}
+"$build/fuzz_$name" -timeout=10 -rss_limit_mb=2048 -entropic_scale_per_exec_time=1 \
+  -print_final_stats=1 -artifact_prefix="$folder/" "$corpus" >"$folder/log" 2>&1 &
+fuzzer=$!
+trap 'kill $fuzzer 2>/dev/null || true' EXIT
 
-seed_files | while read -r file; do
-  {
-    # This target's inputs begin with the name of the file that they stand in for.
-    [[ $name != checkpoint ]] || echo "${file#test/fixtures/}"
-    cat "$file"
-  } >"$folder/corpus/${file//\//-}"
+# -max_total_time counts the clock, which on a busy machine says little. Fields 14 to 17 are the
+# user and system time of the process and of its children.
+used=0 ticks=$(getconf CLK_TCK)
+while ((used < seconds)) && sleep 1 && read -ra stat 2>/dev/null <"/proc/$fuzzer/stat"; do
+  used=$(((stat[13] + stat[14] + stat[15] + stat[16]) / ticks))
 done
-if [[ $name == description ]]; then
-  for model in t5 bert-token llama; do
-    "$build/xfrun" inspect -m "test/fixtures/$model" | sed '1,/^$/d' >"$folder/corpus/$model"
-  done
-fi
-if ! "$build/fuzz_$name" -max_total_time="$seconds" -timeout=10 -rss_limit_mb=2048 \
-  -artifact_prefix="$folder/" "$folder/corpus" >"$folder/log" 2>&1; then
-  tail -n 40 "$folder/log"
-  echo "$name: FAILED; see $folder/log"
+# On this signal libFuzzer finishes its input and ends in good order.
+((used < seconds)) || kill -USR1 $fuzzer
+if ! wait $fuzzer || ((used < seconds)); then
+  tail -n 60 "$folder/log"
+  echo "$name: FAILED after $used CPU seconds; see $folder/log"
   exit 1
 fi
-echo "$name: $(tail -n 1 "$folder/log")"
+awk -v start="$name: $used CPU seconds" '
+  $3 == "cov:" { edges = $4; if ($2 == "INITED") first = edges }
+  /^stat::number_of_executed_units/ { runs = $2 }
+  END { print start ", " runs " inputs, " edges " edges (" first " at the start)" }' "$folder/log"

@@ -1,10 +1,24 @@
 // Fuzzes the readers of single weight files: xfrun's and LightSeq's, as protobuf, gzip and HDF5.
+#include "test/fuzz/memory_file.h"
+#include "weights/native/record.h"
 #include "weights/weight_file.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap chooses these names
+bool __real_records_load(Model *, Record *, int count, Closing, Error *);
+
+// No mutation gets past a checksum, though a hostile writer does. So they are mended first, in all
+// but the few inputs that are left to try the checks themselves.
+bool __wrap_records_load(Model *model, Record *records, int count, Closing closing, Error *error) {
+  uint32_t *checksums = calloc((size_t)count + 1, sizeof *checksums);
+  if (!checksums || !records_checksum(records, count, checksums, error)) abort();
+  if (closing.checksum_sum % 16 != 0) {
+    closing = (Closing){.records = (uint32_t)count};
+    for (int i = 0; i < count; i++) closing.checksum_sum += records[i].checksum = checksums[i];
+  }
+  free(checksums);
+  return __real_records_load(model, records, count, closing, error);
+}
+// NOLINTEND(bugprone-reserved-identifier)
 
 // A model that passes the check must be readable to the end of every tensor.
 static void read_last_rows(const Model *model) {
@@ -16,17 +30,14 @@ static void read_last_rows(const Model *model) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  int file = memfd_create("weights", 0);
-  if (file < 0 || write(file, data, size) != (ssize_t)size) abort();
-  char path[32];
-  snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+  MemoryFile file = memory_file(data, size);
   Error error = {0};
   Model *model = model_create(&error);
-  if (model && weight_file_read(model, path, &error) && model_check(model, &error))
+  if (model && weight_file_read(model, file.path, &error) && model_check(model, &error))
     read_last_rows(model);
   else if (!error.message[0])
     abort();
   model_destroy(model);
-  close(file);
+  close(file.fd);
   return 0;
 }

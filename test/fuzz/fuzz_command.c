@@ -1,0 +1,99 @@
+// libFuzzer target: a command line, and the file that it reads, up to where an engine would start.
+// An input's first line holds the words, and the rest is the file: lines of text, ids or JSON, a
+// baseline of bench's, or an output to resume. No path among the words is opened; -m picks a
+// fixture by name. It runs from the repository's root.
+#include "cli/bench_decoding.h"
+#include "cli/bench_report.h"
+#include "cli/commands.h"
+#include "cli/lines/output.h"
+#include "cli/lines/prepare.h"
+#include "cli/lines/source.h"
+#include "cli/setup.h"
+#include "test/fuzz/memory_file.h"
+#include "weights/load.h"
+
+#include <string.h>
+
+enum { MAX_WORDS = 256, MAX_LINES = 16 };
+
+static const Model *fixture(const char *name) {
+  static const char *const NAMES[] = {"t5", "marian", "gpt2", "bert", "bert-token", "llama"};
+  static Model *models[sizeof NAMES / sizeof *NAMES];
+  size_t i = sizeof NAMES / sizeof *NAMES - 1;
+  while (i > 0 && !option_is(name, NAMES[i])) i--;
+  char path[64];
+  snprintf(path, sizeof path, "test/fixtures/%s", NAMES[i]);
+  if (!models[i] && !(models[i] = model_load(path, NULL, &(Error){0}))) abort();
+  return models[i];
+}
+
+static void check_lengths(const Work *work, const Line *line) {
+  for (int i = 0; work->options->command != COMMAND_TOKENIZE && i < line->piece_count; i++)
+    if (line->pieces[i].input.count > work->input_limit) abort();
+}
+
+static void read_lines(const Work *work, const char *path) {
+  Error error;
+  Source source;
+  SourceLine given;
+  Window *window = calloc(1, sizeof *window);
+  bool ok = source_open(&source, path, NULL, 0, &error) && source_survey(&source, &error);
+  while (ok && source.count < MAX_LINES && source_next(&source, &given, 0, &error) == READ_SOME) {
+    Line *line = window ? window_add(window, &error) : NULL;
+    if (!line || !line_text_set(&line->text, given.text, given.length, &error) ||
+        !line_text_set(&line->target_text, given.text, given.length, &error))
+      abort();
+    prepare_line(work, line);
+    check_lengths(work, line);
+  }
+  window_free(window);
+  source_close(&source);
+}
+
+static void try_lines(const Options *options, const MemoryFile *file) {
+  Error error = {0};
+  Work work;
+  if (work_begin(&work, options, &error) && work_set_model(&work, fixture(options->model), &error))
+    read_lines(&work, file->path);
+  if (options->resume)
+    output_count(&(Output){.name = "", .fd = file->fd, .gzip = work.gzip_output}, &(WholeLines){0},
+                 &error);
+  work_end(&work);
+}
+
+static void try_bench(Options *options, const MemoryFile *file) {
+  Error error;
+  Results results;
+  if (options->argument_count) decoding_parse(options, &(Decoding){0}, &error);
+  for (int i = 0; i < options->baselines.count; i++) options->baselines.values[i] = file->path;
+  results_begin(&results, options, &error);
+  results_free(&results);
+}
+
+static void try_command(CommandId command, int count, char **words, const MemoryFile *file) {
+  Error error;
+  Options options;
+  Setup setup;
+  if (!options_parse(&options, command, count, words, &error) || options.help) return;
+  if (options.device) {
+    setup_begin(&setup, &options, &error);
+    setup_end(&setup);
+  }
+  if (command == COMMAND_BENCH) try_bench(&options, file);
+  if (COMMANDS[command].run == command_lines) try_lines(&options, file);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  const uint8_t *end = memchr(data, '\n', size);
+  if (!end) return 0;
+  char *line = strndup((const char *)data, (size_t)(end - data)), *words[MAX_WORDS];
+  int count = 0;
+  for (char *rest = line; rest && count < MAX_WORDS;) words[count++] = strsep(&rest, " ");
+  MemoryFile file = memory_file(end + 1, size - (size_t)(end + 1 - data));
+  for (CommandId command = 0; count && command < COMMAND_COUNT; command++)
+    if (!strcmp(words[0], COMMANDS[command].name))
+      try_command(command, count - 1, words + 1, &file);
+  close(file.fd);
+  free(line);
+  return 0;
+}

@@ -1,0 +1,68 @@
+# shellcheck shell=bash disable=SC2154
+# Fills $corpus with each fuzz target's first inputs. Part of scripts/fuzz.sh.
+
+copy_seeds() {
+  find "$@" -type f | while read -r file; do cp "$file" "$corpus/${file//\//-}"; done
+}
+
+# These inputs begin with the name of the file that they stand in for.
+folder_seeds() {
+  find "$1" -mindepth 2 "${@:2}" -type f ! -name expected.json -printf '%P\n' |
+    while read -r file; do { echo "$file" && cat "$1/$file"; } >"$corpus/${file//\//-}"; done
+}
+
+# Makes a seed of its first argument as a line, followed by standard input.
+line_seed() { { echo "$1" && cat; } >"$corpus/seed-$(cksum <<<"$1" | tr ' ' -)"; }
+
+seed_state_dict() { copy_seeds test/fuzz/state_dicts; }
+
+seed_weight_file() { copy_seeds test/fixtures/lightseq test/fixtures/version-1 ! -name '*.json'; }
+
+seed_checkpoint() {
+  folder_seeds test/fixtures -name '*.json' ! -name 'token*' ! -name 'vocab*' \
+    ! -path '*/lightseq/*' ! -path '*/version-1/*'
+}
+
+seed_tokenizer_files() { folder_seeds test/tokenizers; }
+
+seed_tokenizer_assets() { :; }
+
+seed_description() {
+  for model in t5 bert-token llama marian; do
+    "$build/xfrun" inspect -m "test/fixtures/$model" | sed '1,/^$/d' >"$corpus/$model"
+  done
+}
+
+seed_command() {
+  local text=$'>>fra<< The house, Dr. Ame\xcc\x81lie said, is 3.5 m high. Yes!\r\n\n' words
+  while read -r words; do printf %s "$text" | line_seed "$words"; done <<'END'
+translate -m t5 --from en --to de --max-input-tokens 24 --beam=4 --length-penalty 0.6 --ban is
+translate -m marian --split-sentences --target-prefix Das --shard 1/2 --device cpu,cuda:1
+generate -m gpt2 --sample --top-p 0.9 --seed 7 --stop . --max-memory 1.5GiB --raw --resume
+score -m t5 --target t --prefix a: -- x
+embed -m bert --pooling cls --long-lines truncate --max-input-tokens 8 -o v.npy
+classify -m bert-token --format jsonl
+END
+  printf %s "$text" | gzip | line_seed 'tokenize -m gpt2 -o out.gz --resume'
+  printf %s "$text" | iconv -f UTF-8 -t UTF-16 | line_seed 'tokenize -m bert'
+  echo '5 9 3 7' | line_seed 'generate -m llama --ids --ban 4 --n-best 2 --beam 2 --format jsonl'
+  printf '%s\n' '{"id":1,"text":"Hello.","from":"en","to":"de","max_tokens":9,"seed":3}' \
+    '{"ids":[5,9],"target_prefix":"a"}' | line_seed 'translate -m t5 --input-format jsonl'
+  echo '{"rows":[{"batch":1,"seq_len":8,"out_len":8,"beam":4,"ms":1.5}]}' |
+    line_seed 'bench --batch 1,8 --seq-len 8 --baseline b'
+  : | line_seed 'bench decoding 32 4 8 64 2048 30000 6 32 32 512 0 0.0 1'
+}
+
+seed_hub() {
+  local commit etag described moved
+  commit="x-repo-commit: $(printf '%040d' 1)" etag=$(printf 'blob 2\0{}' | sha1sum | cut -c-40)
+  described="HTTP/1.1 200\n$commit\netag: W/\"$etag\"\ncontent-length: 2\n\n\f"
+  local config="${described}HTTP/1.1 200\n\n{}\f"
+  moved="HTTP/2 302\n$commit\nx-linked-etag: \"$(printf abcd | sha256sum | cut -c-64)\"
+x-linked-size: 4\nlocation: https://storage.invalid/x\n\n\f"
+  printf %b "$config$moved${moved}HTTP/2 200\n\nab\fHTTP/2 206\ncontent-range: bytes 2-3/4\n\ncd" \
+    "\f$described" | line_seed model.safetensors
+  printf %b "HTTP/2 429\nratelimit: \"api\";r=0;t=1\n\n\fHTTP/2 503\nretry-after: 1\n\n\f$config" \
+    'HTTP/2 404\nx-error-code: EntryNotFound\n\n\f' "$described" | line_seed a/b@c
+  printf %b 'HTTP/2 401\nx-error-code: GatedRepo\n\n\fHTTP/2 416\n\n' | line_seed ../x
+}
