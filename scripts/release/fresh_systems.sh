@@ -57,11 +57,8 @@ check_fresh_test() {
 }
 
 check_tarball() {
-  rm -f "$work"/xfrun-*.tar.gz
-  make dist BUILD="$work"
   fresh_system make ca-certificates "$(scripts/dependencies.sh list build | xargs)"
-  mkdir "$root/root/a path"
-  tar -xf "$work"/xfrun-*.tar.gz -C "$root/root/a path" --strip-components=1
+  unpack_source "$root/root/a path"
   inside 'if command -v git; then false; fi; cd "/root/a path"; make install
     make install DESTDIR="/tmp/a stage" PREFIX=/opt; test -x "/tmp/a stage/opt/bin/xfrun"
     make uninstall DESTDIR="/tmp/a stage" PREFIX=/opt; test -z "$(find "/tmp/a stage" -type f)"

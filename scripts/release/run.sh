@@ -14,6 +14,14 @@ unset MAKEFLAGS MFLAGS MAKELEVEL BUILD CUDA CUDA_ARCH
 # shellcheck source=scripts/release/fresh_systems.sh
 . scripts/release/fresh_systems.sh
 
+# Makes the folder afresh from the source tarball.
+unpack_source() {
+  rm -rf "$1" "$work/dist"
+  make dist BUILD="$work/dist"
+  mkdir "$1"
+  tar -xf "$work"/dist/xfrun-*.tar.gz -C "$1" --strip-components=1
+}
+
 check_fuzz() { make fuzz BUILD="$work"; }
 
 check_damage() {

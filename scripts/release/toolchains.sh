@@ -17,7 +17,13 @@ conda_environment() {
   [[ -d $prefix/lib ]] || micromamba create -q -y -p "$prefix" -c conda-forge "$@"
 }
 
-check_gcc() { build_and_test gcc CC=gcc CUDA=1; }
+# This row also shows that CUDA builds, and the tests pass, in a path with spaces.
+check_gcc() {
+  unpack_source "$work/a path"
+  cd "$work/a path" || return
+  work=build
+  build_and_test gcc CC=gcc CUDA=1
+}
 
 check_clang() { build_and_test clang CC=clang CUDA=0; }
 
