@@ -2,8 +2,8 @@
 // An input's first line holds the words, and the rest is the file: lines of text, ids or JSON, a
 // baseline of bench's, or an output to resume. No path among the words is opened; -m picks a
 // fixture by name. It runs from the repository's root.
-#include "cli/bench_decoding.h"
-#include "cli/bench_report.h"
+#include "cli/bench/decoding.h"
+#include "cli/bench/report.h"
 #include "cli/commands.h"
 #include "cli/lines/output.h"
 #include "cli/lines/prepare.h"
