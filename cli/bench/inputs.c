@@ -6,7 +6,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,17 +51,14 @@ void inputs_free(Inputs *inputs) {
 }
 
 static bool encode_lines(const Inputs *inputs, int first, int count, Tokens *tokens, Error *error) {
-  char *text = NULL;
-  size_t size = 0;
-  FILE *joined = open_memstream(&text, &size);
-  if (!joined) return FAIL_MEMORY(error);
-  if (inputs->prefix) fputs(inputs->prefix, joined);
-  for (int i = 0; i < count; i++)
-    fprintf(joined, "%s%s", i ? " " : "", inputs->lines[(first + i) % inputs->line_count]);
+  Text text = {0};
+  bool ok = text_add_string(&text, inputs->prefix ? inputs->prefix : "", error);
+  for (int i = 0; ok && i < count; i++)
+    ok = text_add_string(&text, i ? " " : "", error) &&
+         text_add_string(&text, inputs->lines[(first + i) % inputs->line_count], error);
   EncodeOptions options = {.role = TEXT_INPUT, .direction = inputs->direction};
-  bool ok = (fclose(joined) == 0 || FAIL_MEMORY(error)) &&
-            tokenizer_encode(inputs->tokenizer, text, size, options, tokens, error);
-  free(text);
+  ok = ok && tokenizer_encode(inputs->tokenizer, text.bytes, text.length, options, tokens, error);
+  free(text.bytes);
   return ok;
 }
 

@@ -147,12 +147,13 @@ static bool open_output(Run *run, Error *error) {
   if (engine)
     snprintf(precision, sizeof precision, "%s %s", dtype_name(engine_backend(engine)->type),
              dtype_name(engine_quantization(engine)));
-  char *fingerprint =
-      fingerprint_run(&run->work, &pipeline->input, &pipeline->target, precision, error);
+  Text fingerprint = {0};
   int64_t skipped = pipeline->first_line - 1;
-  bool ok = fingerprint && resume_open(&pipeline->marker, &pipeline->output, &run->work,
-                                       fingerprint, skipped, pipeline->last_line - skipped, error);
-  free(fingerprint);
+  bool ok = fingerprint_run(&run->work, &pipeline->input, &pipeline->target, precision,
+                            &fingerprint, error) &&
+            resume_open(&pipeline->marker, &pipeline->output, &run->work, fingerprint.bytes,
+                        skipped, pipeline->last_line - skipped, error);
+  free(fingerprint.bytes);
   pipeline->first_line += pipeline->marker.lines_kept;
   return ok;
 }

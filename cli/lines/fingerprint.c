@@ -1,10 +1,10 @@
 #include "cli/lines/fingerprint.h"
 
+#include "engine/text/printing.h"
 #include "weights/native/description.h"
 #include "weights/native/record.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
 
@@ -68,14 +68,11 @@ static void print_sum(FILE *out, uLong sum, const char *lead, const char *name) 
   fprintf(out, "%08x %s%s\n", (unsigned)sum, lead, name);
 }
 
-char *fingerprint_run(const Work *work, const Source *input, const Source *target,
-                      const char *precision, Error *error) {
+bool fingerprint_run(const Work *work, const Source *input, const Source *target,
+                     const char *precision, Text *text, Error *error) {
   uLong model;
-  if (!sum_model(work->model, &model, error)) return NULL;
-  char *text = NULL;
-  size_t size;
-  FILE *out = open_memstream(&text, &size);
-  if (!out) return (void)FAIL_MEMORY(error), NULL;
+  FILE *out = sum_model(work->model, &model, error) ? printing_begin(text, error) : NULL;
+  if (!out) return false;
   const Options *options = work->options;
   print_sum(out, options->command, "the ", "command");
   print_sum(out, add(input->checksum, &input->total, sizeof input->total), "the ", "input");
@@ -90,8 +87,5 @@ char *fingerprint_run(const Work *work, const Source *input, const Source *targe
     const void *field = (const char *)options + option->offset;
     print_sum(out, options->given[i] ? sum_value(option, field) : 0, "--", option->name);
   }
-  bool failed = ferror(out);
-  if (fclose(out) == 0 && !failed) return text;
-  free(text);
-  return (void)FAIL_MEMORY(error), NULL;
+  return printing_end(out, error);
 }

@@ -4,7 +4,7 @@
 #include "cli/lines/source.h"
 #include "cli/lines/work.h"
 
-// Lines of a checksum and what it covers, such as "1c291ca3 --beam", which the caller frees.
+// Adds lines of a checksum and what it covers, such as "1c291ca3 --beam".
 // `precision` names the types in use, which under `auto` depend on the device.
-char *fingerprint_run(const Work *, const Source *input, const Source *target,
-                      const char *precision, Error *);
+bool fingerprint_run(const Work *, const Source *input, const Source *target, const char *precision,
+                     Text *, Error *);

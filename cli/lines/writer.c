@@ -4,6 +4,7 @@
 #include "cli/lines/pipeline.h"
 #include "cli/lines/results.h"
 #include "cli/report.h"
+#include "engine/text/printing.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -14,8 +15,7 @@ enum { CHUNK_LINES = 256, CHUNKS_AT_ONCE = 64 };
 static const double QUIET_SECONDS = 0.5;  // a run this short shows no progress
 
 typedef struct {
-  char *bytes;
-  size_t size;
+  Text text;
   bool ok;
 } Chunk;
 
@@ -46,10 +46,11 @@ static void show_progress(const Pipeline *pipeline) {
 
 static Chunk print_lines(const Work *work, Line *lines, int count) {
   Chunk chunk = {0};
-  FILE *out = open_memstream(&chunk.bytes, &chunk.size);
+  Error no_memory;
+  FILE *out = printing_begin(&chunk.text, &no_memory);
   chunk.ok = out != NULL;
   for (int i = 0; chunk.ok && i < count; i++) chunk.ok = line_print_result(work, &lines[i], out);
-  if (out && fclose(out) != 0) chunk.ok = false;
+  if (out && !printing_end(out, &no_memory)) chunk.ok = false;
   return chunk;
 }
 
@@ -66,7 +67,7 @@ static bool write_chunk(Pipeline *pipeline, Chunk chunk, const Line *lines, int 
   }
   // Standard output may be the terminal that shows the progress, or a pipe that ends there.
   if (!pipeline->marker.path) report_status_clear();
-  return output_write(&pipeline->output, chunk.bytes, chunk.size, error);
+  return output_write(&pipeline->output, chunk.text.bytes, chunk.text.length, error);
 }
 
 static bool write_lines(Pipeline *pipeline, Line *lines, int count, Error *error) {
@@ -80,7 +81,7 @@ static bool write_lines(Pipeline *pipeline, Line *lines, int count, Error *error
   for (int at = 0; at < count; at += CHUNK_LINES) {
     Chunk chunk = chunks[at / CHUNK_LINES];
     ok = ok && write_chunk(pipeline, chunk, lines + at, MIN(CHUNK_LINES, count - at), error);
-    free(chunk.bytes);
+    free(chunk.text.bytes);
   }
   return ok;
 }

@@ -2,6 +2,8 @@
 // default must mean what files without it have always meant.
 #include "weights/native/description.h"
 
+#include "engine/text/printing.h"
+
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -149,12 +151,9 @@ static void print_ids(FILE *out, const IdList *list) {
   for (int i = 0; i < list->count; i++) fprintf(out, i ? " %d" : "%d", list->ids[i]);
 }
 
-// NULL if memory ran out.
-static char *value_text(const Row *row, const void *member) {
-  char *text = NULL;
-  size_t size;
-  FILE *out = open_memstream(&text, &size);
-  if (!out) return NULL;
+static bool print_value(const Row *row, const void *member, Text *text, Error *error) {
+  FILE *out = printing_begin(text, error);
+  if (!out) return false;
   switch (row->kind) {
   case KIND_INTEGER: fprintf(out, "%d", *(const int *)member); break;
   case KIND_REAL: print_real(out, *(const float *)member); break;
@@ -163,22 +162,20 @@ static char *value_text(const Row *row, const void *member) {
   case KIND_IDS: print_ids(out, member); break;
   case KIND_TEXT: fputs(*(const char *const *)member, out); break;
   }
-  bool failed = ferror(out);
-  if (fclose(out) == 0 && !failed) return text;
-  free(text);
-  return NULL;
+  return printing_end(out, error);
 }
 
 static bool write_groups(const Group *groups, const void *object, const char *prefix,
                          FieldSink sink, void *context, Error *error) {
   for (const Group *group = groups; group->rows; group++) {
     for (const Row *row = group->rows; row->name; row++) {
-      char name[96], *value = value_text(row, (const char *)object + group->offset + row->offset);
-      if (!value) return FAIL_MEMORY(error);
+      char name[96];
       snprintf(name, sizeof name, "%s%s%s", prefix, group->prefix, row->name);
-      bool is_default = row->absent && strcmp(value, row->absent) == 0;
-      bool ok = is_default || sink(context, (Field){name, value}, error);
-      free(value);
+      Text value = {0};
+      bool ok = print_value(row, (const char *)object + group->offset + row->offset, &value, error);
+      bool is_default = ok && row->absent && strcmp(value.bytes, row->absent) == 0;
+      ok = ok && (is_default || sink(context, (Field){name, value.bytes}, error));
+      free(value.bytes);
       if (!ok) return false;
     }
   }
