@@ -5,7 +5,9 @@
 #include "cli/spelling.h"
 
 #include <errno.h>
+#include <jansson.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -48,7 +50,18 @@ static ExitStatus run(int count, char **words, Options *options) {
   return COMMANDS[command].run(options);
 }
 
+// When an allocation fails, Jansson drops bytes from a string, blames the text or aborts. So it
+// never sees one fail. No weight file is open while it runs, and an output can be resumed.
+static void *allocate_for_json(size_t bytes) {
+  void *memory = malloc(bytes);
+  if (memory) return memory;
+  Error error;
+  (void)FAIL_MEMORY(&error);
+  _exit((int)report_error(&error));
+}
+
 int main(int argc, char **argv) {
+  json_set_alloc_funcs(allocate_for_json, free);
   // A file size limit then shows as a failed write, which is reported like a full disk.
   signal(SIGXFSZ, SIG_IGN);
   Options options = {0};

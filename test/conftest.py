@@ -1,5 +1,6 @@
 """What every command-line test shares: running the binary, the device and the fixtures' place."""
 
+import functools
 import json
 import os
 import resource
@@ -17,6 +18,11 @@ DEVICE = os.environ.get("XFRUN_DEVICE", "cpu")
 MODEL_COMMANDS = ("translate", "generate", "score", "embed", "classify", "bench")
 
 needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs XFRUN_DEVICE=cuda")
+
+
+@functools.cache
+def is_sanitized() -> bool:
+    return b"__asan_init" in XFRUN.read_bytes()
 
 
 def command(*arguments: object) -> list[str]:

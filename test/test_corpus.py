@@ -8,13 +8,14 @@ import os
 import pty
 import random
 import re
+import resource
 import select
 import subprocess
 import zlib
 from pathlib import Path
 
 import pytest
-from conftest import DEVICE, command, id_lines, needs_gpu, run, run_jsonl
+from conftest import DEVICE, XFRUN, command, id_lines, is_sanitized, needs_gpu, run, run_jsonl
 from sample_text import (
     BERT,
     CLASSIFIER,
@@ -155,6 +156,23 @@ def test_huge_line_among_short_ones(tmp_path: Path) -> None:
 
 
 @pytest.mark.device
+@pytest.mark.skipif(
+    is_sanitized() or XFRUN.name.endswith("-emulated"), reason="needs a plain build"
+)
+def test_running_out_of_memory_is_not_blamed_on_the_record() -> None:
+    record = '{"text": "a", "unused": [' + "{}," * 5_000_000 + "{}]}\n"
+    done = subprocess.run(
+        command("generate", "-m", GPT2, "--device", "cpu", "--input-format", "jsonl", "-q"),
+        input=record,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (300 << 20, 300 << 20)),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr == "xfrun: error: out of host memory\n"
+
+
 def test_huge_batch_under_a_small_memory_cap(tmp_path: Path) -> None:
     count, cap = (1500, "4M") if DEVICE == "cpu" else (30000, "128M")
     options = (*TRANSLATE, "--dtype", "fp32", "-i", write_lines(tmp_path / "in", sentences(count)))

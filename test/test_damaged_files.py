@@ -4,7 +4,6 @@ $XFRUN_DAMAGE_COUNT sets how many seeded truncations and byte flips are tried in
 """
 
 import dataclasses
-import functools
 import gzip
 import itertools
 import math
@@ -18,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from conftest import FIXTURES, XFRUN, command, run
+from conftest import FIXTURES, command, is_sanitized, run
 from weight_files import (
     CONTAINERS,
     LIGHTSEQ,
@@ -36,11 +35,6 @@ from weight_files import (
 
 MEMORY_CAP, TIME_CAP = 2 << 30, 10
 WEIGHT = "decoder.0.ff.up.weight"
-
-
-@functools.cache
-def is_sanitized() -> bool:
-    return b"__asan_init" in XFRUN.read_bytes()
 
 
 def run_capped(model: Path, verb: str = "generate") -> subprocess.CompletedProcess[bytes]:

@@ -109,7 +109,7 @@ static bool check_target_prefix(const Work *work, Error *error) {
   bool ok =
       prepare_target_prefix(work, &work->direction, work->options->target_prefix, &tokens, error);
   tokens_free(&tokens);
-  if (!ok) error->fault = FAULT_USAGE;
+  if (!ok && error->fault != FAULT_MEMORY) error->fault = FAULT_USAGE;
   return ok;
 }
 

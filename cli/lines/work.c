@@ -147,7 +147,7 @@ static bool add_ban(Work *work, const char *space, const char *text, Error *erro
   tokens_free(&tokens);
   free(spaced);
   if (ok) return true;
-  error->fault = FAULT_USAGE;
+  if (error->fault != FAULT_MEMORY) error->fault = FAULT_USAGE;
   return FAIL_IN(error, "--ban '%.80s'", text);
 }
 

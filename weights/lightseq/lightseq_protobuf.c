@@ -1,5 +1,6 @@
 // A LightSeq protobuf file does not name its schema, so that is told from which fields it has.
 // Then protobuf-c unpacks one message of each part at a time, and values are found by field name.
+#include "weights/container/message.h"
 #include "weights/lightseq/lightseq.h"
 
 #include "proto/lightseq.pb-c.h"
@@ -148,13 +149,13 @@ static bool unpack(ProtobufSource *source, Place place, Error *error) {
   Bytes bytes;
   uint8_t *joined = NULL;
   if (!gather(source->file, field->id, place, &bytes, &joined, error)) return false;
-  if (bytes.size <= INT_MAX && survey(bytes, &(Fields){0}))
-    *message = protobuf_c_message_unpack(field->descriptor, NULL, bytes.size, bytes.data);
+  bool plausible = bytes.size <= INT_MAX && survey(bytes, &(Fields){0});
+  bool ok = !plausible || message_unpack(field->descriptor, bytes, message, error);
   source->message_layers[place.part] = place.layer;
   Array used = array_of_bytes(bytes.data, bytes.size, !joined && !source->file->gzipped);
   array_evict(&used);
   free(joined);
-  return *message || FAIL(error, "%s is damaged", value_path(place, "").text);
+  return ok && (*message || FAIL(error, "%s is damaged", value_path(place, "").text));
 }
 
 static Array array_of_field(const ProtobufCMessage *message,

@@ -1,6 +1,7 @@
 // xfrun's records as proto/xfrun.proto has them. protobuf-c reads and writes the few fields that
 // open a record; the scales and data that close it never pass through it, so there is no copy of
 // them and no 2 GiB limit.
+#include "weights/container/message.h"
 #include "weights/native/containers.h"
 
 #include "proto/xfrun.pb-c.h"
@@ -26,12 +27,13 @@ bool native_protobuf_recognise(const WireFile *file) {
          memcmp(file->items[0].payload.data, FORMAT_NAME, strlen(FORMAT_NAME)) == 0;
 }
 
-// NULL unless the bytes are such a message, with no field that we do not know.
-static void *unpack(const ProtobufCMessageDescriptor *type, Bytes bytes) {
-  if (bytes.size > MAX_OPENING) return NULL;
-  ProtobufCMessage *message = protobuf_c_message_unpack(type, NULL, bytes.size, bytes.data);
-  if (!message || message->n_unknown_fields == 0) return message;
+// NULL, with the error set, unless the bytes are such a message with no field that we do not know.
+static void *unpack(const ProtobufCMessageDescriptor *type, Bytes bytes, Error *error) {
+  ProtobufCMessage *message = NULL;
+  if (bytes.size <= MAX_OPENING && !message_unpack(type, bytes, &message, error)) return NULL;
+  if (message && message->n_unknown_fields == 0) return message;
   protobuf_c_message_free_unpacked(message, NULL);
+  (void)FAIL(error, "it is damaged, or has a field that this version of xfrun does not know");
   return NULL;
 }
 
@@ -73,10 +75,10 @@ static bool read_record(Model *model, const WireFile *file, int index, Record *r
   const WireItem *item = &file->items[index];
   uint32_t kind = item->number - FILE_FIRST_SECTION;
   Bytes rest = item->payload;
-  Xfrun__Record *opening = NULL;
-  if (item->type == WIRE_BYTES && kind < RECORD_KINDS)
-    opening = unpack(&xfrun__record__descriptor, take_opening(&rest));
-  if (!opening) return FAIL(error, "record %d is damaged or of an unknown kind", index - 1);
+  if (item->type != WIRE_BYTES || kind >= RECORD_KINDS)
+    return FAIL(error, "record %d is damaged or of an unknown kind", index - 1);
+  Xfrun__Record *opening = unpack(&xfrun__record__descriptor, take_opening(&rest), error);
+  if (!opening) return FAIL_IN(error, "record %d", index - 1);
   record->kind = (RecordKind)kind;
   bool ok = fill_record(model, opening, rest, record, error);
   record->content.mapped = !file->gzipped;
@@ -85,9 +87,10 @@ static bool read_record(Model *model, const WireFile *file, int index, Record *r
 }
 
 static bool read_closing(const WireItem *item, Closing *closing, Error *error) {
-  Xfrun__End *end = NULL;
-  if (is_item(item, FILE_END, WIRE_BYTES)) end = unpack(&xfrun__end__descriptor, item->payload);
-  if (!end) return FAIL(error, "the file is cut off or damaged: it has no closing record");
+  if (!is_item(item, FILE_END, WIRE_BYTES))
+    return FAIL(error, "the file is cut off or damaged: it has no closing record");
+  Xfrun__End *end = unpack(&xfrun__end__descriptor, item->payload, error);
+  if (!end) return FAIL_IN(error, "the closing record");
   *closing = (Closing){end->records, end->crc32_sum};
   xfrun__end__free_unpacked(end, NULL);
   return true;
