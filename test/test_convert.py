@@ -1,5 +1,6 @@
 """convert and inspect, and the promise that files of format version 1 stay readable."""
 
+import contextlib
 import json
 import os
 import re
@@ -165,20 +166,28 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(container: str, tmp_pa
         assert os.listdir(tmp_path) == [out.name] and out.read_text() == "old"
 
 
-def test_an_interruption_leaves_nothing(tmp_path: Path) -> None:
+def is_being_written(folder: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return any(path.stat().st_size for path in folder.glob("*.partial"))
+    return False
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_an_interruption_leaves_nothing(number: int, tmp_path: Path) -> None:
     records = read_records(VERSION_1 / "model.pb")
     records["ballast"] = Record(4, os.urandom(8 << 20))  # to keep it busy for a while
     (tmp_path / "in.pb").write_bytes(file_of(records))
     arguments, out = command("convert", "-m", "in.pb", "-o", "out.pb.gz"), tmp_path / "out.pb.gz"
     for _ in range(10):  # on a busy machine the signal can come too late
         out.unlink(missing_ok=True)
-        with subprocess.Popen(arguments, cwd=tmp_path) as job:
-            while job.poll() is None and len(os.listdir(tmp_path)) == 1:
+        with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.PIPE) as job:
+            while job.poll() is None and not is_being_written(tmp_path):
                 time.sleep(0.001)
-            job.terminate()
+            job.send_signal(number)
+            job.communicate()  # the pipe stays open until the file has been removed
         if not out.exists():
             break
-    assert job.returncode == -signal.SIGTERM
+    assert job.returncode == -number
     assert os.listdir(tmp_path) == ["in.pb"]
 
 

@@ -1,16 +1,13 @@
 #include "weights/save.h"
 
 #include "base/names.h"
+#include "weights/container/temporary.h"
 #include "weights/native/containers.h"
 #include "weights/native/description.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 Container container_of_path(const char *path) {
   static const struct {
@@ -140,18 +137,6 @@ static bool write_file(const Model *model, const char *path, Container container
   return output.writer->close(output.writer, ok ? &output.closing : NULL, error);
 }
 
-// Creates a new file beside `path`, and returns its descriptor or -1. Unlike mkstemp, this gives
-// it the permissions that any new file would have.
-static int create_temporary(const char *path, char **name) {
-  for (int attempt = 0;; attempt++) {
-    if (asprintf(name, "%s.%d-%d.partial", path, (int)getpid(), attempt) < 0) return -1;
-    int file = open(*name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (file >= 0) return file;
-    free(*name);
-    if (errno != EEXIST) return -1;
-  }
-}
-
 bool model_save(const Model *model, const char *path, const SaveOptions *options, Error *error) {
   Container container = container_of_path(path);
   if (container == CONTAINER_NONE)
@@ -159,14 +144,10 @@ bool model_save(const Model *model, const char *path, const SaveOptions *options
   struct stat status;
   if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
     return FAIL(error, "cannot write %s: it is not a regular file", path);
-  char *temporary;
-  int file = create_temporary(path, &temporary);
-  if (file < 0) return FAIL(error, "cannot write %s: %s", path, strerror(errno));
-  bool ok =
-      write_file(model, temporary, container, options, error) &&
-      ((fsync(file) == 0 && rename(temporary, path) == 0) || FAIL(error, "%s", strerror(errno)));
-  close(file);
-  if (!ok) unlink(temporary);
-  free(temporary);
+  Temporary temporary;
+  if (!temporary_create(&temporary, path, error)) return FAIL_IN(error, "cannot write %s", path);
+  bool ok = write_file(model, temporary.path, container, options, error) &&
+            temporary_keep(&temporary, path, error);
+  temporary_close(&temporary);
   return ok || FAIL_IN(error, "cannot write %s", path);
 }
