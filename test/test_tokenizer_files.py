@@ -106,6 +106,12 @@ def test_refused_by_name(part: str, change: dict[str, Any], named: str, tmp_path
     assert str(path) in message
 
 
+@pytest.mark.parametrize(("name", "key"), [("pegasus", "offset"), ("t5", "extra_ids")])
+def test_one_number_cannot_ask_for_very_many_tokens(name: str, key: str, tmp_path: Path) -> None:
+    (copy_of(name, tmp_path) / "tokenizer_config.json").write_text(json.dumps({key: 65536}))
+    assert f"{key} is more than 8192" in refusal(tmp_path / name)
+
+
 def test_an_unsupported_tokenizer_leaves_the_model_usable_with_ids(tmp_path: Path) -> None:
     folder = Path(shutil.copytree(FIXTURES / "llama", tmp_path / "model"))
     saved = json.loads((TOKENIZERS / "llama3" / "tokenizer.json").read_text())

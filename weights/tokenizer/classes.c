@@ -3,7 +3,8 @@
 
 #include <stdio.h>
 
-enum { MAX_NUMBERED_TOKENS = 100000 };
+// Real models have a few hundred. One number makes them all, and each takes time and memory.
+enum { MAX_NUMBERED_TOKENS = 8192 };
 
 static const char QWEN2_WORDS[] =
     "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| "
