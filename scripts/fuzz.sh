@@ -10,7 +10,8 @@ mkdir -p "$corpus"
 "seed_$name"
 
 "$build/fuzz_$name" -timeout=10 -rss_limit_mb=2048 -entropic_scale_per_exec_time=1 \
-  -print_final_stats=1 -artifact_prefix="$folder/" "$corpus" >"$folder/log" 2>&1 &
+  -purge_allocator_interval=-1 -print_final_stats=1 -artifact_prefix="$folder/" \
+  "$corpus" >"$folder/log" 2>&1 &
 fuzzer=$!
 trap 'kill $fuzzer 2>/dev/null || true' EXIT
 
