@@ -178,7 +178,6 @@ static bool run_threads(Run *run, Error *error) {
   start_thread(pipeline, threads, &count, writer_run, pipeline);
   for (int i = 1; i < pipeline->replica_count; i++)
     start_thread(pipeline, threads, &count, replica_run, &run->replicas[i]);
-  // The first replica stays on this thread, whose OpenMP workers already exist.
   if (pipeline->replica_count) replica_run(&run->replicas[0]);
   for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
   *error = pipeline->stopped ? pipeline->error : pipeline->input_error;

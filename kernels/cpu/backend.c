@@ -133,6 +133,7 @@ static bool measure_rates(Backend *backend, Rates *rates, Error *error) {
 
 static void destroy(Backend *backend) {
   Cpu *cpu = (Cpu *)backend;
+  crew_stop(&cpu->crew);
   release(backend, cpu->crew.scratch);
   slab_close(cpu->open_slab);
   free(cpu);
@@ -176,6 +177,10 @@ Backend *cpu_backend_create(const BackendOptions *options, Error *error) {
   int threads = options->threads > 0 ? options->threads : machine_threads();
   cpu->base = (Backend){.calls = &CALLS, .type = DTYPE_F32};
   cpu->crew = (Crew){.kernels = kernels, .threads = threads};
+  if (!crew_start(&cpu->crew, error)) {
+    free(cpu);
+    return NULL;
+  }
   char processor[80];
   machine_name(processor, sizeof processor);
   (void)snprintf(cpu->base.name, sizeof cpu->base.name, "%s (%s, %d thread%s)", processor,

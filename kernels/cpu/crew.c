@@ -1,25 +1,49 @@
 #include "kernels/cpu/crew.h"
 
 #include <omp.h>
+#include <pthread.h>
 #include <sched.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "base/machine.h"
 
 // About a tenth of a millisecond: a longer wait means that the awaited thread has lost its core.
-enum { SPINS_BEFORE_YIELD = 4096 };
+enum { MOST_SPINS = 4096 };
+
+typedef struct {
+  Stage *stages;
+  int count;
+  Extent extent;
+} Run;
+
+// An OpenMP region for each run would be simpler. But a region cannot start or end without every
+// thread, and libgomp spins for milliseconds meanwhile, perhaps on the core that the late one
+// needs.
+typedef struct Workers {
+  _Atomic(const Run *) run;  // NULL between runs
+  atomic_int present;        // workers that may be looking at it
+  atomic_uint calls;         // one for each run, and one to stop
+  atomic_bool stopping;
+  pthread_mutex_t lock;
+  pthread_cond_t called;
+  pthread_t host;
+} Workers;
+
+static void spin(void) {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("isb");
+#endif
+}
 
 static void wait_until(atomic_int *counter, int target) {
-  for (int spins = 0; atomic_load_explicit(counter, memory_order_acquire) < target;) {
-    if (spins == SPINS_BEFORE_YIELD) {
+  for (int spins = 0; *counter != target; spins += spins < MOST_SPINS) {
+    if (spins < MOST_SPINS)
+      spin();
+    else
       sched_yield();
-      continue;
-    }
-    spins++;
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("isb");
-#endif
   }
 }
 
@@ -41,18 +65,81 @@ static void help_with(const Crew *crew, Stage *stage, Work *work) {
   if (crew->timed && before + finished == items) stage->finished = machine_seconds();
 }
 
-void crew_run(const Crew *crew, Stage *stages, int count, Extent extent) {
-  atomic_int arrived = 0;
-#pragma omp parallel num_threads(crew->threads) if (crew->threads > 1)
-  {
-    char *scratch = crew->scratch + omp_get_thread_num() * crew->scratch_bytes;
-    for (Stage *stage = stages; stage < stages + count; stage++) {
-      Work work = {crew->kernels, stage->op, extent, scratch, -1};
-      help_with(crew, stage, &work);
-      wait_until(&stage->done, stage->items);
-    }
-    // OpenMP's closing barrier spins for milliseconds without yielding, so meet here first.
-    atomic_fetch_add(&arrived, 1);
-    wait_until(&arrived, omp_get_num_threads());
+static void take_part(const Crew *crew, const Run *run, int member) {
+  char *scratch = crew->scratch + member * crew->scratch_bytes;
+  for (Stage *stage = run->stages; stage < run->stages + run->count; stage++) {
+    Work work = {crew->kernels, stage->op, run->extent, scratch, -1};
+    help_with(crew, stage, &work);
+    wait_until(&stage->done, stage->items);
   }
+}
+
+static void call_workers(Workers *workers) {
+  pthread_mutex_lock(&workers->lock);
+  workers->calls++;
+  pthread_mutex_unlock(&workers->lock);
+  pthread_cond_broadcast(&workers->called);
+}
+
+// The next decode step comes within the spinning, so a worker sleeps only when the job pauses.
+static unsigned wait_for_call(Workers *workers, unsigned seen) {
+  for (int spins = 0; spins < MOST_SPINS && workers->calls == seen; spins++) spin();
+  if (workers->calls == seen) {
+    pthread_mutex_lock(&workers->lock);
+    while (workers->calls == seen) pthread_cond_wait(&workers->called, &workers->lock);
+    pthread_mutex_unlock(&workers->lock);
+  }
+  return workers->calls;
+}
+
+static void serve(const Crew *crew, int member) {
+  Workers *workers = crew->workers;
+  for (unsigned seen = 0; !workers->stopping;) {
+    seen = wait_for_call(workers, seen);
+    workers->present++;
+    const Run *run = workers->run;
+    if (run) take_part(crew, run, member);
+    workers->present--;
+  }
+}
+
+// The workers are an OpenMP team, so that OMP_PROC_BIND and OMP_PLACES place them. Its first thread
+// only sleeps, and leaves its place to the caller of crew_run.
+static void *host_workers(void *context) {
+  const Crew *crew = context;
+#pragma omp parallel num_threads(crew->threads)
+  if (omp_get_thread_num() > 0) serve(crew, omp_get_thread_num());
+  return NULL;
+}
+
+bool crew_start(Crew *crew, Error *error) {
+  if (crew->threads == 1) return true;
+  crew->workers = malloc(sizeof *crew->workers);
+  if (!crew->workers) return FAIL_MEMORY(error);
+  *crew->workers = (Workers){.lock = PTHREAD_MUTEX_INITIALIZER, .called = PTHREAD_COND_INITIALIZER};
+  int failure = pthread_create(&crew->workers->host, NULL, host_workers, crew);
+  if (!failure) return true;
+  free(crew->workers);
+  return FAIL(error, "cannot start a thread: %s", strerror(failure));
+}
+
+void crew_stop(Crew *crew) {
+  if (!crew->workers) return;
+  crew->workers->stopping = true;
+  call_workers(crew->workers);
+  pthread_join(crew->workers->host, NULL);
+  free(crew->workers);
+}
+
+void crew_run(const Crew *crew, Stage *stages, int count, Extent extent) {
+  Workers *workers = crew->workers;
+  Run run = {stages, count, extent};
+  if (workers) {
+    workers->run = &run;
+    call_workers(workers);
+  }
+  take_part(crew, &run, 0);
+  if (!workers) return;
+  workers->run = NULL;
+  wait_until(&workers->present, 0);
 }

@@ -1,4 +1,4 @@
-// Runs a program's stages on a crew of threads, inside one OpenMP region.
+// Runs a program's stages on a crew: the calling thread, and workers that stay between runs.
 //
 // Threads take ranges of a stage's items from a counter, and the next stage starts when every item
 // is done, not when every thread has arrived. So a thread that the system has put aside holds the
@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 
+#include "base/error.h"
 #include "kernels/cpu/kernels.h"
 
 typedef struct {
@@ -24,6 +25,10 @@ typedef struct {
   char *scratch;
   size_t scratch_bytes;  // of each thread
   bool timed;
+  struct Workers *workers;  // NULL with one thread
 } Crew;
 
+// The crew must not move until it has been stopped.
+bool crew_start(Crew *, Error *);
+void crew_stop(Crew *);
 void crew_run(const Crew *, Stage *stages, int count, Extent);
