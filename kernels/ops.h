@@ -75,6 +75,7 @@ typedef struct {
   bool residual;
   Norm residual_norm;
   Rows out;  // stream or activation; always stream with `residual`; never the same memory as `in`
+  bool transient;  // only the next op reads `out`, so a back end may hand it over some other way
 } LinearOp;
 
 // out = norm(in), stream to stream, possibly in place.

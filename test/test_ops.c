@@ -203,7 +203,8 @@ static bool run_case(const Variant *variant, const Case *test, const char *title
 static bool is_wanted(const Variant *variant, const Case *test, const char *title) {
   bool big = test->flags & CASE_BIG, small = test->flags & CASE_SMALL;
   if ((big && !suite.cuda) || (!small && suite.small)) return false;
-  if (!is_sampled(title, variant->one_in, 0)) return false;
+  bool each = test->flags & CASE_EACH && variant->type == DTYPE_F16;
+  if (!each && !is_sampled(title, variant->one_in, 0)) return false;
   if (variant->weights != variant->type && !(test->flags & CASE_WEIGHTS)) return false;
   if (test->flags & CASE_TYPELESS && suite.cuda && variant != CUDA_VARIANTS) return false;
   for (char **filter = suite.filters; *filter; filter++)

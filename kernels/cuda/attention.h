@@ -10,6 +10,10 @@ void launch_attend(Launcher &, const AttendOp &, Extent);
 size_t attend_cache_scratch_bytes(const Card &, const AttendCacheOp &);
 void launch_attend_cache(Launcher &, const AttendCacheOp &, Extent, float *scratch);
 
+// attend_rows.cu, for heads that would also suit tensor cores
+bool suits_attend_rows(const Card &, const AttendCacheOp &, Extent);
+void launch_attend_rows(Launcher &, const AttendCacheOp &, Extent, Work);
+
 // attend_general.cu
 void launch_rotate(Launcher &, const AttendOp &, Extent);
 void launch_attend_general(Launcher &, const AttendOp &, Extent, Work);

@@ -14,7 +14,9 @@
 #define DEVICE static __device__ __forceinline__
 
 constexpr unsigned WHOLE_WARP = 0xffffffff;
+constexpr float LOG2_E = 1.44269504f;
 using bfloat = __nv_bfloat16;
+using fp8 = __nv_fp8_e4m3;
 
 // Every kernel's first argument. A kernel may start long before the ones ahead of it have ended.
 // Until wait() it may read only what no kernel of this run writes (weights, tables, old cache
@@ -118,40 +120,46 @@ DEVICE float2 unpack_pair(unsigned pair) {
   return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
 }
 
-// Bytes FIRST and FIRST + 1 of `bytes`, exactly, as a pair of T. Conversion instructions run at a
-// quarter of the rate that streaming weights needs, so this moves bits and lets arithmetic fix
-// them.
-template <class T, int FIRST>
-DEVICE unsigned widen_pair(unsigned bytes, bool fp8) {
-  constexpr bool HALF = std::is_same_v<T, half>;
-  if (fp8) {
-    unsigned high = __byte_perm(bytes, 0, 0x1404 + FIRST * 0x1010);
-    unsigned moved = (high & 0x80008000) | (high & 0x7f007f00) >> (HALF ? 1 : 4);
-    if constexpr (HALF)
-      return bits_as<unsigned>(bits_as<half2>(moved) * bits_as<half2>(0x5c005c00));
-    return bits_as<unsigned>(bits_as<__nv_bfloat162>(moved) * bits_as<__nv_bfloat162>(0x7b807b80));
-  }
-  bytes ^= 0x80808080;
-  if constexpr (HALF) {
-    unsigned biased = __byte_perm(bytes, 0x64646464, 0x4140 + FIRST * 0x0101);  // 1152 + the value
-    return bits_as<unsigned>(bits_as<half2>(biased) - bits_as<half2>(0x64806480));
-  }
-  float low = __uint_as_float(__byte_perm(bytes, 0x4b000000, 0x7650 + FIRST)) - 8388736.0f;
-  float high = __uint_as_float(__byte_perm(bytes, 0x4b000000, 0x7651 + FIRST)) - 8388736.0f;
-  return __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x7632);
+DEVICE float max_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+// These two are one instruction each, since they take no care of subnormal numbers.
+DEVICE float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// max(x, 0) - |x| P(-|x|), with log2 of the normal distribution's tail P fitted by a polynomial.
+// That is within 1.4e-8 of the erf form, in under half of erff's instructions.
+DEVICE float gelu(float x) {
+  constexpr float TERMS[] = {3.14565223e-5f, -1.49770131e-4f, -2.21195733e-4f, 7.16730999e-3f,
+                             -5.25623672e-2f, -0.459189028f,  -1.15110695f,    -1};
+  float exponent = -2.15589898e-6f;
+#pragma unroll
+  for (float term : TERMS) exponent = fmaf(exponent, fabsf(x), term);
+  return fmaf(-fabsf(x), power_of_two(exponent), fmaxf(x, 0));
 }
 
 // A NaN stays one, so that the check on the logits sees it. The choice is made once for all the
-// values, and the two cheap ones take no branch.
+// values.
 template <int COUNT>
 DEVICE void activate_all(Activation activation, float (&values)[COUNT]) {
-  float least = activation == ACTIVATION_RELU ? 0 : -INFINITY;
+  if (activation <= ACTIVATION_RELU) {
+    float least = activation == ACTIVATION_RELU ? 0 : -INFINITY;
 #pragma unroll
-  for (float &x : values) x = x < least ? least : x;
-  if (activation <= ACTIVATION_RELU) return;
+    for (float &x : values) x = max_or_nan(x, least);
+    return;
+  }
   if (activation == ACTIVATION_GELU) {
 #pragma unroll
-    for (float &x : values) x = 0.5f * x * (1 + erff(x * 0.70710678f));
+    for (float &x : values) x = gelu(x);
     return;
   }
   // The others are all made of a sigmoid: x s(x), x s(a x + b x^3), and 2 s(2x) - 1.

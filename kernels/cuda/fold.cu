@@ -24,9 +24,9 @@ static __global__ void fold_kernel(Stage stage, LinearOp op, DeviceMatrix weight
   float scale = op.scale * value_or(weight.scales, row, real, 1);
   Constants &c = table[row / 4];
   c.scale[i] = scale;
-  c.gain[i] = op.residual ? value_or(op.residual_norm.scale, row, normed, 1) : scale * gain_sum;
-  // Padding gets a logit that counts for nothing.
-  c.bias[i] = !real ? -1e30f
+  c.gain[i] = op.residual ? value_or(op.residual_norm.scale, row, normed, real) : scale * gain_sum;
+  // Padding comes out as a logit that counts for nothing, or else as zero.
+  c.bias[i] = !real ? (op.out.type == DTYPE_F32 && !op.residual ? -1e30f : 0)
                     : scale * bias_sum + value_or(op.bias, output, true, 0) +
                           value_or(op.residual_norm.bias, row, normed, 0);
   c.next_gain[i] = value_or(next.scale, row, real && next.kind != NORM_NONE, 1);

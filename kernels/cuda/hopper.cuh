@@ -23,6 +23,15 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
 
+  // Arrives at this barrier's counterpart in the cluster's block `rank`.
+  __device__ __forceinline__ void arrive_at_block(bool wanted, int rank) {
+    asm volatile(
+        "{.reg .pred p; .reg .u32 a; setp.ne.u32 p, %2, 0; mapa.shared::cluster.u32 a, %0, %1;"
+        "@p mbarrier.arrive.shared::cluster.b64 _, [a];}" ::"r"(shared_address(this)),
+        "r"(rank), "r"(unsigned(wanted))
+        : "memory");
+  }
+
   // Arrives, and holds the phase open until copies have brought so many bytes.
   __device__ __forceinline__ void expect(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)),
@@ -75,6 +84,16 @@ DEVICE void copy_box(void *shared, const CUtensorMap *map, int column, int row, 
       : "memory");
 }
 
+// Through a map from map_dealt_rows, to the same place and barrier in both blocks of a cluster.
+DEVICE void copy_dealt_box_to_pair(void *shared, const CUtensorMap *map, int column, int group,
+                                   Barrier *barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::"
+      "cluster [%0], [%1, {%2, %6, %6, %6, %3}], [%4], %5;" ::"r"(shared_address(shared)),
+      "l"(map), "r"(column), "r"(group), "r"(shared_address(barrier)), "h"(uint16_t(3)), "r"(0)
+      : "memory");
+}
+
 DEVICE void prefetch_box(const CUtensorMap *map, int column, int row, uint64_t policy) {
   asm volatile(
       "cp.async.bulk.prefetch.tensor.2d.L2.global.L2::cache_hint [%0, {%1, %2}], %3;" ::"l"(map),
@@ -84,6 +103,15 @@ DEVICE void prefetch_box(const CUtensorMap *map, int column, int row, uint64_t p
 
 DEVICE void prefetch_map(const CUtensorMap *map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+}
+
+// Hardware barrier `name`, which opens when `threads` have synchronised or arrived.
+DEVICE void sync_named(int name, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+DEVICE void arrive_named(int name, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
 // After this, other blocks of the cluster may signal this one's barriers.
@@ -135,10 +163,15 @@ DEVICE void warpgroup_wait() {
 }
 
 // Keeps the compiler from moving uses of the sums across a wait.
-template <int COUNT>
-DEVICE void pin(float (&sums)[COUNT]) {
+template <class V, int COUNT>
+DEVICE void pin(V (&sums)[COUNT]) {
 #pragma unroll
-  for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sums[i])::"memory");
+  for (int i = 0; i < COUNT; i++) {
+    if constexpr (std::is_same_v<V, float>)
+      asm volatile("" : "+f"(sums[i])::"memory");
+    else
+      asm volatile("" : "+r"(sums[i])::"memory");
+  }
 }
 
 // clang-format off
@@ -149,13 +182,13 @@ DEVICE void pin(float (&sums)[COUNT]) {
 #define SUMS_64 SUMS_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
 #define SUMS_96 SUMS_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define SUMS_128 SUMS_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define BIND_8(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define BIND_16(i) BIND_8(i), BIND_8(i + 4)
-#define BIND_32(i) BIND_16(i), BIND_16(i + 8)
-#define BIND_48(i) BIND_32(i), BIND_16(i + 16)
-#define BIND_64(i) BIND_32(i), BIND_32(i + 16)
-#define BIND_96(i) BIND_64(i), BIND_32(i + 32)
-#define BIND_128(i) BIND_64(i), BIND_64(i + 32)
+#define BIND_8(c, i) c(d[i]), c(d[i + 1]), c(d[i + 2]), c(d[i + 3])
+#define BIND_16(c, i) BIND_8(c, i), BIND_8(c, i + 4)
+#define BIND_32(c, i) BIND_16(c, i), BIND_16(c, i + 8)
+#define BIND_48(c, i) BIND_32(c, i), BIND_16(c, i + 16)
+#define BIND_64(c, i) BIND_32(c, i), BIND_32(c, i + 16)
+#define BIND_96(c, i) BIND_64(c, i), BIND_32(c, i + 32)
+#define BIND_128(c, i) BIND_64(c, i), BIND_64(c, i + 32)
 #define WGMMA(n, type) "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" SUMS_##n "}, "
 
 // d += a * b^T for a 64 x 16 and b n x 16, with a in shared memory or, as for mma(), in registers.
@@ -164,11 +197,11 @@ DEVICE void pin(float (&sums)[COUNT]) {
 #define DEFINE_WGMMA(n, T, type, o0, o1, o2, o3, o4)                                          \
   DEVICE void warpgroup_mma(T, float (&d)[n / 2], uint64_t a, uint64_t b) {                   \
     asm volatile(WGMMA(n, type) "%" #o0 ", %" #o1 ", 1, 1, 1, 0, 0;"                          \
-                 : BIND_##n(0) : "l"(a), "l"(b));                                             \
+                 : BIND_##n("+f", 0) : "l"(a), "l"(b));                                             \
   }                                                                                           \
   DEVICE void warpgroup_mma(T, float (&d)[n / 2], uint4 a, uint64_t b) {                      \
     asm volatile(WGMMA(n, type) "{%" #o0 ", %" #o1 ", %" #o2 ", %" #o3 "}, %" #o4 ", 1, 1, 1, 0;" \
-                 : BIND_##n(0) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));             \
+                 : BIND_##n("+f", 0) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));             \
   }
 #define DEFINE_WGMMAS(n, ...) \
   DEFINE_WGMMA(n, half, "f16", __VA_ARGS__) DEFINE_WGMMA(n, bfloat, "bf16", __VA_ARGS__)
@@ -180,6 +213,17 @@ DEFINE_WGMMAS(48, 24, 25, 26, 27, 28)
 DEFINE_WGMMAS(64, 32, 33, 34, 35, 36)
 DEFINE_WGMMAS(96, 48, 49, 50, 51, 52)
 DEFINE_WGMMAS(128, 64, 65, 66, 67, 68)
+
+// The same for 32 inputs of 8 bits. FP8 sums keep only about 14 bits.
+DEVICE void warpgroup_mma(fp8, float (&d)[64], uint64_t a, uint64_t b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.f32.e4m3.e4m3 {" SUMS_128 "}, %64, %65, 1, 1, 1;"
+               : BIND_128("+f", 0) : "l"(a), "l"(b));
+}
+
+DEVICE void warpgroup_mma(int8_t, int (&d)[64], uint64_t a, uint64_t b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.s8 {" SUMS_128 "}, %64, %65, 1;"
+               : BIND_128("+r", 0) : "l"(a), "l"(b));
+}
 // clang-format on
 
 #endif

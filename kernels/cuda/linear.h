@@ -23,8 +23,15 @@ struct Moments {
   int parts;
 };
 
+// Of 8-bit activations: [group][row]. FP8 rows have a scale for every SCALE_GROUP columns, which the
+// block that makes those columns can choose alone. An int8 row has one, and a stride of 0.
+struct Scales {
+  float *values;
+  int stride;
+};
+
 struct LinearArgs {
-  Rows x;  // 16 bits
+  Rows x;  // 16 bits, or for the wide kernel the type of the weights
   DeviceMatrix weight;
   const Constants *constants;
   int rows;
@@ -40,20 +47,22 @@ struct LinearArgs {
   Rows shadow;
   Moments new_moments;
 
-  float2 *logit_tiles;  // written by the tiled kernel if not NULL; see vocabulary.h
+  float2 *logit_tiles;  // written unless NULL, but not by the slim kernel; see vocabulary.h
+  Scales scales, new_scales;  // of an 8-bit x, and of an FP8 output or shadow
 };
 
-enum class Path { SLIM, TILED, LIBRARY };
+enum class Path { SLIM, TILED, WIDE, LIBRARY };
 
 // How a product is cut into blocks.
 struct Tiling {
   Path path;
   int features, rows;  // of a block
   int split = 1;       // tiled: blocks of a cluster, each taking a share of the inputs
-  int stages = 0;      // tiled: tiles of 64 inputs held in shared memory
+  int stages = 0;      // tiled: steps held in shared memory
+  bool bytes = false;  // wide: the inputs are rounded to the 8-bit type of the weights
 };
 
-enum { SLIM_MAX_ROWS = 32, LINEAR_THREADS = 256 };
+enum { SLIM_MAX_ROWS = 32, LINEAR_THREADS = 256, WIDE_TILE = 128, SCALE_GROUP = WIDE_TILE };
 
 // tiling.cu. `fusable` says that the op's sizes and addresses suit the own kernels.
 Tiling choose_tiling(const Card &, const LinearOp &, int rows);
@@ -63,14 +72,25 @@ int moment_parts(const Tiling &, int width);
 // fold.cu. `next` is the norm for the shadow, if any. Fills a table for the matrix's padded rows.
 void launch_fold(Launcher &, const LinearOp &, Norm next, Constants *);
 
-// linear_slim.cu and linear_tiled.cu
+// bytes.cu. The widened matrix holds its scales if `scaled`; if not, it is exact.
+void launch_quantize(Launcher &, Rows from, Rows to, Scales, int rows, int width);
+DeviceMatrix launch_widen(Launcher &, DeviceMatrix, bool scaled, void *out);
+
+// linear_slim.cu, linear_tiled.cu and linear_wide.cu
 int slim_shared_bytes(const DeviceMatrix &, const Tiling &);
+int tiled_steps(const DeviceMatrix &);
 int tiled_stage_bytes(const DeviceMatrix &, const Tiling &);
 int tiled_shared_bytes(const DeviceMatrix &, const Tiling &);
 // Cycles between one block's early requests of `bytes`, when `blocks` fetch different weights.
 unsigned fetch_interval(const Card &, int bytes, int blocks);
 void launch_slim(Launcher &, const LinearArgs &, const Tiling &);
 void launch_tiled(Launcher &, const LinearArgs &, const Tiling &);
+void launch_wide(Launcher &, const LinearArgs &);
+
+static inline void launch_linear(Launcher &launcher, const LinearArgs &a, const Tiling &tiling) {
+  if (tiling.path == Path::WIDE) return launch_wide(launcher, a);
+  (tiling.path == Path::SLIM ? launch_slim : launch_tiled)(launcher, a, tiling);
+}
 
 static inline Work linear_work(const char *kernel, const DeviceMatrix &weight, int rows,
                                DType out) {

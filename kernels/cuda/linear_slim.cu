@@ -6,6 +6,7 @@
 // numbers k, but both operands are permuted alike, so the sum is the same.
 #include <algorithm>
 
+#include "kernels/cuda/bytes.cuh"
 #include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/hopper.cuh"
 
@@ -82,23 +83,33 @@ struct Fetch {
   }
 };
 
-template <class T, bool BYTES>
-DEVICE uint4 read_weights(const char *at, bool fp8) {
-  if constexpr (!BYTES) return *reinterpret_cast<const uint4 *>(at);
-  uint2 b = *reinterpret_cast<const uint2 *>(at);
-  return {widen_pair<T, 0>(b.x, fp8), widen_pair<T, 2>(b.x, fp8), widen_pair<T, 0>(b.y, fp8),
-          widen_pair<T, 2>(b.y, fp8)};
+// 8-bit weights are widened many at a time, which hides the work behind the wait for the inputs.
+template <class T, bool BYTES, int CHUNKS, int TILES, class Find>
+DEVICE void read_weights(uint4 (&weights)[CHUNKS][TILES], bool is_fp8, Find find) {
+  auto read_all = [&](auto read) {
+#pragma unroll
+    for (int i = 0; i < CHUNKS * TILES; i++)
+      weights[i / TILES][i % TILES] = read(find(i / TILES, i % TILES));
+  };
+  if constexpr (!BYTES)
+    read_all([](const void *at) { return *static_cast<const uint4 *>(at); });
+  else if (is_fp8)
+    read_all([](const void *at) { return widen_eight<T, true>(*static_cast<const uint2 *>(at)); });
+  else
+    read_all([](const void *at) { return widen_eight<T, false>(*static_cast<const uint2 *>(at)); });
 }
 
 // GROUPS of 8 rows by TILES of 8 features. A warp has BATCH chunks of inputs in flight.
 template <class T, bool BYTES, int GROUPS, int TILES, int BATCH>
-static __global__ void __launch_bounds__(LINEAR_THREADS, GROUPS *BATCH <= 4 && TILES < 4 ? 3 : 2)
+static __global__ void __launch_bounds__(LINEAR_THREADS, GROUPS *BATCH <= 4 && TILES < 4 && !BYTES ? 3 : 2)
     slim_kernel(Stage stage, const __grid_constant__ LinearArgs a, Fetch fetch) {
   constexpr int SIZE = BYTES ? 1 : 2, ROWS = 8 * GROUPS, FEATURES = 8 * TILES, QUADS = 2 * TILES;
   constexpr int WIDTH = sum_pitch(FEATURES), SPAN = WARPS * CHUNK;
   constexpr int CHAINS = TILES == 1   ? 4
                          : TILES == 2 ? 2
                                       : 1;  // an mma takes 33 cycles to feed the next
+  // Chunks of weights in registers at once.
+  constexpr int HELD = !BYTES || GROUPS * BATCH > 8 ? 1 : TILES > 2 ? 2 : 4;
   extern __shared__ __align__(128) char pool[];
   __shared__ Constants constants[QUADS];
   __shared__ float2 moments[ROWS];
@@ -143,16 +154,18 @@ static __global__ void __launch_bounds__(LINEAR_THREADS, GROUPS *BATCH <= 4 && T
   fetch.finish();
   while (true) {
 #pragma unroll
-    for (int c = 0; c < BATCH; c++) {
-      int k = min(first + c * SPAN,
-                  inputs - CHUNK);  // past the end the inputs are zeros, and any weights will do
+    for (int lead = 0; lead < BATCH; lead += HELD) {
+      uint4 w[HELD][TILES];
+      // Past the end the inputs are zeros, and any weights will do.
+      read_weights<T, BYTES>(w, a.weight.type == DTYPE_FP8, [&](int c, int j) {
+        return pool + weights + 8 * j * pitch + min(first + (lead + c) * SPAN, inputs - CHUNK) * SIZE;
+      });
 #pragma unroll
-      for (int j = 0; j < TILES; j++) {
-        uint4 w = read_weights<T, BYTES>(pool + weights + 8 * j * pitch + k * SIZE,
-                                         a.weight.type == DTYPE_FP8);
-        mma<T>(sums[2 * c % CHAINS][j], in[c][0].x, in[c][1].x, in[c][0].y, in[c][1].y, w.x, w.y);
-        mma<T>(sums[(2 * c + 1) % CHAINS][j], in[c][0].z, in[c][1].z, in[c][0].w, in[c][1].w, w.z,
-               w.w);
+      for (int i = 0; i < HELD * TILES; i++) {
+        int c = lead + i / TILES, j = i % TILES;
+        const uint4 &top = in[c][0], &bottom = in[c][1], &own = w[i / TILES][j];
+        mma<T>(sums[2 * c % CHAINS][j], top.x, bottom.x, top.y, bottom.y, own.x, own.y);
+        mma<T>(sums[(2 * c + 1) % CHAINS][j], top.z, bottom.z, top.w, bottom.w, own.z, own.w);
       }
     }
     if ((first += BATCH * SPAN) >= inputs) break;

@@ -1,23 +1,25 @@
 // The product for Hopper, from a few rows of a large matrix up to any number of rows.
 //
-// One warp feeds a ring of stages by tensor copy, each stage 64 inputs of the block's weights and
-// rows; it asks for weights before the kernels ahead have ended. Two warpgroups multiply, the
+// One warp feeds a ring of stages by tensor copy, each stage 128 bytes of the block's weights and
+// the inputs that go with them; it asks for weights before the kernels ahead have ended. Two warpgroups multiply, the
 // weights as the 64-high operand and N rows as the other. With 128 features they share the rows,
 // with 64 the weights. Where that gives too few blocks, a cluster splits the inputs; each of its
 // blocks then finishes a share of the rows, whose sums the others send to its shared memory.
 #include <algorithm>
 
+#include "kernels/cuda/bytes.cuh"
 #include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/hopper.cuh"
+#include "kernels/cuda/tensor_map.h"
 
-enum { STEP = 64, MAX_STAGES = 24, MAX_FEATURES = 128, SWIZZLE_ALIGNMENT = 1024 };
-// A matrix up to this size is fetched whole into L2 ahead of the wait.
+enum { BOX_INPUTS = BOX_BYTES / 2, MAX_STAGES = 24, MAX_FEATURES = 128 };
+// So much of a matrix is fetched into L2 ahead of the wait.
 enum { PREFETCHED_BYTES = 16 << 20 };
 
 struct Schedule {
   int features, rows, stages;
   bool rows_first;  // neighbouring blocks share weights, not rows
-  bool prefetch;
+  int prefetched;   // steps that a block may ask for ahead of the wait
   Divisor share;  // rows that each block of a cluster finishes
   int inbox;      // where, after the ring, the sums of those rows arrive: [block][row][feature]
   unsigned interval;
@@ -27,7 +29,11 @@ struct Schedule {
 };
 
 __host__ __device__ static int stage_bytes(int features, int rows, int weight_size) {
-  return (features * weight_size + rows * 2) * STEP;
+  return (features + rows * 2 / weight_size) * BOX_BYTES;
+}
+
+int tiled_steps(const DeviceMatrix &weight) {
+  return ceil_div(weight.base.inputs * dtype_size(weight.type), BOX_BYTES);
 }
 
 int tiled_stage_bytes(const DeviceMatrix &weight, const Tiling &tiling) {
@@ -63,33 +69,37 @@ struct Block {
   int first_feature, first_row, first_step, steps;
 };
 
-DEVICE void sync_consumers() {
-  asm volatile("bar.sync 1, %0;" ::"n"(int(LINEAR_THREADS)) : "memory");
-}
+DEVICE void sync_consumers() { sync_named(1, LINEAR_THREADS); }
 
+// A stage has BOXES of inputs: two with 8-bit weights. The first weights then arrive along with the
+// constants, so that they can be widened before there are inputs.
+template <int BOXES>
 DEVICE void produce(Stage stage, const LinearArgs &a, const CUtensorMap *weights,
                     const CUtensorMap *x, const Schedule &s, const Block &b, Shared &shared) {
-  auto column = [&](int step) { return (b.first_step + step) * STEP; };
-  auto fetch_weights = [&](int step, int slot) {
-    shared.full[slot].expect(b.stage_bytes);
+  auto column = [&](int step) { return (b.first_step + step) * BOXES * BOX_INPUTS; };
+  auto fetch_weights = [&](int step, int slot, bool apart) {
+    shared.full[slot].expect(b.stage_bytes - apart * b.weight_bytes);
     copy_box(b.ring + slot * b.stage_bytes, weights, column(step), b.first_feature,
-             &shared.full[slot], s.policy);
+             apart ? &shared.has_constants : &shared.full[slot], s.policy);
   };
   auto fetch_rows = [&](int step, int slot) {
-    copy_box(b.ring + slot * b.stage_bytes + b.weight_bytes, x, column(step), b.first_row,
-             &shared.full[slot], KEEP_NORMALLY);
+#pragma unroll
+    for (int i = 0; i < BOXES; i++)
+      copy_box(b.ring + slot * b.stage_bytes + b.weight_bytes + i * s.rows * BOX_BYTES, x,
+               column(step) + i * BOX_INPUTS, b.first_row, &shared.full[slot], KEEP_NORMALLY);
   };
   int early = min(b.steps, s.stages), table_bytes = s.features / 4 * sizeof(Constants);
   Pacer pacer = {&shared.turn, s.interval};
   prefetch_map(x);
-  shared.has_constants.expect(table_bytes);
+  shared.has_constants.expect(table_bytes + (BOXES - 1) * b.weight_bytes);
   copy_bulk(shared.constants, a.constants + b.first_feature / 4, table_bytes, &shared.has_constants,
             KEEP_NORMALLY);
 #pragma unroll 1
-  for (int step = 0; step < early; step++) pacer.pause(), fetch_weights(step, step);
+  for (int step = 0; step < early; step++)
+    pacer.pause(), fetch_weights(step, step, BOXES == 2 && step == 0);
 #pragma unroll 1
-  for (int step = early; s.prefetch && b.first_row == 0 && step < b.steps && !shared.turn.passed(0);
-       step++)
+  for (int step = early;
+       b.first_row == 0 && step < min(b.steps, s.prefetched) && !shared.turn.passed(0); step++)
     pacer.pause(), prefetch_box(weights, column(step), b.first_feature, s.policy);
   stage.wait();
 #pragma unroll 1
@@ -97,64 +107,93 @@ DEVICE void produce(Stage stage, const LinearArgs &a, const CUtensorMap *weights
 #pragma unroll 1
   for (int step = early, slot = 0, phase = 0; step < b.steps; step++) {
     shared.empty[slot].wait(phase);
-    fetch_weights(step, slot);
+    fetch_weights(step, slot, false);
     fetch_rows(step, slot);
     if (++slot == s.stages) slot = 0, phase ^= 1;
   }
 }
 
-// 8-bit weights pass through registers. Their rows are 64 bytes, in the 64-byte swizzle.
-template <class T, bool FP8>
-DEVICE void widen_weights(uint4 (&operands)[STEP / 16], const char *weights) {
-  int row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-#pragma unroll
-  for (int k = 0; k < STEP / 16; k++) {
-    auto pairs =
-        reinterpret_cast<const uint16_t *>(weights + row * STEP + (k ^ (row / 2 % 4)) * 16) + t;
-    operands[k] = {widen_pair<T, 0>(pairs[0], FP8), widen_pair<T, 0>(pairs[4 * STEP], FP8),
-                   widen_pair<T, 0>(pairs[4], FP8), widen_pair<T, 0>(pairs[4 * STEP + 4], FP8)};
-  }
-}
-
-template <class T, bool BYTES, int COUNT>
-DEVICE void consume(float (&sums)[COUNT], const LinearArgs &a, const Schedule &s, const Block &b,
-                    int own_feature, int own_row, Shared &shared) {
+template <class T, int COUNT>
+DEVICE void consume(float (&sums)[COUNT], const Schedule &s, const Block &b, int own_feature,
+                    int own_row, Shared &shared) {
   unsigned ring = shared_address(b.ring) % (1 << 18) / 16;
   unsigned weights = ring + own_feature * 8, rows = ring + b.weight_bytes / 16 + own_row * 8;
 #pragma unroll 1
   for (int step = 0, slot = 0, phase = 0, last = 0; step < b.steps; step++) {
     unsigned offset = slot * (b.stage_bytes / 16);
     shared.full[slot].wait(phase);
-    if constexpr (BYTES) {
-      uint4 operands[STEP / 16];
-      const char *bytes = b.ring + 16 * offset + own_feature * STEP;
-      if (a.weight.type == DTYPE_FP8)
-        widen_weights<T, true>(operands, bytes);
-      else
-        widen_weights<T, false>(operands, bytes);
-      warpgroup_fence();
+    warpgroup_fence();
 #pragma unroll
-      for (int k = 0; k < STEP / 16; k++)
-        warpgroup_mma(T(), sums, operands[k], tile_descriptor(rows + offset + 2 * k));
-      warpgroup_commit();
-      warpgroup_wait<0>();
-      if (threadIdx.x % 32 == 0) shared.empty[slot].arrive();
-    } else {
-      warpgroup_fence();
-#pragma unroll
-      for (int k = 0; k < STEP / 16; k++)
-        warpgroup_mma(T(), sums, tile_descriptor(weights + offset + 2 * k),
-                      tile_descriptor(rows + offset + 2 * k));
-      warpgroup_commit();
-      warpgroup_wait<1>();  // this step's products run on while the last one's stage is handed back
-      if (step > 0 && threadIdx.x % 32 == 0) shared.empty[last].arrive();
-      last = slot;
-    }
+    for (int k = 0; k < 4; k++)
+      warpgroup_mma(T(), sums, tile_descriptor(weights + offset + 2 * k),
+                    tile_descriptor(rows + offset + 2 * k));
+    warpgroup_commit();
+    warpgroup_wait<1>();  // this step's products run on while the last one's stage is handed back
+    if (step > 0 && threadIdx.x % 32 == 0) shared.empty[last].arrive();
+    last = slot;
     if (++slot == s.stages) slot = 0, phase ^= 1;
   }
-  warpgroup_wait<0>();
-  pin(sums);
 }
+
+// 8-bit weights pass through registers, in two sets that each go with a box of inputs. One is
+// widened while the tensor cores read the other.
+template <class T>
+struct Widener {
+  uint4 sets[2][4];
+  unsigned first;  // the offset of the thread's first pair in a stage, swizzled
+
+  __device__ __forceinline__ Widener(int own_feature) {
+    int g = threadIdx.x % 32 / 4;
+    first = (own_feature + threadIdx.x % 128 / 32 * 16 + g) * BOX_BYTES + 16 * g + threadIdx.x % 4 * 2;
+  }
+
+  template <bool FP8>
+  __device__ __forceinline__ void widen(int set, const char *stage) {
+#pragma unroll
+    for (int k = 0; k < 4; k++) {
+      auto pairs = reinterpret_cast<const uint16_t *>(stage + (first ^ 16 * (4 * set + k)));
+      sets[set][k] = {widen_pair<T, FP8, 0>(pairs[0]), widen_pair<T, FP8, 0>(pairs[4 * BOX_BYTES]),
+                      widen_pair<T, FP8, 0>(pairs[4]),
+                      widen_pair<T, FP8, 0>(pairs[4 * BOX_BYTES + 4])};
+    }
+  }
+
+  template <bool FP8>
+  __device__ __forceinline__ void start(const Block &b) {
+    widen<FP8>(0, b.ring), widen<FP8>(1, b.ring);
+  }
+
+  template <int COUNT>
+  __device__ __forceinline__ void multiply(int set, float (&sums)[COUNT], unsigned rows) {
+    warpgroup_fence();
+#pragma unroll
+    for (int k = 0; k < 4; k++) warpgroup_mma(T(), sums, sets[set][k], tile_descriptor(rows + 2 * k));
+    warpgroup_commit();
+  }
+
+  template <bool FP8, int COUNT>
+  __device__ __forceinline__ void consume(float (&sums)[COUNT], const Schedule &s, const Block &b,
+                                          int own_row, Shared &shared) {
+    unsigned rows = (shared_address(b.ring) % (1 << 18) + b.weight_bytes) / 16 + own_row * 8;
+    shared.full[0].wait(0);
+    multiply(0, sums, rows);
+    multiply(1, sums, rows + s.rows * 8);
+#pragma unroll 1
+    for (int step = 1, slot = 0, phase = 0; step < b.steps; step++) {
+      int last = slot;
+      if (++slot == s.stages) slot = 0, phase ^= 1;
+      int offset = slot * b.stage_bytes;
+      shared.full[slot].wait(phase);
+      warpgroup_wait<1>();
+      widen<FP8>(0, b.ring + offset);
+      multiply(0, sums, rows + offset / 16);
+      warpgroup_wait<1>();
+      if (threadIdx.x % 32 == 0) shared.empty[last].arrive();
+      widen<FP8>(1, b.ring + offset);
+      multiply(1, sums, rows + offset / 16 + s.rows * 8);
+    }
+  }
+};
 
 // Sends each row of this block's sums to the block of the cluster that finishes it.
 DEVICE void exchange(const float *tile, float *inbox, const Schedule &s, int rows, int lead,
@@ -184,7 +223,7 @@ DEVICE void add_up(float4 (&totals)[Q], const float *first, int step, int plane,
         totals[q] += *reinterpret_cast<const float4 *>(first + block * plane + q * step);
 }
 
-template <class T, bool BYTES, int N>
+template <class T, DType WEIGHTS, int N>
 DEVICE void compute(Stage stage, const LinearArgs &a, const Schedule &s, const Block &b, int group,
                     Shared &shared) {
   constexpr int Q = N >= 32 ? 2 : 1;  // quads that a thread finishes at once
@@ -209,6 +248,8 @@ DEVICE void compute(Stage stage, const LinearArgs &a, const Schedule &s, const B
     shared.has_sums.expect(gridDim.x * count * s.features * sizeof(float));
   settle(corner, at, rounds);
   shared.has_constants.wait(0);
+  Widener<T> widener(own_feature);
+  if constexpr (WEIGHTS != DTYPE_NONE) widener.template start<WEIGHTS == DTYPE_FP8>(b);
 
   stage.wait();
   if (threadIdx.x == 0) shared.turn.arrive();
@@ -216,7 +257,12 @@ DEVICE void compute(Stage stage, const LinearArgs &a, const Schedule &s, const B
   cursor.load_residuals(a, old, 0);
   reader.load();
   reader.finish();
-  consume<T, BYTES>(sums, a, s, b, own_feature, own_row, shared);
+  if constexpr (WEIGHTS != DTYPE_NONE)
+    widener.template consume<WEIGHTS == DTYPE_FP8>(sums, s, b, own_row, shared);
+  else
+    consume<T>(sums, s, b, own_feature, own_row, shared);
+  warpgroup_wait<0>();
+  pin(sums);
 
   sync_consumers();  // the sums take the ring's place, a row of features for each row
 #pragma unroll
@@ -244,8 +290,9 @@ DEVICE void compute(Stage stage, const LinearArgs &a, const Schedule &s, const B
 
 #endif
 
-template <class T, bool BYTES, int N>
-static __global__ void __launch_bounds__(LINEAR_THREADS + 32, N > 32 ? 2 : 3)
+// WEIGHTS is their 8-bit type, or DTYPE_NONE if they are of type T.
+template <class T, DType WEIGHTS, int N>
+static __global__ void __launch_bounds__(LINEAR_THREADS + 32, N > (WEIGHTS == DTYPE_NONE ? 32 : 8) ? 2 : 3)
     tiled_kernel(Stage stage, const __grid_constant__ LinearArgs a,
                  const __grid_constant__ CUtensorMap weights, const __grid_constant__ CUtensorMap x,
                  const __grid_constant__ Schedule s) {
@@ -253,11 +300,12 @@ static __global__ void __launch_bounds__(LINEAR_THREADS + 32, N > 32 ? 2 : 3)
   extern __shared__ char pool[];
   __shared__ Shared shared;
   stage.begin();
-  int steps = ceil_div(a.weight.base.inputs, STEP), size = BYTES ? 1 : 2;
+  constexpr int SIZE = WEIGHTS == DTYPE_NONE ? 2 : 1;
+  int steps = ceil_div(a.weight.base.inputs * SIZE, BOX_BYTES);
   Block b;
   b.ring = pool + -shared_address(pool) % SWIZZLE_ALIGNMENT;
-  b.weight_bytes = s.features * STEP * size;
-  b.stage_bytes = stage_bytes(s.features, s.rows, size);
+  b.weight_bytes = s.features * BOX_BYTES;
+  b.stage_bytes = stage_bytes(s.features, s.rows, SIZE);
   b.first_feature = (s.rows_first ? blockIdx.z : blockIdx.y) * s.features;
   b.first_row = (s.rows_first ? blockIdx.y : blockIdx.z) * s.rows;
   b.first_step = steps * blockIdx.x / gridDim.x;
@@ -273,58 +321,45 @@ static __global__ void __launch_bounds__(LINEAR_THREADS + 32, N > 32 ? 2 : 3)
   if (gridDim.x > 1) meet_cluster();
   // The shuffle shows the compiler that warps do not diverge, or it would serialise the products.
   if (int group = __shfl_sync(WHOLE_WARP, threadIdx.x / 128, 0); group < 2)
-    compute<T, BYTES, N>(stage, a, s, b, group, shared);
+    compute<T, WEIGHTS, N>(stage, a, s, b, group, shared);
   else if (threadIdx.x == LINEAR_THREADS)
-    produce(stage, a, &weights, &x, s, b, shared);
+    produce<2 / SIZE>(stage, a, &weights, &x, s, b, shared);
 #endif
 }
 
-// Copies through the map give zeros beyond `rows` and `columns`.
-static bool make_map(const Card &card, CUtensorMap *map, Rows matrix, int rows, int columns,
-                     int box_rows, Error *error) {
-  bool bytes = dtype_is_8bit(matrix.type);
-  cuuint64_t sizes[] = {cuuint64_t(columns), cuuint64_t(rows)},
-             pitch = matrix.stride * dtype_size(matrix.type);
-  cuuint32_t box[] = {STEP, cuuint32_t(box_rows)}, steps[] = {1, 1};
-  CUresult status = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(card.encode_tensor_map)(
-      map, bytes ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix.data,
-      sizes, &pitch, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-      bytes ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B,
-      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  return status == CUDA_SUCCESS ||
-         FAIL(error, "CUDA: no tensor map for %d x %d (error %d)", rows, columns, status);
+// Widening 8-bit weights takes the registers that more than 64 rows would need.
+template <class T, DType WEIGHTS>
+static auto pick_for_rows(int n) {
+  if constexpr (WEIGHTS == DTYPE_NONE) {
+    if (n == 48) return tiled_kernel<T, WEIGHTS, 48>;
+    if (n == 96) return tiled_kernel<T, WEIGHTS, 96>;
+    if (n == 128) return tiled_kernel<T, WEIGHTS, 128>;
+  }
+  if (n <= 16) return n == 8 ? tiled_kernel<T, WEIGHTS, 8> : tiled_kernel<T, WEIGHTS, 16>;
+  return n == 32 ? tiled_kernel<T, WEIGHTS, 32> : tiled_kernel<T, WEIGHTS, 64>;
 }
 
-// Widening 8-bit weights takes the registers that more than 64 rows would need.
-template <class T, bool BYTES>
-static auto pick_kernel(int n) {
-  if constexpr (!BYTES) {
-    if (n == 48) return tiled_kernel<T, BYTES, 48>;
-    if (n == 96) return tiled_kernel<T, BYTES, 96>;
-    if (n == 128) return tiled_kernel<T, BYTES, 128>;
-  }
-  if (n <= 16) return n == 8 ? tiled_kernel<T, BYTES, 8> : tiled_kernel<T, BYTES, 16>;
-  return n == 32 ? tiled_kernel<T, BYTES, 32> : tiled_kernel<T, BYTES, 64>;
+template <class T>
+static auto pick_kernel(DType weights, int n) {
+  return weights == DTYPE_FP8  ? pick_for_rows<T, DTYPE_FP8>(n)
+         : weights == DTYPE_I8 ? pick_for_rows<T, DTYPE_I8>(n)
+                               : pick_for_rows<T, DTYPE_NONE>(n);
 }
 
 void launch_tiled(Launcher &launcher, const LinearArgs &a, const Tiling &tiling) {
   const DeviceMatrix &w = a.weight;
-  CUtensorMap weights, x;
-  launcher.ok =
-      launcher.ok &&
-      make_map(*launcher.card, &weights, {w.data, w.stride, w.type},
-               round_up(w.rows, MATRIX_ROW_PADDING), w.stride, tiling.features, launcher.error) &&
-      make_map(*launcher.card, &x, a.x, a.rows, w.base.inputs, tiling.rows, launcher.error);
-  bool bytes = dtype_is_8bit(w.type);
+  CUtensorMap weights = map_rows(launcher, {w.data, w.stride, w.type},
+                                 round_up(w.rows, MATRIX_ROW_PADDING), w.stride, tiling.features),
+              x = map_rows(launcher, a.x, a.rows, w.base.inputs, tiling.rows);
   Schedule s = {tiling.features,
                 tiling.rows,
                 std::min<int>(tiling.stages, MAX_STAGES),
                 w.rows > a.rows,
-                int64_t(w.rows) * w.stride * dtype_size(w.type) <= PREFETCHED_BYTES,
+                (tune("PF", 16) << 20) / (w.rows * tiling.split * BOX_BYTES),
                 Divisor()};
   s.share = Divisor(ceil_div(s.rows, tiling.split));
   s.inbox = ring_bytes(w, tiling) / sizeof(float);
-  s.interval = fetch_interval(*launcher.card, s.features * STEP * dtype_size(w.type),
+  s.interval = fetch_interval(*launcher.card, s.features * BOX_BYTES,
                               ceil_div(w.rows, s.features) * tiling.split);
   // Weights that are read once should not push code, tables and the cache out of L2.
   s.policy = a.rows <= 256 ? EVICT_FIRST : KEEP_NORMALLY;
@@ -335,10 +370,8 @@ void launch_tiled(Launcher &launcher, const LinearArgs &a, const Tiling &tiling)
   dim3 blocks(tiling.split, s.rows_first ? row_tiles : feature_tiles,
               s.rows_first ? feature_tiles : row_tiles);
 
-  auto pick = a.x.type == DTYPE_F16
-                  ? (bytes ? pick_kernel<half, true> : pick_kernel<half, false>)
-                  : (bytes ? pick_kernel<bfloat, true> : pick_kernel<bfloat, false>);
-  launcher.launch(pick(s.features == 128 ? s.rows : s.rows / 2),
+  auto pick = a.x.type == DTYPE_F16 ? pick_kernel<half> : pick_kernel<bfloat>;
+  launcher.launch(pick(w.type, s.features == 128 ? s.rows : s.rows / 2),
                   {blocks, LINEAR_THREADS + 32, tiled_shared_bytes(w, tiling), tiling.split},
                   linear_work("tiled", w, a.rows, a.out.type), a, weights, x, s);
 }

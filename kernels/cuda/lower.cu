@@ -21,6 +21,9 @@ struct Lowering {
   const void *measured = nullptr;      // the stream that the moments describe
   Moments moments = {};
   const void *summarized = nullptr;  // the logits that the tiles describe
+  const LinearOp *rounded = nullptr;  // the product that the 8-bit activations are for
+  int side = 0;                       // the buffer that holds them
+
 
   Tiling tiling(const LinearOp &op) const { return choose_tiling(*launcher.card, op, extent.rows); }
 
@@ -63,10 +66,45 @@ struct Lowering {
     return shadow(op.weight->inputs);
   }
 
+  Rows bytes_for(const LinearOp &op) const {
+    return {plan.bytes[side], round_up(op.weight->inputs, SCALE_GROUP),
+            device_matrix(op.weight).type};
+  }
+
+  Scales scales_for(const LinearOp &op) const {
+    return {plan.scales[side], device_matrix(op.weight).type == DTYPE_FP8 ? scale_stride(plan) : 0};
+  }
+
+  // Both sides of a wide product have one type.
+  void match_types(const LinearOp &op, const Tiling &tiles, LinearArgs *a) {
+    if (!tiles.bytes) {
+      a->x = input_of(op);
+      if (tiles.path == Path::WIDE && a->weight.scales)
+        a->weight = launch_widen(launcher, a->weight, false, plan.widened);
+      return;
+    }
+    a->x = bytes_for(op);
+    a->scales = scales_for(op);
+    if (rounded != &op)
+      launch_quantize(launcher, input_of(op), a->x, a->scales, extent.rows, op.weight->inputs);
+  }
+
+  // One FP8 product writes the inputs of the next, in place of its shadow or its output.
+  void hand_over_bytes(const Step &step, LinearArgs *a) {
+    const LinearOp *next = step.reader ? step.reader : step.heir;
+    if (a->x.type != DTYPE_FP8 || !next || !tiling(*next).bytes || bytes_for(*next).type != DTYPE_FP8)
+      return;
+    rounded = next;
+    side ^= 1;
+    (step.reader ? a->shadow : a->out) = bytes_for(*next);
+    a->new_scales = scales_for(*next);
+  }
+
   void own_product(const Step &step, const Tiling &tiles) {
     const LinearOp &op = step.op.linear;
     int outputs = op.weight->outputs;
-    LinearArgs a = {input_of(op), device_matrix(op.weight), step.constants, extent.rows};
+    LinearArgs a = {{}, device_matrix(op.weight), step.constants, extent.rows};
+    match_types(op, tiles, &a);
     const Norm &norm = op.residual ? op.residual_norm : op.norm;
     if (norm.kind != NORM_NONE) {
       if (op.residual && measured != op.out.data)
@@ -87,20 +125,17 @@ struct Lowering {
       prepared = step.reader;
       a.shadow = shadow(outputs);
     }
-    if (step.makes_logits && tiles.path == Path::TILED) {
+    hand_over_bytes(step, &a);
+    if (step.makes_logits && tiles.path != Path::SLIM) {
       summarized = op.out.data;
       a.logit_tiles = plan.logit_tiles;
     }
-    (tiles.path == Path::SLIM ? launch_slim : launch_tiled)(launcher, a, tiles);
+    launch_linear(launcher, a, tiles);
   }
 
-  Rows library_weight(const DeviceMatrix &matrix) {
-    Rows stored = {matrix.data, matrix.stride, matrix.type};
-    if (!matrix.scales) return stored;
-    Rows widened = {plan.widened, matrix.stride, launcher.card->base.type};
-    launch_convert(launcher, stored, matrix.scales, widened,
-                   round_up(matrix.rows, MATRIX_ROW_PADDING), matrix.stride);
-    return widened;
+  Rows library_weight(DeviceMatrix matrix) {
+    if (matrix.scales) matrix = launch_widen(launcher, matrix, true, plan.widened);
+    return {matrix.data, matrix.stride, matrix.type};
   }
 
   void library_product(const Step &step) {

@@ -26,6 +26,10 @@ static void find_reader(Step *step, const Step *next) {
     step->reader = &op.linear;
   if (step->op.kind != OP_LINEAR || step->op.linear.weight->gated) return;
   const LinearOp &linear = step->op.linear;
+  if (linear.transient && linear.out.type != DTYPE_F32 && op.kind == OP_LINEAR &&
+      op.linear.in.data == linear.out.data && op.linear.in.stride == linear.out.stride &&
+      op.linear.weight->inputs == linear.weight->outputs)
+    step->heir = &op.linear;
   auto sweeps = [&](const Rows &logits, int vocabulary) {
     return logits.data == linear.out.data && vocabulary == linear.weight->outputs;
   };
@@ -48,13 +52,13 @@ struct Carver {
 };
 
 struct Needs {
-  size_t shadow, moments, sums, widened, logit_tiles, attention;
+  size_t shadow, moments, sums, widened, byte_columns, logit_tiles, attention;
   bool library;
 };
 
 static void raise(size_t *need, size_t bytes) { *need = std::max(*need, bytes); }
 
-// An op that ever takes the library's path takes it at the most rows.
+// An op that ever takes the wide path or the library's takes it at the most rows.
 static void carve_linear(const Card &card, Step *step, size_t rows, Needs *needs, Carver *carver) {
   const LinearOp &op = step->op.linear;
   const DeviceMatrix &matrix = device_matrix(op.weight);
@@ -68,9 +72,12 @@ static void carve_linear(const Card &card, Step *step, size_t rows, Needs *needs
                        : rows;
     raise(&needs->moments, parts * sizeof(float2));
   }
-  if (choose_tiling(card, op, rows).path != Path::LIBRARY) return;
+  Tiling tiling = choose_tiling(card, op, rows);
+  if (tiling.bytes) return raise(&needs->byte_columns, round_up(matrix.stride, SCALE_GROUP));
+  if (matrix.scales && (tiling.path == Path::WIDE || tiling.path == Path::LIBRARY))
+    raise(&needs->widened, padded * matrix.stride * size);
+  if (tiling.path != Path::LIBRARY) return;
   needs->library = true;
-  if (matrix.scales) raise(&needs->widened, padded * matrix.stride * size);
   if (!library_does_all(op))
     raise(&needs->sums, rows * round_up(matrix.rows, 64) * size << op.residual);
   else if (op.bias)
@@ -96,6 +103,9 @@ static bool carve(const Card &card, Plan *plan, Carver *carver) {
   for (float2 *&moments : plan->moments) carver->carve(&moments, needs.moments);
   carver->carve(&plan->sums, needs.sums);
   carver->carve(&plan->widened, needs.widened);
+  for (void *&bytes : plan->bytes) carver->carve(&bytes, rows * needs.byte_columns);
+  for (float *&scales : plan->scales)
+    carver->carve(&scales, needs.byte_columns / SCALE_GROUP * scale_stride(*plan) * sizeof(float));
   carver->carve(&plan->logit_tiles, needs.logit_tiles);
   carver->carve(&plan->attention, needs.attention);
   return needs.library;
@@ -110,7 +120,7 @@ static bool fill_constants(Card *card, const Plan *plan, Error *error) {
     if (step->constants)
       launch_fold(launcher, op, step->reader ? step->reader->norm : Norm{}, step->constants);
     if (step->library_bias)
-      launch_convert(launcher, {const_cast<float *>(op.bias), 0, DTYPE_F32}, nullptr,
+      launch_convert(launcher, {const_cast<float *>(op.bias), 0, DTYPE_F32},
                      {step->library_bias, 0, op.out.type}, 1, op.weight->outputs);
   }
   return launcher.ok;

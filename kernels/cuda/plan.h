@@ -7,6 +7,7 @@
 struct Step {
   Op op;
   const LinearOp *reader;  // the product that next reads the stream which this op writes
+  const LinearOp *heir;    // the product that alone reads the activations which this op writes
   bool makes_logits;       // the next op sweeps this product's output
   Constants *constants;    // for an own product
   void *library_bias;      // in the output's type, if cuBLASLt can do the whole op
@@ -24,7 +25,9 @@ struct Plan {
   void *shadow;
   float2 *moments[2];  // a product reads one while it writes the other
   char *sums;          // of a library's product
-  void *widened;       // 8-bit weights, for a library's product
+  void *widened;       // 8-bit weights, for a product of many 16-bit rows
+  void *bytes[2];      // 8-bit activations; again a product reads one and writes the other
+  float *scales[2];
   float2 *logit_tiles;
   float *attention;
 
@@ -34,6 +37,10 @@ struct Plan {
   } graphs[MAX_GRAPHS];
   int graph_count;
 };
+
+static inline int scale_stride(const Plan &plan) {
+  return round_up(plan.capacity.rows, 2 * WIDE_TILE);
+}
 
 // lower.cu: launches the kernels of one run.
 void lower_plan(Launcher &, const Plan &, Extent);

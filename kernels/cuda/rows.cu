@@ -58,21 +58,21 @@ void launch_activate(Launcher &launcher, const LinearOp &op, Rows sums, Rows out
                   *op.weight, op.bias, op.activation, sums, out);
 }
 
-static __global__ void convert_kernel(Stage stage, Rows from, const float *scales, Rows to,
+static __global__ void convert_kernel(Stage stage, Rows from, Rows to,
                                       int width) {
   stage.begin();
   stage.wait();
-  float scale = scales ? scales[blockIdx.x] : 1;
+  
   for_span(width, [&](int i) {
     store_any(to.data, to.type, blockIdx.x * to.stride + i,
-              load_any(from.data, from.type, blockIdx.x * from.stride + i) * scale);
+              load_any(from.data, from.type, blockIdx.x * from.stride + i));
   });
 }
 
-void launch_convert(Launcher &launcher, Rows from, const float *scales, Rows to, int rows,
+void launch_convert(Launcher &launcher, Rows from, Rows to, int rows,
                     int width) {
   double bytes = double(rows) * width * (dtype_size(from.type) + dtype_size(to.type));
-  launcher.launch(convert_kernel, span_grid(rows, width), {"convert", bytes}, from, scales, to,
+  launcher.launch(convert_kernel, span_grid(rows, width), {"convert", bytes}, from, to,
                   width);
 }
 

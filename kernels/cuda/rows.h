@@ -28,8 +28,8 @@ void launch_stream_update(Launcher &, const StreamUpdate &, const ShadowRequest 
 
 // Bias, activation and gate of an op, from sums in the order of the matrix's rows.
 void launch_activate(Launcher &, const LinearOp &, Rows sums, Rows out, int rows);
-// to = from * scales[row], between any types. `scales` may be NULL.
-void launch_convert(Launcher &, Rows from, const float *scales, Rows to, int rows, int width);
+// Between any types.
+void launch_convert(Launcher &, Rows from, Rows to, int rows, int width);
 
 void launch_move(Launcher &, const MoveOp &, int rows);
 void launch_pool(Launcher &, const PoolOp &, Extent);

@@ -21,12 +21,12 @@ bool linear_is_fusable(const Card &card, const LinearOp &op) {
 }
 
 int moment_parts(const Tiling &tiling, int width) {
-  return ceil_div(width, std::min(tiling.features, 64));
+  return ceil_div(width, tiling.path == Path::WIDE ? WIDE_TILE : std::min(tiling.features, 64));
 }
 
 // The card as a whole then asks for 1.3 KB a cycle, a little under what its memory delivers.
 unsigned fetch_interval(const Card &card, int bytes, int blocks) {
-  return int64_t(bytes) * std::min(blocks, 2 * card.processors) / 1350;
+  return int64_t(bytes) * std::min(blocks, 2 * card.processors) / tune("PACE", 1350);
 }
 
 // Shared memory for three blocks on a multiprocessor, for two, and for one with a small neighbour.
@@ -74,17 +74,15 @@ static Tiling choose_tile(const Card &card, const DeviceMatrix &w, int rows) {
   return t;
 }
 
-// A split must leave each block enough steps to pay for the exchange. Large clusters of large
-// blocks wait long for room, so they must not need the whole card. With 8-bit weights a second
-// block on each multiprocessor hides the latency of widening them.
+// A split must leave each block enough inputs to pay for the exchange. Large clusters of large
+// blocks wait long for room, so they must not need the whole card.
 static int choose_split(const Card &card, const DeviceMatrix &w, int rows, const Tiling &t) {
-  int steps = w.stride / 64, least_steps = rows <= 16 || w.scales ? 4 : 6;
-  bool doubles = w.scales && rows <= 16;
+  int least_inputs = rows <= 16 ? 256 : 384;
   for (int split : {8, 6, 4, 3, 2}) {
-    bool large = split > 2 && (rows > 32 || steps > 8 * split);
-
-    int room = doubles ? 2 * card.processors : large ? card.processors * 3 / 4 : card.processors;
-    if (steps >= least_steps * split && block_count(w, rows, t) * split <= room) return split;
+    bool large = split > 2 && (rows > 32 || w.stride > 512 * split);
+    int room = large ? card.processors * 3 / 4 : card.processors;
+    if (w.scales && rows <= 16) room = tune("ROOM", room);
+    if (w.stride >= least_inputs * split && block_count(w, rows, t) * split <= room) return split;
   }
   return 1;
 }
@@ -93,13 +91,29 @@ static Tiling choose_tiled(const Card &card, const DeviceMatrix &w, int rows) {
   Tiling t = choose_tile(card, w, rows);
   t.split = choose_split(card, w, rows, t);
   bool crowded = block_count(w, rows, t) > card.processors;
-  int bytes = crowded      ? (rows <= 8 ? THIRD_BYTES : HALF_BYTES)
-              : rows <= 32 ? HALF_BYTES
-                           : ALONE_BYTES;
+  int bytes = crowded      ? (rows <= 8 ? tune("CROWD", 70) << 10 : HALF_BYTES)
+              : rows <= 32 ? tune("HALF", 107) << 10
+                           : tune("ALONE", 150) << 10;
   int inbox = t.split > 1 ? round_up(t.rows, t.split) * t.features * sizeof(float) : 0;
-  t.stages = std::min((bytes - inbox) / tiled_stage_bytes(w, t), ceil_div(w.stride / 64, t.split));
+  t.stages = std::min((bytes - inbox) / tiled_stage_bytes(w, t), ceil_div(tiled_steps(w), t.split));
   t.stages = std::max(t.stages, 2);
   return t;
+}
+
+// Its stores take 16 bytes at a time, and so do the loads that round its inputs.
+static bool suits_wide(const LinearOp &op) {
+  const DeviceMatrix &w = device_matrix(op.weight);
+  return w.base.inputs % 8 == 0 &&
+         (op.out.type == DTYPE_F32 || (w.rows % 8 == 0 && aligned(op.out, 16)));
+}
+
+// FP8 keeps its precision beside an outlier, and int8 does not. docs/precision.md has the inputs
+// where that shows: those of the logits, of a feed-forward output, and after an RMS norm.
+static bool rounds_inputs(const LinearOp &op) {
+  const DeviceMatrix &w = device_matrix(op.weight);
+  bool has_outliers = op.residual ? w.base.inputs > w.rows
+                                  : op.out.type == DTYPE_F32 || op.norm.kind == NORM_RMS;
+  return w.type == DTYPE_FP8 || (w.type == DTYPE_I8 && !has_outliers);
 }
 
 Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
@@ -113,6 +127,9 @@ Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
   if (slim.path == Path::SLIM && (w.stride <= 2048 || w.rows >= 1024) &&
       weights * std::max(rows, 5) <= 32 << 20)
     return slim;
+  Tiling wide = {Path::WIDE, WIDE_TILE, WIDE_TILE};
+  wide.bytes = rounds_inputs(op);
+  if (suits_wide(op) && rows > tune("WR", 192) && block_count(w, rows, wide) >= tune("WT", 64)) return wide;
   // cuBLASLt's main loop is a third faster, which in the end outweighs the kernels that it adds.
   if (int64_t(rows) * (op.residual ? w.rows : w.base.inputs) > 3 << 20) return {Path::LIBRARY};
   return choose_tiled(card, w, rows);

@@ -2,12 +2,12 @@
 // measurements behind kernels/cuda/tiling.cu. Each is timed as a step runs it, in a graph of
 // dependent launches whose weights come from memory, not from L2.
 //
-//   make build/time_tilings && build/time_tilings [fp16|int8] [SECONDS] > tilings.csv
+//   make build/time_tilings && build/time_tilings [fp16|int8|fp8] [LEAST_ROWS MOST_ROWS] > tilings.csv
 #include <stdio.h>
 #include <stdlib.h>
 
 #include <algorithm>
-#include <chrono>
+
 #include <vector>
 
 #include "kernels/cuda/blas.h"
@@ -28,7 +28,8 @@ static const Shape SHAPES[] = {
     {768, 3072, RESIDUAL},  {3072, 2048, NORMED},   {2048, 2048, RESIDUAL}, {16384, 2048, NORMED},
     {2048, 8192, RESIDUAL}, {1536, 512, NORMED},    {512, 512, RESIDUAL},   {512, 2048, RESIDUAL},
     {32128, 512, LOGITS}};
-static const int ROWS[] = {4, 16, 32, 64, 128, 192, 256, 512, 1024, 2048, 4096};
+static const char *const PATH_NAMES[] = {"slim", "tiled", "wide", "library"};
+static const int ROWS[] = {4, 16, 32, 64, 128, 192, 256, 512, 1024, 2048, 4096, 16384};
 
 static Error error;
 static Card *card;
@@ -65,7 +66,11 @@ static LinearArgs arguments(Shape s, DType type, int rows, const Tiling &tiling)
   a.epsilon = a.inverse_width = 1;
   a.residual = s.kind == RESIDUAL;
   a.out = {outputs, s.outputs, s.kind == NORMED ? DTYPE_F16 : DTYPE_F32};
-  if (s.kind == LOGITS && tiling.path == Path::TILED)
+  if (tiling.bytes) {
+    a.x.type = type;
+    a.scales = {reinterpret_cast<float *>(outputs + (256 << 20)), type == DTYPE_FP8 ? round_up(rows, 256) : 0};
+  }
+  if (s.kind == LOGITS && tiling.path != Path::SLIM)
     a.logit_tiles = reinterpret_cast<float2 *>(tiles);
   if (!a.residual || tiling.path == Path::LIBRARY) return a;
   a.shadow = {shadows, s.outputs, DTYPE_F16};
@@ -79,9 +84,7 @@ static void launch(Launcher &launcher, LinearArgs a, const Tiling &tiling) {
   if (offset + bytes > POOL_BYTES) offset = 0;
   a.weight.data = weights + offset;
   offset += bytes;
-  if (tiling.path == Path::SLIM) launch_slim(launcher, a, tiling);
-  if (tiling.path == Path::TILED) launch_tiled(launcher, a, tiling);
-  if (tiling.path == Path::LIBRARY)
+  if (tiling.path != Path::LIBRARY) return launch_linear(launcher, a, tiling);
     require(blas_multiply(card,
                           {a.x,
                            {a.weight.data, a.weight.stride, DTYPE_F16},
@@ -125,7 +128,9 @@ static double microseconds(Shape s, DType type, int rows, const Tiling &tiling) 
 static std::vector<Tiling> candidates(Shape s, DType type, int rows) {
   DeviceMatrix w = {{s.outputs, s.inputs, false}, type};
   std::vector<Tiling> list;
+  if (rows > WIDE_TILE) list.push_back({Path::WIDE, WIDE_TILE, WIDE_TILE, 1, 0, type != DTYPE_F16});
   if (type == DTYPE_F16) list.push_back({Path::LIBRARY});
+  if (rows > 2048) return list;
   for (int features : {8, 16, 24, 32})
     for (int height : {8, 16}) {
       Tiling t = {Path::SLIM, features, height};
@@ -146,7 +151,7 @@ static std::vector<Tiling> candidates(Shape s, DType type, int rows) {
         for (int kilobytes : {50, 70, 107, 150, 216}) {
           Tiling t = {Path::TILED, features, height, split};
           t.stages =
-              std::min({ceil_div(s.inputs / 64, split),
+              std::min({ceil_div(tiled_steps(w), split),
                         ((kilobytes << 10) - (split > 1) * round_up(height, split) * features * 4) /
                             tiled_stage_bytes(w, t),
                         24});
@@ -161,8 +166,7 @@ static std::vector<Tiling> candidates(Shape s, DType type, int rows) {
 
 int main(int count, char **words) {
   DType type = count > 1 ? dtype_from_name(words[1]) : DTYPE_F16;
-  auto end =
-      std::chrono::steady_clock::now() + std::chrono::seconds(count > 2 ? atoi(words[2]) : 600);
+  int least = count > 3 ? atoi(words[2]) : 0, most = count > 3 ? atoi(words[3]) : 1 << 20;
   BackendOptions options = {0, DTYPE_F16};
   card = card_of(cuda_backend_create(&options, &error));
   require(card && blas_reserve(card, &error));
@@ -172,12 +176,10 @@ int main(int count, char **words) {
   puts("outputs,inputs,rows,path,features,height,split,stages,us");
   for (int rows : ROWS)
     for (Shape s : SHAPES) {
-      if (int64_t(rows) * s.outputs > 1 << 26 || std::chrono::steady_clock::now() > end) continue;
+      if (int64_t(rows) * s.outputs > 1 << 26 || rows < least || rows > most) continue;
       for (const Tiling &t : candidates(s, type, rows))
         printf("%d,%d,%d,%s,%d,%d,%d,%d,%.2f\n", s.outputs, s.inputs, rows,
-               t.path == Path::SLIM    ? "slim"
-               : t.path == Path::TILED ? "tiled"
-                                       : "library",
+               PATH_NAMES[int(t.path)],
                t.features, t.rows, t.split, t.stages, microseconds(s, type, rows, t));
     }
 }

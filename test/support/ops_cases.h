@@ -9,6 +9,7 @@ enum {
   CASE_WEIGHTS = 4,   // has matrices, so it runs with each type of weight
   CASE_TYPELESS = 8,  // all fp32, so one back end of each kind is enough
   CASE_REPEAT = 16,   // run many times, to catch a race
+  CASE_EACH = 32,     // never left out of the sample for fp16, whatever the weights
 };
 
 typedef void CaseBuilder(Rig *, const void *shape);

@@ -56,13 +56,15 @@ typedef struct {
 } LinearShape;
 
 // Rows of -c, 0 and c survive rounding to 8 bits, so such a case is held to the tight limits.
-// No pair of them is equal, since on x86 a pair's sum can set the step.
+// No pair of them is equal, since on x86 a pair's sum can set the step. FP8 rows are
+// scaled in groups of columns, so theirs differ in size.
 static void make_ternary(Rig *rig, Rows in, int rows, int inputs) {
   for (int r = 0; r < rows; r++) {
     float size = (float)(4 + r % 7) / 8, previous = 0;
     for (int i = 0; i < inputs; i++) {
       float value = size * (float)(rig_below(rig, 3) - 1);
       previous = value = i % 2 && value == previous ? -value : value;
+      if (rig->weights == DTYPE_FP8) value /= (float)(1 << (r + i / 128) % 3);
       dtype_from_floats(in.type, &value, rows_from(in, r, i).data, 1);
     }
   }
@@ -118,6 +120,46 @@ static void add_linear(Cases *table, int flags, int rows, Size size, const Form 
            "linear rows=%d in=%d out=%d %s", rows, size.inputs, size.outputs, form->name);
 }
 
+// Each group of 128 values gets a size of its own.
+static void spread_groups(const float *vector, int count) {
+  for (int i = 0; i < count; i++) ((float *)vector)[i] *= (float)(1 << i / 128 % 3 * 2) / 4;
+}
+
+// A feed-forward layer and the product after it, in which a back end may pass rows on in 8 bits.
+static void build_feed_forward(Rig *rig, const void *data) {
+  const LinearShape *shape = data;
+  int width = shape->size.inputs, size = shape->size.outputs;
+  Rows stream = make_inputs(rig, shape), hidden = rig_rows(rig, "hidden", rig->type, shape->rows, size);
+  LinearOp up = {stream, rig_norm(rig, NORM_LAYER, width), rig_matrix(rig, size, width, false), 1,
+                 rig_vector(rig, "bias", size, 1, 1), shape->form->activation, .out = hidden, .transient = true};
+  LinearOp down = {hidden, .weight = rig_matrix(rig, width, size, false), .scale = 1, .residual = true,
+                   .residual_norm = up.norm, .out = stream};
+  LinearOp next = {stream, rig_norm(rig, NORM_LAYER, width), rig_matrix(rig, size, width, false), 1,
+                   .out = rig_rows(rig, "out", rig->type, shape->rows, size)};
+  spread_groups(up.bias, size);
+  spread_groups(next.norm.scale, width);
+  rig->extent = (Extent){shape->rows, 1, shape->rows};
+  rig_add(rig, (Op){.kind = OP_LINEAR, .linear = up});
+  rig_add(rig, (Op){.kind = OP_LINEAR, .linear = down});
+  rig_add(rig, (Op){.kind = OP_LINEAR, .linear = next});
+}
+
+// Enough tiles of 128 x 128 to fill a card once and three times, with ragged edges.
+static void add_many_row_cases(Cases *table) {
+  for (int i = 0; i < COUNT_OF(FORMS); i++)
+    add_linear(table, i < 8 ? CASE_EACH : 0, 520, (Size){i % 2 ? 200 : 384, 1560}, &FORMS[i]);
+  for (int i = 4; i <= 9; i++)
+    add_linear(table, i == 4 || i == 6 ? CASE_EACH : 0, 2400, (Size){264, 1672}, &FORMS[i]);
+  add_linear(table, CASE_EACH, 260, (Size){4096, 2700}, &FORMS[9]);
+  add_linear(table, CASE_EACH, 1000, (Size){136, 1001}, &WITH_NAN);
+  add_linear(table, CASE_SMALL, 260, (Size){136, 2704}, &FORMS[4]);
+  add_linear(table, CASE_SMALL, 260, (Size){136, 2704}, &FORMS[1]);
+  static const LinearShape LAYERS[] = {{2100, {392, 520}, &FORMS[6]}, {4500, {400, 512}, &FORMS[16]}};
+  for (const LinearShape *s = LAYERS; s < LAYERS + COUNT_OF(LAYERS); s++)
+    add_case(table, CASE_WEIGHTS | CASE_BIG | CASE_EACH, build_feed_forward, s,
+             "linear rows=%d feed-forward", s->rows);
+}
+
 void add_linear_cases(Cases *table) {
   static const int ROWS[] = {1, 2, 4, 5, 8, 13, 16, 24, 32, 48, 64, 100, 128, 256, 300, 1000};
   static const Size SMALL[] = {{64, 64},   {128, 384}, {192, 64},  {256, 1024}, {576, 192},
@@ -162,4 +204,5 @@ void add_linear_cases(Cases *table) {
     add_linear(table, 0, rows, (Size){1536, 64}, &WITH_OUTLIERS);
     add_linear(table, 0, rows, (Size){128, 128}, &WITH_NAN);
   }
+  add_many_row_cases(table);
 }

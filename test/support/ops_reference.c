@@ -87,6 +87,8 @@ static void linear_row(Rig *rig, const LinearOp *op, int r) {
   if (op->out.type == DTYPE_F32 && padded <= op->out.stride)
     rig_mark(rig, rows_from(op->out, r, 0).data, padded * sizeof(float), BYTE_FREE);
   write_row(rig, op->out, r, out, outputs);
+  if (op->transient)
+    rig_mark(rig, rows_from(op->out, r, 0).data, outputs * dtype_size(op->out.type), BYTE_FREE);
 }
 
 // Rotates `count` heads of a row, and rounds them to the row's type.

@@ -1,0 +1,46 @@
+// 8-bit numbers inside kernels: widening weights to 16 bits, and rounding activations to FP8.
+#pragma once
+
+#include "kernels/cuda/device.cuh"
+
+// Bytes FIRST and FIRST + 1 of `bytes`, exactly, as a pair of T. Most conversion instructions are
+// too slow for streaming weights, so this moves bits and lets arithmetic fix them.
+template <class T, bool FP8, int FIRST>
+DEVICE unsigned widen_pair(unsigned bytes) {
+  constexpr bool HALF = std::is_same_v<T, half>;
+  using Pair = std::conditional_t<HALF, half2, __nv_bfloat162>;
+#if __CUDA_ARCH__ >= 890
+  if (FP8 && HALF)
+    return bits_as<unsigned>(__nv_cvt_fp8x2_to_halfraw2(bytes >> 8 * FIRST, __NV_E4M3));
+#endif
+  if (FP8) {
+    unsigned high = __byte_perm(bytes, 0, 0x1404 + FIRST * 0x1010);
+    unsigned moved = (high & 0x80008000) | (high & 0x7f007f00) >> (HALF ? 1 : 4);
+    return bits_as<unsigned>(bits_as<Pair>(moved) * bits_as<Pair>(HALF ? 0x5c005c00 : 0x7b807b80));
+  }
+  constexpr unsigned SPREAD = 0x4140 + FIRST * 0x0101;
+  if (HALF) {
+    unsigned biased = __byte_perm(bytes ^ 0x80808080, 0x64646464, SPREAD);  // 1152 + the value
+    return bits_as<unsigned>(bits_as<Pair>(biased) - bits_as<Pair>(0x64806480));
+  }
+  // bf16 has room for seven bits: (128 + those) - (128, or 256 if the sign bit is set).
+  unsigned spread = __byte_perm(bytes, 0x43434343, SPREAD);
+  return bits_as<unsigned>(bits_as<Pair>(spread & 0xff7fff7f) - bits_as<Pair>(spread & 0xff80ff80));
+}
+
+template <class T, bool FP8>
+DEVICE uint4 widen_eight(uint2 bytes) {
+  return {widen_pair<T, FP8, 0>(bytes.x), widen_pair<T, FP8, 2>(bytes.x),
+          widen_pair<T, FP8, 0>(bytes.y), widen_pair<T, FP8, 2>(bytes.y)};
+}
+
+// A power of two, so that changing from one scale to the next is exact. It brings `largest` into
+// [128, 256), under FP8's 448. An infinity makes every value NaN.
+DEVICE float fp8_scale(float largest) {
+  return __uint_as_float(__float_as_uint(fmaxf(largest, 0x1p-40f)) & 0x7f800000) / 128;
+}
+
+DEVICE unsigned pack_fp8(float a, float b, float c, float d) {
+  return __nv_cvt_float2_to_fp8x2({a, b}, __NV_SATFINITE, __NV_E4M3) |
+         unsigned(__nv_cvt_float2_to_fp8x2({c, d}, __NV_SATFINITE, __NV_E4M3)) << 16;
+}
