@@ -12,11 +12,6 @@ enum { THREADS = 128, SLAB = 32 * 8, BATCH = 4 };
 // ended.
 DEVICE uint4 load_cached(const void *pointer) { return __ldca(static_cast<const uint4 *>(pointer)); }
 
-template <class T>
-DEVICE Pack<float, 8> unpack_eight(uint4 bits) {
-  return load_pack<8>(reinterpret_cast<const T *>(&bits));
-}
-
 // A softmax over the keys so far, for a lane's columns of one head.
 template <class T, int SIZE>
 struct Running {
@@ -71,17 +66,12 @@ static __global__ void __launch_bounds__(THREADS, 6)
   };
   stage.wait();
   T *out = row_of<T>(op.out, row) + column;
-  if (cached < 0) {
-    if (writes) *reinterpret_cast<uint4 *>(out) = {};
-    return;
-  }
+  if (cached < 0) return store_if(writes, out, uint4{});
   uint4 q = load_16_bytes(row_of<T>(op.q, row) + column),
         k = load_16_bytes(row_of<T>(op.k, row) + column),
         v = load_16_bytes(row_of<T>(op.v, row) + column);
-  if (writes) {
-    __stcg(reinterpret_cast<uint4 *>(row_of<T>(op.keys, own_cell) + column), k);
-    __stcg(reinterpret_cast<uint4 *>(row_of<T>(op.values, own_cell) + column), v);
-  }
+  store_if(writes, row_of<T>(op.keys, own_cell) + column, k);
+  store_if(writes, row_of<T>(op.values, own_cell) + column, v);
   Running<T, SIZE> softmax = {unpack_eight<T>(q), unpack_eight<T>(v), 0, 1};
 #pragma unroll
   for (float &x : softmax.query.values) x *= op.heads.scale * LOG2_E;
@@ -108,7 +98,7 @@ static __global__ void __launch_bounds__(THREADS, 6)
   float inverse = reciprocal(softmax.total);
 #pragma unroll
   for (float &sum : softmax.sums.values) sum *= inverse;
-  if (writes) store_pack(out, softmax.sums);
+  store_if(writes, out, pack_eight<T>(softmax.sums));
 }
 
 template <class T>
@@ -122,7 +112,7 @@ static auto pick_kernel(int size) {
 bool suits_attend_rows(const Card &card, const AttendCacheOp &op, Extent extent) {
   return op.k.data && op.heads.count == op.heads.kv_count && !op.heads.rotation &&
          extent.rows * ceil_div(op.heads.count * op.heads.size, SLAB) >=
-             tune("AR", 8) * card.processors;
+             tune("AR", 4) * card.processors;
 }
 
 void launch_attend_rows(Launcher &launcher, const AttendCacheOp &op, Extent extent, Work work) {

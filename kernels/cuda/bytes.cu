@@ -16,7 +16,7 @@ DEVICE void for_eights(const T *row, int width, Body body) {
     for (int i = 0; i < BATCH; i++)
       load_if(column + i * SPAN < width, raw[i], row + column + i * SPAN);
 #pragma unroll
-    for (int i = 0; i < BATCH; i++) body(column + i * SPAN, load_pack<8>((T *)&raw[i]));
+    for (int i = 0; i < BATCH; i++) body(column + i * SPAN, unpack_eight<T>(raw[i]));
   }
 }
 
@@ -72,29 +72,27 @@ void launch_quantize(Launcher &launcher, Rows from, Rows to, Scales scales, int 
                   {"quantize", 3.0 * rows * width}, from, to, scales, rows, width);
 }
 
-// A warp takes a row, whose first weights it loads ahead of the wait.
+// A warp takes BATCH spans of a row, and loads them ahead of the wait.
 template <class T, bool FP8>
 static __global__ void __launch_bounds__(THREADS)
     widen_kernel(Stage stage, DeviceMatrix matrix, bool scaled, T *out) {
   stage.begin();
-  int64_t row = (blockIdx.x * THREADS + threadIdx.x) / 32, start = row * matrix.stride;
+  int row = (blockIdx.x * THREADS + threadIdx.x) / 32,
+      column = blockIdx.y * BATCH * SPAN + threadIdx.x % 32 * 8;
+  int64_t start = int64_t(row) * matrix.stride + column;
   float scale = scaled ? matrix.scales[row] : 1;
-  for (int first = 0; first < matrix.stride; first += BATCH * SPAN) {
-    int column = first + threadIdx.x % 32 * 8;
-    uint2 raw[BATCH] = {};
+  uint2 raw[BATCH] = {};
 #pragma unroll
-    for (int i = 0; i < BATCH; i++)
-      load_if(column + i * SPAN < matrix.stride, raw[i],
-              static_cast<char *>(matrix.data) + start + column + i * SPAN);
-    if (first == 0) stage.wait();
+  for (int i = 0; i < BATCH; i++)
+    load_if(column + i * SPAN < matrix.stride, raw[i],
+            static_cast<char *>(matrix.data) + start + i * SPAN);
+  stage.wait();
 #pragma unroll
-    for (int i = 0; i < BATCH; i++) {
-      uint4 wide = widen_eight<T, FP8>(raw[i]);
-      Pack<float, 8> x = load_pack<8>(reinterpret_cast<T *>(&wide));
+  for (int i = 0; i < BATCH; i++) {
+    Pack<float, 8> x = unpack_eight<T>(widen_eight<T, FP8>(raw[i]));
 #pragma unroll
-      for (float &value : x.values) value *= scale;
-      if (column + i * SPAN < matrix.stride) store_pack(out + start + column + i * SPAN, x);
-    }
+    for (float &value : x.values) value *= scale;
+    store_if(column + i * SPAN < matrix.stride, out + start + i * SPAN, pack_eight<T>(x));
   }
 }
 
@@ -102,7 +100,7 @@ template <class T>
 static void launch_widen_to(Launcher &launcher, const DeviceMatrix &matrix, bool scaled, void *out) {
   int rows = round_up(matrix.rows, MATRIX_ROW_PADDING);
   launcher.launch(matrix.type == DTYPE_FP8 ? widen_kernel<T, true> : widen_kernel<T, false>,
-                  {unsigned(rows / (THREADS / 32)), THREADS}, {"widen", 3.0 * rows * matrix.stride},
+                  {dim3(rows / (THREADS / 32), ceil_div(matrix.stride, BATCH * SPAN)), THREADS}, {"widen", 3.0 * rows * matrix.stride},
                   matrix, scaled, static_cast<T *>(out));
 }
 

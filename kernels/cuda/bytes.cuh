@@ -18,13 +18,11 @@ DEVICE unsigned widen_pair(unsigned bytes) {
     unsigned moved = (high & 0x80008000) | (high & 0x7f007f00) >> (HALF ? 1 : 4);
     return bits_as<unsigned>(bits_as<Pair>(moved) * bits_as<Pair>(HALF ? 0x5c005c00 : 0x7b807b80));
   }
-  constexpr unsigned SPREAD = 0x4140 + FIRST * 0x0101;
-  if (HALF) {
-    unsigned biased = __byte_perm(bytes ^ 0x80808080, 0x64646464, SPREAD);  // 1152 + the value
-    return bits_as<unsigned>(bits_as<Pair>(biased) - bits_as<Pair>(0x64806480));
-  }
+  unsigned spread = __byte_perm(bytes, 0, 0x4140 + FIRST * 0x0101);
+  if (HALF)  // (1152 + the value) - 1152
+    return bits_as<unsigned>(bits_as<Pair>(spread ^ 0x64806480) - bits_as<Pair>(0x64806480));
   // bf16 has room for seven bits: (128 + those) - (128, or 256 if the sign bit is set).
-  unsigned spread = __byte_perm(bytes, 0x43434343, SPREAD);
+  spread |= 0x43004300;
   return bits_as<unsigned>(bits_as<Pair>(spread & 0xff7fff7f) - bits_as<Pair>(spread & 0xff80ff80));
 }
 

@@ -202,6 +202,19 @@ DEVICE void store_pack(T *to, Pack<float, V> pack) {
   *reinterpret_cast<Pack<T, V> *>(to) = raw;
 }
 
+template <class T>
+DEVICE Pack<float, 8> unpack_eight(uint4 bits) {
+  float2 a = unpack_pair<T>(bits.x), b = unpack_pair<T>(bits.y), c = unpack_pair<T>(bits.z),
+         d = unpack_pair<T>(bits.w);
+  return {{a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
+}
+
+template <class T>
+DEVICE uint4 pack_eight(Pack<float, 8> x) {
+  return {pack_pair<T>(x[0], x[1]), pack_pair<T>(x[2], x[3]), pack_pair<T>(x[4], x[5]),
+          pack_pair<T>(x[6], x[7])};
+}
+
 // Whether rows of this width can be read as packs.
 static inline bool in_packs(int size, int width, std::initializer_list<Rows> buffers) {
   for (const Rows &rows : buffers)
@@ -270,6 +283,11 @@ DEVICE void load_if(bool wanted, uint2 &v, const void *pointer) {
                : "+r"(v.x), "+r"(v.y)
                : "l"(pointer), "r"(unsigned(wanted))
                : "memory");
+}
+
+template <class V>
+DEVICE void store_if(bool valid, void *to, V value) {
+  if (valid) __stcg(static_cast<V *>(to), value);
 }
 
 DEVICE void prefetch_line(const void *pointer) {

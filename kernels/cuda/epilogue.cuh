@@ -90,11 +90,6 @@ struct Cursor {
   }
 };
 
-template <class V>
-DEVICE void store_if(bool valid, void *to, V value) {
-  if (valid) __stcg(static_cast<V *>(to), value);
-}
-
 template <class T, int LANES, int Q>
 DEVICE void finish_residual(const LinearArgs &a, const Constants &c, const Cursor &at,
                             const float4 (&sums)[Q], const float2 (&moments)[Q],

@@ -105,13 +105,9 @@ DEVICE void prefetch_map(const CUtensorMap *map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
-// Hardware barrier `name`, which opens when `threads` have synchronised or arrived.
+// Hardware barrier `name`, which opens when `threads` have reached it.
 DEVICE void sync_named(int name, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
-}
-
-DEVICE void arrive_named(int name, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
 // After this, other blocks of the cluster may signal this one's barriers.
@@ -182,6 +178,10 @@ DEVICE void pin(V (&sums)[COUNT]) {
 #define SUMS_64 SUMS_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
 #define SUMS_96 SUMS_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define SUMS_128 SUMS_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define SUMS_256 SUMS_128 \
+  ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84" \
+  ",%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103,%104,%105" \
+  ",%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define BIND_8(c, i) c(d[i]), c(d[i + 1]), c(d[i + 2]), c(d[i + 3])
 #define BIND_16(c, i) BIND_8(c, i), BIND_8(c, i + 4)
 #define BIND_32(c, i) BIND_16(c, i), BIND_16(c, i + 8)
@@ -189,6 +189,7 @@ DEVICE void pin(V (&sums)[COUNT]) {
 #define BIND_64(c, i) BIND_32(c, i), BIND_32(c, i + 16)
 #define BIND_96(c, i) BIND_64(c, i), BIND_32(c, i + 32)
 #define BIND_128(c, i) BIND_64(c, i), BIND_64(c, i + 32)
+#define BIND_256(c, i) BIND_128(c, i), BIND_128(c, i + 64)
 #define WGMMA(n, type) "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" SUMS_##n "}, "
 
 // d += a * b^T for a 64 x 16 and b n x 16, with a in shared memory or, as for mma(), in registers.
@@ -213,17 +214,21 @@ DEFINE_WGMMAS(48, 24, 25, 26, 27, 28)
 DEFINE_WGMMAS(64, 32, 33, 34, 35, 36)
 DEFINE_WGMMAS(96, 48, 49, 50, 51, 52)
 DEFINE_WGMMAS(128, 64, 65, 66, 67, 68)
+DEFINE_WGMMAS(256, 128, 129, 130, 131, 132)
 
-// The same for 32 inputs of 8 bits. FP8 sums keep only about 14 bits.
-DEVICE void warpgroup_mma(fp8, float (&d)[64], uint64_t a, uint64_t b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.f32.e4m3.e4m3 {" SUMS_128 "}, %64, %65, 1, 1, 1;"
-               : BIND_128("+f", 0) : "l"(a), "l"(b));
-}
+// The same for 32 inputs of 8 bits.
+#define DEFINE_BYTE_WGMMAS(n, o0, o1)                                                      \
+  DEVICE void warpgroup_mma(fp8, float (&d)[n / 2], uint64_t a, uint64_t b) {              \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k32.f32.e4m3.e4m3 {" SUMS_##n     \
+                 "}, %" #o0 ", %" #o1 ", 1, 1, 1;" : BIND_##n("+f", 0) : "l"(a), "l"(b));  \
+  }                                                                                        \
+  DEVICE void warpgroup_mma(int8_t, int (&d)[n / 2], uint64_t a, uint64_t b) {             \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k32.s32.s8.s8 {" SUMS_##n         \
+                 "}, %" #o0 ", %" #o1 ", 1;" : BIND_##n("+r", 0) : "l"(a), "l"(b));        \
+  }
 
-DEVICE void warpgroup_mma(int8_t, int (&d)[64], uint64_t a, uint64_t b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.s8 {" SUMS_128 "}, %64, %65, 1;"
-               : BIND_128("+r", 0) : "l"(a), "l"(b));
-}
+DEFINE_BYTE_WGMMAS(128, 64, 65)
+DEFINE_BYTE_WGMMAS(256, 128, 129)
 // clang-format on
 
 #endif

@@ -85,10 +85,10 @@ int tiled_shared_bytes(const DeviceMatrix &, const Tiling &);
 unsigned fetch_interval(const Card &, int bytes, int blocks);
 void launch_slim(Launcher &, const LinearArgs &, const Tiling &);
 void launch_tiled(Launcher &, const LinearArgs &, const Tiling &);
-void launch_wide(Launcher &, const LinearArgs &);
+void launch_wide(Launcher &, const LinearArgs &, const Tiling &);
 
 static inline void launch_linear(Launcher &launcher, const LinearArgs &a, const Tiling &tiling) {
-  if (tiling.path == Path::WIDE) return launch_wide(launcher, a);
+  if (tiling.path == Path::WIDE) return launch_wide(launcher, a, tiling);
   (tiling.path == Path::SLIM ? launch_slim : launch_tiled)(launcher, a, tiling);
 }
 

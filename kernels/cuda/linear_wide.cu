@@ -1,40 +1,39 @@
 // The product for Hopper and many rows, on 16-bit, FP8 or int8 tensor cores.
 //
-// A block stays on its multiprocessor and takes one tile of 128 x 128 after another. One thread
-// feeds a ring of stages by tensor copy, each 128 bytes of the tile's rows and weights. The two
-// blocks of a cluster take tiles with the same weights, and each fetches half of them for both.
-// Two warpgroups take the tiles in turn, so that one multiplies while the other writes its results.
-// If a block has only one tile, each takes half its rows.
+// A block stays on its multiprocessor and takes one tile after another: 128 rows by one or two
+// panels of 128 features. One thread feeds a ring of stages by tensor copy, each 128 bytes of the
+// tile's rows and weights, and runs on into the next tile during the epilogue. Two warpgroups take
+// 64 rows each. L2's bandwidth sets the pace, so the two blocks of a cluster take tiles with the
+// same weights, and each fetches half of them for both.
 #include <algorithm>
 
 #include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/tensor_map.h"
 #include "kernels/cuda/wide_epilogue.cuh"
 
-enum { STAGES = 6, OPERAND_BYTES = WIDE_TILE * BOX_BYTES, STAGE_BYTES = 2 * OPERAND_BYTES };
+// A stage is one box of rows and one for each panel.
+enum { BOX = WIDE_TILE * BOX_BYTES, RING_BOXES = 12, MAX_STAGES = RING_BOXES / 2 };
 // Tiles go down a band of so many pairs before they move to the next features, so that the band's
 // rows stay in L2.
 enum { BAND = 8 };
-
-// The compiler lets no product run on into the next round of a loop that rescales its sums, so a
-// round takes several steps. Those past the last input multiply zeros.
-enum { FP8_ROUND = 2 };
 
 // What the tensor cores multiply.
 enum class Input { WIDE, FP8, INT8 };
 
 struct Layout {
-  int row_pairs, feature_tiles, steps, last_group;
+  int panels, stages, steps;
+  int row_pairs, feature_tiles;
   int group_shift;  // log2 of the rows in a group of the weights' map
-  bool halved;      // each block has one tile, which the warpgroups share
+  bool prefetch;    // the stream is too large to have stayed in L2
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 struct Shared {
-  Tables tables[2][2];  // of each warpgroup, for its even and odd tiles
-  alignas(16) float scales[STAGES][WIDE_TILE];
-  Barrier full[STAGES], empty[STAGES];
+  PanelConstants constants[2][2][2];  // [warpgroup][even or odd tile][panel]
+  float2 moments[WIDE_TILE];
+  alignas(16) float scales[MAX_STAGES][WIDE_TILE];
+  Barrier full[MAX_STAGES], empty[MAX_STAGES];
 };
 
 // The block's tile number `index`.
@@ -48,17 +47,15 @@ struct Tile {
     unsigned height = min(unsigned(BAND), layout.row_pairs - top);
     exists = pair < layout.row_pairs * layout.feature_tiles;
     row = (2 * (top + place % height) + blockIdx.x % 2) * WIDE_TILE;
-    feature = place / height * WIDE_TILE;
+    feature = place / height * layout.panels * WIDE_TILE;
   }
 };
 
 struct RingPlace {
   int slot, phase;
 
-  __device__ __forceinline__ RingPlace(unsigned step)
-      : slot(step % STAGES), phase(step / STAGES % 2) {}
-  __device__ __forceinline__ void advance() {
-    if (++slot == STAGES) slot = 0, phase ^= 1;
+  __device__ __forceinline__ void advance(int stages) {
+    if (++slot == stages) slot = 0, phase ^= 1;
   }
 };
 
@@ -67,169 +64,125 @@ DEVICE void produce(Stage stage, const LinearArgs &a, const CUtensorMap *weights
                     const CUtensorMap *x, const Layout &layout, char *ring, Shared &shared) {
   constexpr int STEP = INPUT == Input::WIDE ? BOX_BYTES / 2 : BOX_BYTES;
   constexpr int SCALE_BYTES = INPUT == Input::WIDE ? 0 : sizeof shared.scales[0];
-  int half = blockIdx.x % 2;
+  int share = blockIdx.x % 2 * layout.panels * WIDE_TILE / 2, stage_bytes = (1 + layout.panels) * BOX;
   prefetch_map(x);
   prefetch_map(weights);
   stage.wait();
-  RingPlace place(STAGES);  // the first round finds every stage empty
+  RingPlace place = {0, 1};  // the first round finds every stage empty
 #pragma unroll 1
   for (int index = 0;; index++) {
     Tile tile(layout, index);
     if (!tile.exists) break;
-    int group = (tile.feature + half * WIDE_TILE / 2) >> layout.group_shift;
 #pragma unroll 1
-    for (int step = 0; step < layout.steps; step++, place.advance()) {
+    for (int step = 0; step < layout.steps; step++, place.advance(layout.stages)) {
       Barrier *full = &shared.full[place.slot];
-      char *operands = ring + place.slot * STAGE_BYTES;
+      char *boxes = ring + place.slot * stage_bytes;
       shared.empty[place.slot].wait(place.phase);
-      full->expect(STAGE_BYTES + SCALE_BYTES);
-      copy_dealt_box_to_pair(operands + OPERAND_BYTES + half * OPERAND_BYTES / 2, weights,
-                             step * STEP, group, full);
-      copy_box(operands, x, step * STEP, tile.row, full, KEEP_NORMALLY);
+      full->expect(stage_bytes + SCALE_BYTES);
+      copy_dealt_box_to_pair(boxes + BOX + share * BOX_BYTES, weights, step * STEP,
+                             (tile.feature + share) >> layout.group_shift, full);
+      copy_box(boxes, x, step * STEP, tile.row, full, KEEP_NORMALLY);
       if (SCALE_BYTES)
-        copy_bulk(shared.scales[place.slot], a.scales.values + min(step, layout.last_group) * a.scales.stride + tile.row,
+        copy_bulk(shared.scales[place.slot], a.scales.values + step * a.scales.stride + tile.row,
                   SCALE_BYTES, full, KEEP_NORMALLY);
     }
   }
   // The block must outlast the other block's signals to it.
 #pragma unroll 1
-  for (int i = 0; i < STAGES; i++, place.advance()) shared.empty[place.slot].wait(place.phase);
+  for (int i = 0; i < layout.stages; i++, place.advance(layout.stages))
+    shared.empty[place.slot].wait(place.phase);
 }
 
-// A warpgroup's sums for a tile, in halves of 64 rows, and the scales of the thread's rows.
-template <class T, Input INPUT>
-struct Sums {
+// Both blocks write into a stage, so both hear that it is free.
+DEVICE void release(bool wanted, int slot, Shared &shared) {
+  shared.empty[slot].arrive_at_block(wanted && threadIdx.x % 32 < 2, threadIdx.x % 2);
+}
+
+DEVICE int own_row() { return threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4; }
+
+// Leaves the sums in the scales of the last step's inputs. In FP8 every step has its own, into
+// which the sums so far are converted while the tensor cores work for the other warpgroup.
+template <class T, Input INPUT, class Sum, int COUNT>
+DEVICE void multiply(Sum (&sums)[COUNT], float (&scales)[2], char *ring, RingPlace &place, int steps,
+                     int group, Shared &shared) {
   using Operand = std::conditional_t<INPUT == Input::WIDE, T,
                                      std::conditional_t<INPUT == Input::FP8, fp8, int8_t>>;
-  std::conditional_t<INPUT == Input::INT8, int, float> halves[2][8 * QUADS] = {};
-  float scales[2][2] = {{1, 1}, {1, 1}}, ratios[2][2];
-
-  // Waits for a stage, and finds what turns the sums so far into the scales of its inputs.
-  template <int HALVES>
-  __device__ __forceinline__ void await(RingPlace place, int own_row, Shared &shared) {
-    shared.full[place.slot].wait(place.phase);
-#pragma unroll
-    for (int i = 0; INPUT != Input::WIDE && i < 2 * HALVES; i++) {
-      float scale = shared.scales[place.slot][own_row + i / 2 * 64 + i % 2 * 8];
-      ratios[i / 2][i % 2] = scales[i / 2][i % 2] * reciprocal(scale);
-      scales[i / 2][i % 2] = scale;
-    }
-  }
-
-  // In FP8 the sums of a half must rest between steps, to be rescaled. Meanwhile the tensor cores
-  // work on the other half, or for the other warpgroup. `issued` is called when all that is left is
-  // to wait.
-  template <int HALVES, class Issued>
-  __device__ __forceinline__ void multiply(char *ring, RingPlace place, int steps, int first_row,
-                                           Shared &shared, Issued issued) {
-    constexpr bool RESCALED = INPUT == Input::FP8;
-    constexpr int ROUND = RESCALED && HALVES == 2 ? FP8_ROUND : 1;
-    unsigned base = shared_address(ring) % (1 << 18) / 16;
-    int own_row = first_row + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4, last = 0;
-    pin(halves[0]), pin(halves[1]);
-    await<HALVES>(place, own_row, shared);
-    auto issue = [&](int h) {
-      unsigned rows = base + place.slot * (STAGE_BYTES / 16);
-      warpgroup_fence();
-#pragma unroll
-      for (int k = 0; k < 4; k++)
-        warpgroup_mma(Operand(), halves[h], tile_descriptor(rows + (first_row + 64 * h) * 8 + 2 * k),
-                      tile_descriptor(rows + OPERAND_BYTES / 16 + 2 * k));
-      warpgroup_commit();
-    };
+  constexpr int BOXES = 1 + COUNT / PANEL_SUMS;
+  int last = 0;
+  pin(sums);
 #pragma unroll 1
-    for (int step = 0; step < steps; step += ROUND) {
-      if (RESCALED) warpgroup_wait<0>();
+  for (int step = 0; step < steps; step++, last = place.slot, place.advance(RING_BOXES / BOXES)) {
+    unsigned rows = (shared_address(ring) % (1 << 18) + place.slot * BOXES * BOX) / 16;
+    shared.full[place.slot].wait(place.phase);
+    float ratios[2];
 #pragma unroll
-      for (int i = 0; i < ROUND; i++) {
-        issue(0);
-        warpgroup_wait<1>();
-        release(step + i > 0, last, shared);
-        if (HALVES == 2) rescale(1), issue(1);
-        last = place.slot;
-        place.advance();
-        if (i + 1 < ROUND || step + ROUND < steps)
-          await<HALVES>(place, own_row, shared);
-        else
-          ratios[0][0] = ratios[0][1] = 1, issued();
-        if (RESCALED) warpgroup_wait<HALVES - 1>(), rescale(0);
-      }
+    for (int r = 0; INPUT != Input::WIDE && r < 2; r++) {
+      float scale = shared.scales[place.slot][own_row() + 8 * r];
+      ratios[r] = scales[r] * reciprocal(scale), scales[r] = scale;
     }
-    warpgroup_wait<0>();
-    pin(halves[0]), pin(halves[1]);
-    release(true, last, shared);
-  }
-
-  __device__ __forceinline__ void rescale(int h) {
     if constexpr (INPUT == Input::FP8) {
-      pin(halves[h]);
+      warpgroup_wait<0>();
+      pin(sums);
+      release(step > 0, last, shared);
 #pragma unroll
-      for (int i = 0; i < 8 * QUADS; i++) halves[h][i] *= ratios[h][i / 2 % 2];
-      pin(halves[h]);
+      for (int i = 0; i < COUNT; i++) sums[i] *= ratios[i / 2 % 2];
+      pin(sums);
     }
-  }
-
-  // Both blocks write into a stage, so both hear that it is free.
-  DEVICE void release(bool wanted, int slot, Shared &shared) {
-    shared.empty[slot].arrive_at_block(wanted && threadIdx.x % 32 < 2, threadIdx.x % 2);
-  }
-
-  // Hands over the first half, and moves the second into its place.
-  __device__ __forceinline__ void take(Patch &patch) {
+    warpgroup_fence();
 #pragma unroll
-    for (int i = 0; i < 8 * QUADS; i++) patch.y[i] = halves[0][i], halves[0][i] = halves[1][i];
-#pragma unroll
-    for (int r = 0; r < 2; r++) patch.input_scales[r] = scales[0][r], scales[0][r] = scales[1][r];
+    for (int k = 0; k < 4; k++)
+      warpgroup_mma(Operand(), sums, tile_descriptor(rows + group * BOX / 32 + 2 * k),
+                    tile_descriptor(rows + BOX / 16 + 2 * k));
+    warpgroup_commit();
+    if (INPUT != Input::FP8) warpgroup_wait<1>(), release(step > 0, last, shared);
   }
-};
-
-// Each thread brings a quarter of one quad's constants, and the moments of one row.
-DEVICE void fill_tables(const LinearArgs &a, const Tile &tile, int group, Tables &tables) {
-  int own = threadIdx.x % WIDE_TILE, lead = group * WIDE_TILE;
-  uint4 piece = load_16_bytes(reinterpret_cast<const uint4 *>(a.constants + tile.feature / 4) + own);
-  MomentReader reader(a, tile.row - lead, a.rows - tile.row + lead, 0, tables.moments - lead);
-  reader.load();
-  reader.finish();
-  reinterpret_cast<uint4 *>(&tables)[own % 4 * (WIDE_TILE / 4) + own / 4] = piece;
+  warpgroup_wait<0>();
+  pin(sums);
+  release(true, last, shared);
 }
 
+// A load waits behind all that the ring has asked for, some microseconds. So what the epilogue
+// needs is asked for ahead of the products, and first used after them.
 template <class T, Input INPUT, bool RESIDUAL>
 DEVICE void consume(Stage stage, const LinearArgs &a, const Layout &layout, char *ring, int group,
                     Shared &shared) {
-  int first_row = layout.halved ? 64 * group : 0;
+  RingPlace place = {};
   stage.wait();
 #pragma unroll 1
-  for (int index = layout.halved ? 0 : group;; index += 2) {
+  for (int index = 0;; index++) {
     Tile tile(layout, index);
     if (!tile.exists) return;
-    Tables &tables = shared.tables[group][index / 2 % 2];
-    fill_tables(a, tile, group, tables);
-    Patch patch;
-    patch.row = tile.row + first_row + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4;
-    patch.feature = tile.feature;
-    Residuals old = {};
-#pragma unroll
-    for (int i = 0; RESIDUAL && i < 2 * Residuals::AHEAD; i++)
-      old.load(a, patch.row, patch.feature, i % 2, i / 2, true);
-    if (RESIDUAL) prefetch_residuals(a, tile.row + threadIdx.x % 128, tile.feature);
+    int panels = min(layout.panels, ceil_div(a.weight.rows - tile.feature, WIDE_TILE));
+    PanelConstants *constants = shared.constants[group][index % 2];
+    for (int i = 0; i < panels; i++) constants[i].fetch(a, tile.feature + i * WIDE_TILE);
+    MomentReader reader(a, tile.row, a.rows - tile.row, 1, shared.moments);
+    reader.load();
+    Patch patch = {tile.row + own_row(), tile.feature, {1, 1}};
+    Residuals old;
+    if (RESIDUAL) old.start(a, patch);
+    if (RESIDUAL && layout.prefetch) prefetch_residuals(a, tile.row, tile.feature, panels);
 
-    Sums<T, INPUT> sums;
-    sync_named(1 + group, index == 0 ? 128 : 256);  // the tables are whole, and it is our turn
-    bool followed = Tile(layout, index + 1).exists;
-    if (layout.halved)
-      sums.template multiply<1>(ring, 0, layout.steps, first_row, shared, [] {});
+    using Sum = std::conditional_t<INPUT == Input::INT8, int, float>;
+    Sum sums[2 * PANEL_SUMS] = {};
+    if (layout.panels == 2)
+      multiply<T, INPUT>(sums, patch.input_scales, ring, place, layout.steps, group, shared);
     else
-      sums.template multiply<2>(ring, index * layout.steps, layout.steps, 0, shared, [&] {
-        if (followed) arrive_named(2 - group, 256);
-      });
+      multiply<T, INPUT>(reinterpret_cast<Sum(&)[PANEL_SUMS]>(sums), patch.input_scales, ring, place,
+                         layout.steps, group, shared);
 
+    reader.finish();
+    await_async_copies();
+    sync_named(1 + group, 128);
+    for (int r = 0; r < 2; r++) patch.moments[r] = shared.moments[own_row() + 8 * r];
+    __syncwarp();
 #pragma unroll 1
-    for (int left = layout.halved ? 1 : 2; left > 0; left--, patch.row += 64) {
-      sums.take(patch);
+    for (; panels > 0; panels--, constants++, patch.feature += WIDE_TILE) {
+#pragma unroll
+      for (int i = 0; i < PANEL_SUMS; i++) patch.y[i] = sums[i], sums[i] = sums[PANEL_SUMS + i];
       if constexpr (RESIDUAL)
-        finish_residual_patch<T, INPUT == Input::FP8>(a, tables, patch, old, left > 1);
+        finish_residual_patch<T, INPUT == Input::FP8>(a, *constants, patch, old, panels > 1);
       else
-        finish_patch<T, INPUT == Input::FP8>(a, tables, patch);
+        finish_patch<T, INPUT == Input::FP8>(a, *constants, patch);
     }
   }
 }
@@ -246,9 +199,9 @@ static __global__ void __launch_bounds__(384, 1)
   __shared__ Shared shared;
   stage.begin();
   char *ring = pool + -shared_address(pool) % SWIZZLE_ALIGNMENT;
-  if (threadIdx.x < STAGES) {
+  if (threadIdx.x < MAX_STAGES) {
     shared.full[threadIdx.x].init(1);
-    shared.empty[threadIdx.x].init(layout.halved ? 16 : 8);  // the warps that read it, in two blocks
+    shared.empty[threadIdx.x].init(16);  // the warps that read it, in two blocks
     publish_barriers();
   }
   __syncthreads();
@@ -270,19 +223,18 @@ static auto pick_kernel(DType input) {
                              : wide_kernel<T, Input::WIDE, RESIDUAL>;
 }
 
-void launch_wide(Launcher &launcher, const LinearArgs &a) {
+void launch_wide(Launcher &launcher, const LinearArgs &a, const Tiling &tiling) {
   const DeviceMatrix &w = a.weight;
-  int run = feature_run(a), steps = tiled_steps(w);
-  Layout layout = {ceil_div(a.rows, 2 * WIDE_TILE), ceil_div(w.rows, WIDE_TILE),
-                   round_up(steps, w.type == DTYPE_FP8 ? FP8_ROUND : 1), steps - 1, run == 4 ? 4 : 5};
-  int pairs = layout.row_pairs * layout.feature_tiles,
-      clusters = std::min(pairs, launcher.card->processors / 2);
-  layout.halved = pairs == clusters;
+  int run = feature_run(a), panels = tiling.features / WIDE_TILE;
+  Layout layout = {panels, RING_BOXES / (1 + panels), tiled_steps(w), ceil_div(a.rows, 2 * WIDE_TILE),
+                   ceil_div(w.rows, tiling.features), run == 4 ? 4 : 5,
+                   int64_t(a.rows) * w.rows > tune("PREF", 3) << 20};
+  unsigned clusters = std::min(layout.row_pairs * layout.feature_tiles, launcher.card->processors / 2);
   auto pick = launcher.card->base.type == DTYPE_F16
                   ? (a.residual ? pick_kernel<half, true> : pick_kernel<half, false>)
                   : (a.residual ? pick_kernel<bfloat, true> : pick_kernel<bfloat, false>);
-  launcher.launch(pick(w.type), {2u * clusters, 384, SWIZZLE_ALIGNMENT + STAGES * STAGE_BYTES, 2},
+  launcher.launch(pick(w.type), {2 * clusters, 384, SWIZZLE_ALIGNMENT + RING_BOXES * BOX, 2},
                   linear_work("wide", w, a.rows, a.out.type), a,
-                  map_dealt_rows(launcher, w, run, WIDE_TILE / 2),
+                  map_dealt_rows(launcher, w, run, tiling.features / 2),
                   map_rows(launcher, a.x, a.rows, w.base.inputs, WIDE_TILE), layout);
 }

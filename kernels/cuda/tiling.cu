@@ -116,6 +116,16 @@ static bool rounds_inputs(const LinearOp &op) {
   return w.type == DTYPE_FP8 || (w.type == DTYPE_I8 && !has_outliers);
 }
 
+// Two panels take half as long again as one, since they share their rows' traffic.
+static Tiling choose_wide(const Card &card, const LinearOp &op, int rows) {
+  const DeviceMatrix &w = device_matrix(op.weight);
+  auto rounds = [&](int features) {
+    return ceil_div(ceil_div(rows, 2 * WIDE_TILE) * ceil_div(w.rows, features), card.processors / 2);
+  };
+  bool doubled = tune("DBL", 155) * rounds(2 * WIDE_TILE) < 100 * rounds(WIDE_TILE);
+  return {Path::WIDE, doubled ? 2 * WIDE_TILE : WIDE_TILE, WIDE_TILE, 1, 0, rounds_inputs(op)};
+}
+
 Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
   if (!linear_is_fusable(card, op)) return {Path::LIBRARY};
   const DeviceMatrix &w = device_matrix(op.weight);
@@ -127,9 +137,9 @@ Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
   if (slim.path == Path::SLIM && (w.stride <= 2048 || w.rows >= 1024) &&
       weights * std::max(rows, 5) <= 32 << 20)
     return slim;
-  Tiling wide = {Path::WIDE, WIDE_TILE, WIDE_TILE};
-  wide.bytes = rounds_inputs(op);
-  if (suits_wide(op) && rows > tune("WR", 192) && block_count(w, rows, wide) >= tune("WT", 64)) return wide;
+  if (suits_wide(op) && rows > tune("WR", 192) &&
+      ceil_div(rows, WIDE_TILE) * ceil_div(w.rows, WIDE_TILE) >= tune("WT", 72))
+    return choose_wide(card, op, rows);
   // cuBLASLt's main loop is a third faster, which in the end outweighs the kernels that it adds.
   if (int64_t(rows) * (op.residual ? w.rows : w.base.inputs) > 3 << 20) return {Path::LIBRARY};
   return choose_tiled(card, w, rows);

@@ -6,25 +6,32 @@
 #include "kernels/cuda/bytes.cuh"
 #include "kernels/cuda/epilogue.cuh"
 
-enum { QUADS = 8 };
+enum { QUADS = 8, PANEL_SUMS = 8 * QUADS };
 
 // A thread's features come in runs that fill 16 bytes of the output.
 __host__ __device__ static int feature_run(const LinearArgs &a) {
   return a.out.type == DTYPE_F32 ? 4 : 8;
 }
 
-// What a warpgroup keeps in shared memory for a tile.
-struct Tables {
+// The Constants of 128 features, laid out so that neighbouring lanes read different banks.
+struct PanelConstants {
   Pack<float, 4> scale[WIDE_TILE / 4], gain[WIDE_TILE / 4], bias[WIDE_TILE / 4],
       next_gain[WIDE_TILE / 4];
-  float2 moments[WIDE_TILE];
+
+  // Each thread of a warpgroup brings one field of one quad.
+  __device__ __forceinline__ void fetch(const LinearArgs &a, int feature) {
+    int own = threadIdx.x % WIDE_TILE;
+    copy_16_bytes_async(reinterpret_cast<uint4 *>(this) + own % 4 * (WIDE_TILE / 4) + own / 4,
+                        reinterpret_cast<const uint4 *>(a.constants + feature / 4) + own);
+  }
 };
 
-// A thread's share of a tile.
+// A thread's share of a panel.
 struct Patch {
-  float y[8 * QUADS];
+  int row, feature;  // its first row, and the panel's first feature
   float input_scales[2];
-  int row, feature;  // its first row, and the tile's first feature
+  float2 moments[2];
+  float y[PANEL_SUMS];
 
   __device__ __forceinline__ float &at(int r, int quad, int i) {
     return y[8 * quad + i / 2 * 4 + 2 * r + i % 2];
@@ -48,7 +55,7 @@ struct Patch {
     return row + 8 * r < a.rows;
   }
 
-  // How many features the matrix has from `offset` of the tile on; none in a missing row.
+  // How many features the matrix has from `offset` of the panel on; none in a missing row.
   __device__ __forceinline__ int room(const LinearArgs &a, int r, int offset) const {
     return has_row(a, r) ? a.weight.rows - feature - offset : 0;
   }
@@ -73,11 +80,11 @@ DEVICE float choose_scale(const LinearArgs &a, Patch &p, int r) {
 
 // ---- Without a residual ----
 
-DEVICE void apply_constants(const LinearArgs &a, const Tables &tables, Patch &p) {
+DEVICE void apply_constants(const LinearArgs &a, const PanelConstants &c, Patch &p) {
   float factors[2], shifts[2];
 #pragma unroll
   for (int r = 0; r < 2; r++) {
-    float2 moments = tables.moments[(p.row + 8 * r) % WIDE_TILE];
+    float2 moments = p.moments[r];
     factors[r] = moments.y * p.input_scales[r], shifts[r] = -moments.x * moments.y;
   }
   int t = threadIdx.x % 4, first = feature_run(a) == 4 ? t : 2 * t,
@@ -85,8 +92,8 @@ DEVICE void apply_constants(const LinearArgs &a, const Tables &tables, Patch &p)
 #pragma unroll
   for (int q = 0; q < QUADS; q++) {
     int index = q / 2 * 8 + (q % 2 ? second : first);
-    Pack<float, 4> scale = tables.scale[index], gain = tables.gain[index],
-                   bias = tables.bias[index];
+    Pack<float, 4> scale = c.scale[index], gain = c.gain[index],
+                   bias = c.bias[index];
 #pragma unroll
     for (int r = 0; r < 2; r++)
 #pragma unroll
@@ -138,8 +145,8 @@ DEVICE void summarize_logits(const LinearArgs &a, Patch &p, int r) {
 }
 
 template <class T, bool FP8>
-DEVICE void finish_patch(const LinearArgs &a, const Tables &tables, Patch &p) {
-  apply_constants(a, tables, p);
+DEVICE void finish_patch(const LinearArgs &a, const PanelConstants &c, Patch &p) {
+  apply_constants(a, c, p);
   if (a.weight.base.gated) return store_gated<T>(a, p);
   if (a.activation != ACTIVATION_NONE) activate_all(a.activation, p.y);
   int t = threadIdx.x % 4;
@@ -175,66 +182,76 @@ DEVICE void finish_patch(const LinearArgs &a, const Tables &tables, Patch &p) {
 
 // ---- With a residual ----
 
-// The stream's old values. Registers hold a few quads ahead of their use, and L2 the rest.
+// The stream's old values. Registers hold a few quads ahead of their use.
 struct Residuals {
   static constexpr int AHEAD = QUADS / 2;
   uint4 values[2][AHEAD];
 
-  __device__ __forceinline__ void load(const LinearArgs &a, int row, int feature, int r, int q,
-                                       bool wanted) {
-    int column = feature + threadIdx.x % 4 * 4;
+  // Quads from QUADS on are those of the next panel.
+  __device__ __forceinline__ void load(const LinearArgs &a, const Patch &p, int r, int q, bool wanted) {
+    int offset = threadIdx.x % 4 * 4;
     values[r][q % AHEAD] = {};
-    load_if(wanted && row + 8 * r < a.rows && column + 16 * q < a.weight.rows, values[r][q % AHEAD],
-            row_of<float>(a.out, row + 8 * r) + column + 16 * q);
+    load_if(wanted && 16 * q < p.room(a, r, offset), values[r][q % AHEAD],
+            p.find<float>(a.out, r, offset) + 16 * q);
+  }
+
+  __device__ __forceinline__ void start(const LinearArgs &a, const Patch &p) {
+#pragma unroll
+    for (int i = 0; i < 2 * AHEAD; i++) load(a, p, i % 2, i / 2, true);
   }
 };
 
-DEVICE void prefetch_residuals(const LinearArgs &a, int row, int feature) {
-#pragma unroll
-  for (int i = 0; i < WIDE_TILE; i += 32)
-    if (row < a.rows && feature + i < a.weight.rows)
-      prefetch_line(row_of<float>(a.out, row) + feature + i);
+// Two threads take a row.
+DEVICE void prefetch_residuals(const LinearArgs &a, int first_row, int first_feature, int panels) {
+  int row = first_row + threadIdx.x / 2, end = min(first_feature + panels * WIDE_TILE, a.weight.rows);
+#pragma unroll 1
+  for (int i = first_feature + 16 * Residuals::AHEAD + threadIdx.x % 2 * 32; row < a.rows && i < end; i += 64)
+    prefetch_line(row_of<float>(a.out, row) + i);
 }
 
-// Neighbouring lanes trade quads, so that a row's stores fill whole sectors.
-DEVICE void store_fp8_shadow(const LinearArgs &a, Patch &p, int r) {
-  float factor = choose_scale(a, p, r);
+// Neighbouring lanes trade quads, so that each stores two together. word(q, i) packs a part of one.
+template <class Element, class Word>
+DEVICE void store_shadow(const LinearArgs &a, Patch &p, int r, Word word) {
+  constexpr int WORDS = sizeof(Element);
   int odd = threadIdx.x % 2, offset = (threadIdx.x & 2) * 4 + 16 * odd;
 #pragma unroll
   for (int q = 0; q < QUADS; q += 2) {
-    unsigned first = p.bytes(r, q, factor), second = p.bytes(r, q + 1, factor);
-    unsigned traded = __shfl_xor_sync(WHOLE_WARP, odd ? first : second, 1);
-    store_if(16 * q < p.room(a, r, offset), p.find<char>(a.shadow, r, offset) + 16 * q,
-             uint2{odd ? traded : first, odd ? second : traded});
+    unsigned words[2 * WORDS];
+#pragma unroll
+    for (int i = 0; i < WORDS; i++) {
+      unsigned first = word(q, i), second = word(q + 1, i);
+      unsigned traded = __shfl_xor_sync(WHOLE_WARP, odd ? first : second, 1);
+      words[i] = odd ? traded : first, words[WORDS + i] = odd ? second : traded;
+    }
+    std::conditional_t<WORDS == 1, uint2, uint4> both;
+    memcpy(&both, words, sizeof both);
+    store_if(16 * q < p.room(a, r, offset), p.find<Element>(a.shadow, r, offset) + 16 * q, both);
   }
 }
 
-// With `more`, `old` then holds the values 64 rows further on.
+// With `more`, `old` then holds the first values of the next panel.
 template <class T, bool FP8>
-DEVICE void finish_residual_patch(const LinearArgs &a, const Tables &tables, Patch &p,
+DEVICE void finish_residual_patch(const LinearArgs &a, const PanelConstants &c, Patch &p,
                                   Residuals &old, bool more) {
   int t = threadIdx.x % 4;
-  float2 moments[2], totals[2] = {};
-#pragma unroll
-  for (int r = 0; r < 2; r++) moments[r] = tables.moments[(p.row + 8 * r) % WIDE_TILE];
+  float2 totals[2] = {};
 #pragma unroll
   for (int q = 0; q < QUADS; q++) {
-    Pack<float, 4> scale = tables.scale[4 * q + t], gain = tables.gain[4 * q + t],
-                   bias = tables.bias[4 * q + t], next_gain = tables.next_gain[4 * q + t];
+    Pack<float, 4> scale = c.scale[4 * q + t], gain = c.gain[4 * q + t],
+                   bias = c.bias[4 * q + t], next_gain = c.next_gain[4 * q + t];
 #pragma unroll
     for (int r = 0; r < 2; r++) {
       auto x = bits_as<Pack<float, 4>>(old.values[r][q % old.AHEAD]);
 #pragma unroll
       for (int i = 0; i < 4; i++) {
         x[i] = fmaf(p.at(r, q, i) * p.input_scales[r], scale[i],
-                    fmaf((x[i] - moments[r].x) * moments[r].y, gain[i], bias[i]));
+                    fmaf((x[i] - p.moments[r].x) * p.moments[r].y, gain[i], bias[i]));
         totals[r].x += x[i], totals[r].y += x[i] * x[i];
         p.at(r, q, i) = x[i] * next_gain[i];
       }
       store_if(16 * q < p.room(a, r, 4 * t), p.find<float>(a.out, r, 4 * t) + 16 * q,
                bits_as<float4>(x));
-      int next = q + old.AHEAD;
-      old.load(a, p.row + next / QUADS * 64, p.feature, r, next % QUADS, next < QUADS || more);
+      old.load(a, p, r, q + old.AHEAD, q + old.AHEAD < QUADS || more);
     }
   }
 #pragma unroll
@@ -245,12 +262,12 @@ DEVICE void finish_residual_patch(const LinearArgs &a, const Tables &tables, Pat
                  p.feature / WIDE_TILE,
              both);
     if (FP8 && a.shadow.type == DTYPE_FP8) {
-      store_fp8_shadow(a, p, r);
+      float factor = choose_scale(a, p, r);
+      store_shadow<fp8>(a, p, r, [&](int q, int) { return p.bytes(r, q, factor); });
     } else if (a.shadow.data) {
-#pragma unroll
-      for (int q = 0; q < QUADS; q++)
-        store_if(16 * q < p.room(a, r, 4 * t), p.find<T>(a.shadow, r, 4 * t) + 16 * q,
-                 p.pairs<T>(r, q));
+      store_shadow<T>(a, p, r, [&](int q, int i) {
+        return pack_pair<T>(p.at(r, q, 2 * i), p.at(r, q, 2 * i + 1));
+      });
     }
   }
 }

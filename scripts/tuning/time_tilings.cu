@@ -61,7 +61,7 @@ static LinearArgs arguments(Shape s, DType type, int rows, const Tiling &tiling)
                   rows};
   auto *sums = reinterpret_cast<float2 *>(moments);
   a.moments = {sums,
-               (s.kind == RESIDUAL ? s.outputs : s.inputs) / (tiling.path == Path::SLIM ? 16 : 64)};
+               (s.kind == RESIDUAL ? s.outputs : s.inputs) / (tiling.path == Path::SLIM ? 16 : tiling.path == Path::TILED ? 64 : WIDE_TILE)};
 
   a.epsilon = a.inverse_width = 1;
   a.residual = s.kind == RESIDUAL;
@@ -128,9 +128,9 @@ static double microseconds(Shape s, DType type, int rows, const Tiling &tiling) 
 static std::vector<Tiling> candidates(Shape s, DType type, int rows) {
   DeviceMatrix w = {{s.outputs, s.inputs, false}, type};
   std::vector<Tiling> list;
-  if (rows > WIDE_TILE) list.push_back({Path::WIDE, WIDE_TILE, WIDE_TILE, 1, 0, type != DTYPE_F16});
+  for (int panels = 1; panels <= 2 && rows >= WIDE_TILE; panels++) list.push_back({Path::WIDE, panels * WIDE_TILE, WIDE_TILE, 1, 0, type != DTYPE_F16});
   if (type == DTYPE_F16) list.push_back({Path::LIBRARY});
-  if (rows > 2048) return list;
+  if (rows > 1024) return list;
   for (int features : {8, 16, 24, 32})
     for (int height : {8, 16}) {
       Tiling t = {Path::SLIM, features, height};
