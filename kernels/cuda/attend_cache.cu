@@ -216,15 +216,11 @@ static auto pick_launch(int size) {
 void launch_attend_cache(Launcher &launcher, const AttendCacheOp &op, Extent extent,
                          float *scratch) {
   const Heads &heads = op.heads;
-  // For the floor: beams share most ancestors, and a sequence is on average half its longest.
-  double columns = double(heads.size) * extent.longest * (op.k.data ? 0.5 : 1);
-  Work work = {"attend", 2 * columns * heads.kv_count * extent.sequences * dtype_size(op.q.type),
-               4 * columns * heads.count * extent.rows};
+  Work work = attend_cache_work(op, extent);
   if (!suits_tensor_cores(heads, {op.q, op.k, op.v, op.out, op.keys, op.values}) ||
       (heads.rotation && heads.rotary_size % 16))
     return launch_attend_cache_general(launcher, op, extent, work);
-  if (suits_attend_rows(*launcher.card, op, extent))
-    return launch_attend_rows(launcher, op, extent, work);
+  
   (op.q.type == DTYPE_F16 ? pick_launch<half> : pick_launch<bfloat>)(heads.size)(
       launcher, op, extent, scratch, work);
 }

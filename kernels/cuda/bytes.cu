@@ -1,7 +1,7 @@
 // Passes between 8 and 16 bits, ahead of a product with many rows: either its inputs are rounded to
 // the weights' type, or its weights are widened to the inputs'.
 #include "kernels/cuda/bytes.cuh"
-#include "kernels/cuda/linear.h"
+
 
 enum { THREADS = 256, SPAN = 32 * 8, BATCH = 4 };
 
@@ -20,56 +20,40 @@ DEVICE void for_eights(const T *row, int width, Body body) {
   }
 }
 
-// A NaN counts as infinity, so that the scale passes it on.
-DEVICE float largest_magnitude(Pack<float, 8> x) {
-  float largest = 0;
-#pragma unroll
-  for (float value : x.values) largest = max_or_nan(largest, fabsf(value));
-  return fminf(largest, INFINITY);
-}
-
-DEVICE unsigned pack_int8(float a, float b, float c, float d) {
-  auto rounded = [](float x) { return __float_as_uint(x + 0x1.8p23f); };  // in the low byte
-  return __byte_perm(__byte_perm(rounded(a), rounded(b), 0x40),
-                     __byte_perm(rounded(c), rounded(d), 0x40), 0x5410);
+DEVICE uint2 pack_int8(Pack<float, 8> x) {
+  auto rounded = [&](int i) { return __float_as_uint(x[i] + 0x1.8p23f); };  // in the low byte
+  auto pair = [&](int i) { return __byte_perm(rounded(i), rounded(i + 1), 0x40); };
+  return {__byte_perm(pair(0), pair(2), 0x5410), __byte_perm(pair(4), pair(6), 0x5410)};
 }
 
 // A warp takes a row.
-template <class T, bool FP8>
+template <class T>
 static __global__ void __launch_bounds__(THREADS)
-    quantize_kernel(Stage stage, Rows from, Rows to, Scales scales, int rows, int width) {
+    quantize_kernel(Stage stage, Rows from, ByteRows to, int rows, int width) {
   stage.begin();
   stage.wait();
   int row = (blockIdx.x * THREADS + threadIdx.x) / 32;
   if (row >= rows) return;
-  float scale = 0;
-  if (!FP8) {
-    for_eights(row_of<T>(from, row), width,
-               [&](int, Pack<float, 8> x) { scale = fmaxf(scale, largest_magnitude(x)); });
-    scale = fmaxf(lanes_max(scale) / 127, 1e-30f);
-    if (threadIdx.x % 32 == 0) scales.values[row] = scale;
-  }
-  for_eights(row_of<T>(from, row), width, [&](int column, Pack<float, 8> x) {
-    if (FP8) scale = fp8_scale(lanes_max(largest_magnitude(x), SCALE_GROUP / 8));
-    if (column >= width) return;
-    if (FP8 && column % SCALE_GROUP == 0)
-      scales.values[column / SCALE_GROUP * scales.stride + row] = scale;
-    float inverse = reciprocal(scale);
-#pragma unroll
-    for (float &value : x.values) value *= inverse;
-    auto pack = FP8 ? pack_fp8 : pack_int8;
-    *reinterpret_cast<uint2 *>(row_of<char>(to, row) + column) = {pack(x[0], x[1], x[2], x[3]),
-                                                                  pack(x[4], x[5], x[6], x[7])};
+  const T *values = row_of<T>(from, row);
+  if (to.rows.type == DTYPE_FP8)
+    return for_eights(values, width, [&](int column, Pack<float, 8> x) {
+      store_as_fp8(column < width, to, row, column, x);
+    });
+  float largest = 0;
+  for_eights(values, width,
+             [&](int, Pack<float, 8> x) { largest = fmaxf(largest, largest_magnitude(x)); });
+  float scale = fmaxf(lanes_max(largest) / 127, 1e-30f);
+  store_if(threadIdx.x % 32 == 0, to.scales.values + row, scale);
+  for_eights(values, width, [&](int column, Pack<float, 8> x) {
+    x *= reciprocal(scale);
+    store_if(column < width, row_of<char>(to.rows, row) + column, pack_int8(x));
   });
 }
 
-void launch_quantize(Launcher &launcher, Rows from, Rows to, Scales scales, int rows, int width) {
-  bool fp8 = to.type == DTYPE_FP8;
-  auto kernel = from.type == DTYPE_F16
-                    ? (fp8 ? quantize_kernel<half, true> : quantize_kernel<half, false>)
-                    : (fp8 ? quantize_kernel<bfloat, true> : quantize_kernel<bfloat, false>);
-  launcher.launch(kernel, {unsigned(ceil_div(rows, THREADS / 32)), THREADS},
-                  {"quantize", 3.0 * rows * width}, from, to, scales, rows, width);
+void launch_quantize(Launcher &launcher, Rows from, const ByteRows &to, int rows, int width) {
+  launcher.launch(from.type == DTYPE_F16 ? quantize_kernel<half> : quantize_kernel<bfloat>,
+                  {unsigned(ceil_div(rows, THREADS / 32)), THREADS},
+                  {"quantize", 3.0 * rows * width}, from, to, rows, width);
 }
 
 // A warp takes BATCH spans of a row, and loads them ahead of the wait.
@@ -90,8 +74,7 @@ static __global__ void __launch_bounds__(THREADS)
 #pragma unroll
   for (int i = 0; i < BATCH; i++) {
     Pack<float, 8> x = unpack_eight<T>(widen_eight<T, FP8>(raw[i]));
-#pragma unroll
-    for (float &value : x.values) value *= scale;
+x *= scale;
     store_if(column + i * SPAN < matrix.stride, out + start + i * SPAN, pack_eight<T>(x));
   }
 }

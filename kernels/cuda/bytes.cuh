@@ -1,7 +1,7 @@
 // 8-bit numbers inside kernels: widening weights to 16 bits, and rounding activations to FP8.
 #pragma once
 
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/bytes.h"
 
 // Bytes FIRST and FIRST + 1 of `bytes`, exactly, as a pair of T. Most conversion instructions are
 // too slow for streaming weights, so this moves bits and lets arithmetic fix them.
@@ -38,7 +38,27 @@ DEVICE float fp8_scale(float largest) {
   return __uint_as_float(__float_as_uint(fmaxf(largest, 0x1p-40f)) & 0x7f800000) / 128;
 }
 
-DEVICE unsigned pack_fp8(float a, float b, float c, float d) {
-  return __nv_cvt_float2_to_fp8x2({a, b}, __NV_SATFINITE, __NV_E4M3) |
-         unsigned(__nv_cvt_float2_to_fp8x2({c, d}, __NV_SATFINITE, __NV_E4M3)) << 16;
+DEVICE uint2 pack_fp8(Pack<float, 8> x) {
+  auto pair = [&](int i) -> unsigned {
+    return __nv_cvt_float2_to_fp8x2({x[i], x[i + 1]}, __NV_SATFINITE, __NV_E4M3);
+  };
+  return {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
+}
+
+// A NaN counts as infinity, so that a scale passes it on.
+DEVICE float largest_magnitude(Pack<float, 8> x) {
+  float largest = 0;
+#pragma unroll
+  for (float value : x.values) largest = max_or_nan(largest, fabsf(value));
+  return fminf(largest, INFINITY);
+}
+
+// Whole warps call this, each lane with the eight values from `column` on, which is a multiple of
+// SCALE_GROUP in the first. Lanes that are not `valid` hold zeros or repeat another's values.
+DEVICE void store_as_fp8(bool valid, const ByteRows &to, int row, int column, Pack<float, 8> x) {
+  float scale = fp8_scale(lanes_max(largest_magnitude(x), SCALE_GROUP / 8));
+  x *= reciprocal(scale);
+  store_if(valid, row_of<char>(to.rows, row) + column, pack_fp8(x));
+  store_if(valid && column % SCALE_GROUP == 0,
+           to.scales.values + column / SCALE_GROUP * to.scales.stride + row, scale);
 }

@@ -183,6 +183,11 @@ struct alignas(V * sizeof(T) < 16 ? V * sizeof(T) : 16) Pack {
 #pragma unroll
     for (int i = 0; i < V; i++) values[i] += other[i];
   }
+
+  __device__ __forceinline__ void operator*=(T factor) {
+#pragma unroll
+    for (T &value : values) value *= factor;
+  }
 };
 
 template <int V, class T>

@@ -63,8 +63,8 @@ struct Barrier {
   }
 };
 
-// Between initialising barriers and the first copy that signals one.
-DEVICE void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Between writing shared memory, barriers included, and a bulk or tensor copy that uses it.
+DEVICE void publish_to_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 DEVICE void copy_bulk(void *shared, const void *global, int bytes, Barrier *barrier,
                       uint64_t policy) {
@@ -93,6 +93,17 @@ DEVICE void copy_dealt_box_to_pair(void *shared, const CUtensorMap *map, int col
       "l"(map), "r"(column), "r"(group), "r"(shared_address(barrier)), "h"(uint16_t(3)), "r"(0)
       : "memory");
 }
+
+DEVICE void store_box(const CUtensorMap *map, int column, int row, const void *shared) {
+  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(map),
+               "r"(column), "r"(row), "r"(shared_address(shared))
+               : "memory");
+}
+
+DEVICE void commit_box_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Until this thread's stores have read their shared memory.
+DEVICE void await_box_stores() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 
 DEVICE void prefetch_box(const CUtensorMap *map, int column, int row, uint64_t policy) {
   asm volatile(

@@ -7,7 +7,7 @@
 //   norm(x) W^T + b = (shadow W^T - mean * (W gain)) / deviation + (W norm_bias + b)
 #pragma once
 
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/bytes.h"
 
 // What the epilogue knows about four neighbouring rows of the matrix. One copy fetches a tile's.
 struct alignas(16) Constants {
@@ -21,13 +21,6 @@ struct alignas(16) Constants {
 struct Moments {
   float2 *sums;
   int parts;
-};
-
-// Of 8-bit activations: [group][row]. FP8 rows have a scale for every SCALE_GROUP columns, which the
-// block that makes those columns can choose alone. An int8 row has one, and a stride of 0.
-struct Scales {
-  float *values;
-  int stride;
 };
 
 struct LinearArgs {
@@ -62,7 +55,8 @@ struct Tiling {
   bool bytes = false;  // wide: the inputs are rounded to the 8-bit type of the weights
 };
 
-enum { SLIM_MAX_ROWS = 32, LINEAR_THREADS = 256, WIDE_TILE = 128, SCALE_GROUP = WIDE_TILE };
+enum { SLIM_MAX_ROWS = 32, LINEAR_THREADS = 256, WIDE_TILE = 128 };
+static_assert(int(WIDE_TILE) == SCALE_GROUP, "a panel of the wide product makes one group");
 
 // tiling.cu. `fusable` says that the op's sizes and addresses suit the own kernels.
 Tiling choose_tiling(const Card &, const LinearOp &, int rows);
@@ -72,13 +66,9 @@ int moment_parts(const Tiling &, int width);
 // fold.cu. `next` is the norm for the shadow, if any. Fills a table for the matrix's padded rows.
 void launch_fold(Launcher &, const LinearOp &, Norm next, Constants *);
 
-// bytes.cu. The widened matrix holds its scales if `scaled`; if not, it is exact.
-void launch_quantize(Launcher &, Rows from, Rows to, Scales, int rows, int width);
-DeviceMatrix launch_widen(Launcher &, DeviceMatrix, bool scaled, void *out);
-
 // linear_slim.cu, linear_tiled.cu and linear_wide.cu
 int slim_shared_bytes(const DeviceMatrix &, const Tiling &);
-int tiled_steps(const DeviceMatrix &);
+int operand_steps(const DeviceMatrix &);
 int tiled_stage_bytes(const DeviceMatrix &, const Tiling &);
 int tiled_shared_bytes(const DeviceMatrix &, const Tiling &);
 // Cycles between one block's early requests of `bytes`, when `blocks` fetch different weights.

@@ -45,7 +45,7 @@ struct Fetch {
     int table_bytes = features / 4 * sizeof(Constants);
 #if __CUDA_ARCH__ >= 900
     if (bulk) {
-      if (threadIdx.x < 2) barriers()[threadIdx.x].init(1), publish_barriers();
+      if (threadIdx.x < 2) barriers()[threadIdx.x].init(1), publish_to_copies();
       __syncthreads();
       if (threadIdx.x == LINEAR_THREADS - 1) {
         barriers()->expect(features * row_bytes + table_bytes);

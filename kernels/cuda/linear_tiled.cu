@@ -13,13 +13,13 @@
 #include "kernels/cuda/tensor_map.h"
 
 enum { BOX_INPUTS = BOX_BYTES / 2, MAX_STAGES = 24, MAX_FEATURES = 128 };
-// So much of a matrix is fetched into L2 ahead of the wait.
+// A matrix up to this size is fetched whole into L2 ahead of the wait.
 enum { PREFETCHED_BYTES = 16 << 20 };
 
 struct Schedule {
   int features, rows, stages;
   bool rows_first;  // neighbouring blocks share weights, not rows
-  int prefetched;   // steps that a block may ask for ahead of the wait
+  bool prefetch;
   Divisor share;  // rows that each block of a cluster finishes
   int inbox;      // where, after the ring, the sums of those rows arrive: [block][row][feature]
   unsigned interval;
@@ -32,7 +32,7 @@ __host__ __device__ static int stage_bytes(int features, int rows, int weight_si
   return (features + rows * 2 / weight_size) * BOX_BYTES;
 }
 
-int tiled_steps(const DeviceMatrix &weight) {
+int operand_steps(const DeviceMatrix &weight) {
   return ceil_div(weight.base.inputs * dtype_size(weight.type), BOX_BYTES);
 }
 
@@ -99,7 +99,7 @@ DEVICE void produce(Stage stage, const LinearArgs &a, const CUtensorMap *weights
     pacer.pause(), fetch_weights(step, step, BOXES == 2 && step == 0);
 #pragma unroll 1
   for (int step = early;
-       b.first_row == 0 && step < min(b.steps, s.prefetched) && !shared.turn.passed(0); step++)
+       s.prefetch && b.first_row == 0 && step < b.steps && !shared.turn.passed(0); step++)
     pacer.pause(), prefetch_box(weights, column(step), b.first_feature, s.policy);
   stage.wait();
 #pragma unroll 1
@@ -315,7 +315,7 @@ static __global__ void __launch_bounds__(LINEAR_THREADS + 32, N > (WEIGHTS == DT
     shared.empty[threadIdx.x].init(LINEAR_THREADS / 32);
     if (threadIdx.x == 0)
       shared.has_constants.init(1), shared.turn.init(1), shared.has_sums.init(1);
-    publish_barriers();
+    publish_to_copies();
   }
   __syncthreads();
   if (gridDim.x > 1) meet_cluster();
@@ -355,7 +355,7 @@ void launch_tiled(Launcher &launcher, const LinearArgs &a, const Tiling &tiling)
                 tiling.rows,
                 std::min<int>(tiling.stages, MAX_STAGES),
                 w.rows > a.rows,
-                (tune("PF", 16) << 20) / (w.rows * tiling.split * BOX_BYTES),
+                int64_t(w.rows * dtype_size(w.type)) * w.stride <= tune("PF", 16) << 20,
                 Divisor()};
   s.share = Divisor(ceil_div(s.rows, tiling.split));
   s.inbox = ring_bytes(w, tiling) / sizeof(float);

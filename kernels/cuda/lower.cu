@@ -66,13 +66,18 @@ struct Lowering {
     return shadow(op.weight->inputs);
   }
 
-  Rows bytes_for(const LinearOp &op) const {
-    return {plan.bytes[side], round_up(op.weight->inputs, SCALE_GROUP),
-            device_matrix(op.weight).type};
+  ByteRows bytes_for(const LinearOp &op) const {
+    DType type = device_matrix(op.weight).type;
+    return {{plan.bytes[side], round_up(op.weight->inputs, SCALE_GROUP), type},
+            {plan.scales[side], scale_stride(plan)}};
   }
 
-  Scales scales_for(const LinearOp &op) const {
-    return {plan.scales[side], device_matrix(op.weight).type == DTYPE_FP8 ? scale_stride(plan) : 0};
+  // Where to write the inputs of `next`, which may be NULL. Nowhere, unless it takes them in FP8.
+  ByteRows request_fp8(const LinearOp *next) {
+    if (!next || !tiling(*next).bytes || device_matrix(next->weight).type != DTYPE_FP8) return {};
+    rounded = next;
+    side ^= 1;
+    return bytes_for(*next);
   }
 
   // Both sides of a wide product have one type.
@@ -83,21 +88,25 @@ struct Lowering {
         a->weight = launch_widen(launcher, a->weight, false, plan.widened);
       return;
     }
-    a->x = bytes_for(op);
-    a->scales = scales_for(op);
-    if (rounded != &op)
-      launch_quantize(launcher, input_of(op), a->x, a->scales, extent.rows, op.weight->inputs);
+    ByteRows x = bytes_for(op);
+    if (rounded != &op) launch_quantize(launcher, input_of(op), x, extent.rows, op.weight->inputs);
+    a->x = x.rows, a->scales = x.scales;
   }
 
   // One FP8 product writes the inputs of the next, in place of its shadow or its output.
-  void hand_over_bytes(const Step &step, LinearArgs *a) {
-    const LinearOp *next = step.reader ? step.reader : step.heir;
-    if (a->x.type != DTYPE_FP8 || !next || !tiling(*next).bytes || bytes_for(*next).type != DTYPE_FP8)
-      return;
-    rounded = next;
-    side ^= 1;
-    (step.reader ? a->shadow : a->out) = bytes_for(*next);
-    a->new_scales = scales_for(*next);
+  void hand_over_fp8(const Step &step, LinearArgs *a) {
+    if (a->x.type != DTYPE_FP8) return;
+    ByteRows next = request_fp8(step.reader ? step.reader : step.heir);
+    if (!next.rows.data) return;
+    (step.reader ? a->shadow : a->out) = next.rows;
+    a->new_scales = next.scales;
+  }
+
+  void attend_cache(const Step &step) {
+    const AttendCacheOp &op = step.op.attend_cache;
+    if (suits_attend_rows(*launcher.card, op, extent))
+      return launch_attend_rows(launcher, op, extent, request_fp8(step.heir));
+    launch_attend_cache(launcher, op, extent, plan.attention);
   }
 
   void own_product(const Step &step, const Tiling &tiles) {
@@ -125,7 +134,7 @@ struct Lowering {
       prepared = step.reader;
       a.shadow = shadow(outputs);
     }
-    hand_over_bytes(step, &a);
+    hand_over_fp8(step, &a);
     if (step.makes_logits && tiles.path != Path::SLIM) {
       summarized = op.out.data;
       a.logit_tiles = plan.logit_tiles;
@@ -193,8 +202,7 @@ struct Lowering {
       return update_stream({op.norm.in, op.norm.norm, {}, nullptr, op.norm.out, op.norm.width},
                            step.reader);
     case OP_ATTEND: return launch_attend(launcher, op.attend, extent);
-    case OP_ATTEND_CACHE:
-      return launch_attend_cache(launcher, op.attend_cache, extent, plan.attention);
+    case OP_ATTEND_CACHE: return attend_cache(step);
     case OP_MOVE:
       wrote(op.move.to);
       launch_move(launcher, op.move, extent.rows);

@@ -24,12 +24,17 @@ static void find_reader(Step *step, const Step *next) {
   if (stream && op.kind == OP_LINEAR && op.linear.in.data == stream &&
       op.linear.weight->inputs == width)
     step->reader = &op.linear;
+  auto reads = [&](const Rows &rows, int columns) {
+    return op.kind == OP_LINEAR && rows.type != DTYPE_F32 && op.linear.in.data == rows.data &&
+           op.linear.in.stride == rows.stride && op.linear.weight->inputs == columns;
+  };
+  const AttendCacheOp &attention = step->op.attend_cache;
+  if (step->op.kind == OP_ATTEND_CACHE &&
+      reads(attention.out, attention.heads.count * attention.heads.size))
+    step->heir = &op.linear;
   if (step->op.kind != OP_LINEAR || step->op.linear.weight->gated) return;
   const LinearOp &linear = step->op.linear;
-  if (linear.transient && linear.out.type != DTYPE_F32 && op.kind == OP_LINEAR &&
-      op.linear.in.data == linear.out.data && op.linear.in.stride == linear.out.stride &&
-      op.linear.weight->inputs == linear.weight->outputs)
-    step->heir = &op.linear;
+  if (linear.transient && reads(linear.out, linear.weight->outputs)) step->heir = &op.linear;
   auto sweeps = [&](const Rows &logits, int vocabulary) {
     return logits.data == linear.out.data && vocabulary == linear.weight->outputs;
   };

@@ -7,7 +7,7 @@
 struct Step {
   Op op;
   const LinearOp *reader;  // the product that next reads the stream which this op writes
-  const LinearOp *heir;    // the product that alone reads the activations which this op writes
+  const LinearOp *heir;    // the product that next reads the activations which this op writes
   bool makes_logits;       // the next op sweeps this product's output
   Constants *constants;    // for an own product
   void *library_bias;      // in the output's type, if cuBLASLt can do the whole op

@@ -7,10 +7,11 @@ static CUtensorMap encode(Launcher &launcher, Rows matrix, int rank, const cuuin
   CUtensorMap map = {};
   if (!launcher.ok) return map;
   const cuuint32_t steps[] = {1, 1, 1, 1, 1};
+  CUtensorMapDataType type = matrix.type == DTYPE_F32 ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : dtype_is_8bit(matrix.type) ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
   auto call = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(launcher.card->encode_tensor_map);
   CUresult status = call(
       &map,
-      dtype_is_8bit(matrix.type) ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
+      type,
       rank, matrix.data, sizes, pitches, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
       CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
       CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
@@ -27,14 +28,12 @@ CUtensorMap map_rows(Launcher &launcher, Rows matrix, int rows, int columns, int
   return encode(launcher, matrix, 2, sizes, &pitch, box);
 }
 
-// Row 8j + 2t + e of a group is fetched from row run * t + 2j + e.
-CUtensorMap map_dealt_rows(Launcher &launcher, const DeviceMatrix &matrix, unsigned run,
-                           int box_rows) {
-  unsigned size = dtype_size(matrix.type), group = 4 * run;
+// Row 8j + 2t + e of a group is fetched from row 8t + 2j + e.
+CUtensorMap map_dealt_rows(Launcher &launcher, const DeviceMatrix &matrix, int box_rows) {
+  unsigned size = dtype_size(matrix.type), groups = round_up(matrix.rows, MATRIX_ROW_PADDING) / DEALT_ROWS;
   cuuint64_t pitch = cuuint64_t(matrix.stride) * size,
-             sizes[] = {cuuint64_t(matrix.stride), 2, 4, run / 2,
-                        round_up(matrix.rows, MATRIX_ROW_PADDING) / group},
-             pitches[] = {pitch, run * pitch, 2 * pitch, group * pitch};
-  cuuint32_t box[] = {BOX_BYTES / size, 2, 4, run / 2, box_rows / group};
+             sizes[] = {cuuint64_t(matrix.stride), 2, 4, 4, groups},
+             pitches[] = {pitch, 8 * pitch, 2 * pitch, DEALT_ROWS * pitch};
+  cuuint32_t box[] = {BOX_BYTES / size, 2, 4, 4, cuuint32_t(box_rows / DEALT_ROWS)};
   return encode(launcher, {matrix.data, matrix.stride, matrix.type}, 5, sizes, pitches, box);
 }

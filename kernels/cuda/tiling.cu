@@ -57,8 +57,18 @@ static Tiling choose_slim(const Card &card, const LinearOp &op, int rows) {
   return fits ? t : Tiling{Path::LIBRARY};
 }
 
+// With 64 features both warpgroups would widen the same weights.
+static Tiling choose_byte_tile(const Card &card, const DeviceMatrix &w, int rows) {
+  Tiling t = {Path::TILED, 128, 8};
+  while (t.rows < std::min(rows, 32)) t.rows *= 2;
+  if (rows > 32 && (block_count(w, rows, t) > card.processors || (rows > 64 && w.stride >= 2048)))
+    t.rows = 64;
+  return t;
+}
+
 // The smallest tile that leaves a multiprocessor for each block.
 static Tiling choose_tile(const Card &card, const DeviceMatrix &w, int rows) {
+  if (w.scales && tune("BT", 1)) return choose_byte_tile(card, w, rows);
   Tiling t = {Path::TILED, rows <= 16 ? 128 : 64, 8};
   while (t.rows < std::min(rows, 64)) t.rows *= 2;
   // Past 128 rows, long inputs are better split among wide tiles.
@@ -81,7 +91,7 @@ static int choose_split(const Card &card, const DeviceMatrix &w, int rows, const
   for (int split : {8, 6, 4, 3, 2}) {
     bool large = split > 2 && (rows > 32 || w.stride > 512 * split);
     int room = large ? card.processors * 3 / 4 : card.processors;
-    if (w.scales && rows <= 16) room = tune("ROOM", room);
+    
     if (w.stride >= least_inputs * split && block_count(w, rows, t) * split <= room) return split;
   }
   return 1;
@@ -91,11 +101,11 @@ static Tiling choose_tiled(const Card &card, const DeviceMatrix &w, int rows) {
   Tiling t = choose_tile(card, w, rows);
   t.split = choose_split(card, w, rows, t);
   bool crowded = block_count(w, rows, t) > card.processors;
-  int bytes = crowded      ? (rows <= 8 ? tune("CROWD", 70) << 10 : HALF_BYTES)
+  int bytes = crowded      ? (rows <= 8 ? THIRD_BYTES : HALF_BYTES)
               : rows <= 32 ? tune("HALF", 107) << 10
-                           : tune("ALONE", 150) << 10;
+                           : ALONE_BYTES;
   int inbox = t.split > 1 ? round_up(t.rows, t.split) * t.features * sizeof(float) : 0;
-  t.stages = std::min((bytes - inbox) / tiled_stage_bytes(w, t), ceil_div(tiled_steps(w), t.split));
+  t.stages = std::min((bytes - inbox) / tiled_stage_bytes(w, t), ceil_div(operand_steps(w), t.split));
   t.stages = std::max(t.stages, 2);
   return t;
 }
@@ -104,7 +114,7 @@ static Tiling choose_tiled(const Card &card, const DeviceMatrix &w, int rows) {
 static bool suits_wide(const LinearOp &op) {
   const DeviceMatrix &w = device_matrix(op.weight);
   return w.base.inputs % 8 == 0 &&
-         (op.out.type == DTYPE_F32 || (w.rows % 8 == 0 && aligned(op.out, 16)));
+         (w.rows % 8 == 0 || (op.out.type == DTYPE_F32 && !op.residual)) && aligned(op.out, 16);
 }
 
 // FP8 keeps its precision beside an outlier, and int8 does not. docs/precision.md has the inputs
@@ -137,7 +147,7 @@ Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
   if (slim.path == Path::SLIM && (w.stride <= 2048 || w.rows >= 1024) &&
       weights * std::max(rows, 5) <= 32 << 20)
     return slim;
-  if (suits_wide(op) && rows > tune("WR", 192) &&
+  if (suits_wide(op) && rows > (w.scales && !rounds_inputs(op) ? 512 : 192) &&
       ceil_div(rows, WIDE_TILE) * ceil_div(w.rows, WIDE_TILE) >= tune("WT", 72))
     return choose_wide(card, op, rows);
   // cuBLASLt's main loop is a third faster, which in the end outweighs the kernels that it adds.

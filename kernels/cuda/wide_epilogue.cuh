@@ -1,273 +1,193 @@
-// The end of the wide product, straight from the registers of a warpgroup's 64 rows by 128
-// features to memory. linear.h has the algebra. A thread holds eight quads of features in each of
-// two rows, eight apart; four neighbouring lanes hold the whole of those rows.
+// The end of the wide product, from the registers of a warpgroup's 64 rows by a panel of 128
+// features. linear.h has the algebra. A thread holds four runs of eight features, 32 apart, in each
+// of two rows, 8 apart; four neighbouring lanes hold the whole of those rows.
 #pragma once
 
 #include "kernels/cuda/bytes.cuh"
 #include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/wide_ring.cuh"
 
-enum { QUADS = 8, PANEL_SUMS = 8 * QUADS };
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-// A thread's features come in runs that fill 16 bytes of the output.
-__host__ __device__ static int feature_run(const LinearArgs &a) {
-  return a.out.type == DTYPE_F32 ? 4 : 8;
-}
+enum { RUNS = 4, QUADS = 2 * RUNS, STAGE_QUADS = QUADS / 2, PANEL_SUMS = 2 * 4 * QUADS };
 
-// The Constants of 128 features, laid out so that neighbouring lanes read different banks.
+// The Constants of a panel, laid out so that neighbouring lanes read different banks.
 struct PanelConstants {
-  Pack<float, 4> scale[WIDE_TILE / 4], gain[WIDE_TILE / 4], bias[WIDE_TILE / 4],
-      next_gain[WIDE_TILE / 4];
+  enum Field { SCALE, GAIN, BIAS, NEXT_GAIN };
+  Pack<float, 4> fields[4][WIDE_TILE / 4];
 
   // Each thread of a warpgroup brings one field of one quad.
   __device__ __forceinline__ void fetch(const LinearArgs &a, int feature) {
     int own = threadIdx.x % WIDE_TILE;
-    copy_16_bytes_async(reinterpret_cast<uint4 *>(this) + own % 4 * (WIDE_TILE / 4) + own / 4,
+    copy_16_bytes_async(&fields[own % 4][own / 4],
                         reinterpret_cast<const uint4 *>(a.constants + feature / 4) + own);
   }
+
+  __device__ __forceinline__ Pack<float, 4> read(Field field, int q) const {
+    return fields[field][q / 2 * 8 + threadIdx.x % 4 * 2 + q % 2];
+  }
 };
+
+DEVICE int own_row() { return threadIdx.x / 32 * WARP_ROWS + threadIdx.x % 32 / 4; }
 
 // A thread's share of a panel.
 struct Patch {
-  int row, feature;  // its first row, and the panel's first feature
+  int first_row, feature;  // the thread's first row, and the panel's first feature
   float input_scales[2];
-  float2 moments[2];
+  float2 norms[2];  // the norm of a row's x is x * norms.y + norms.x
   float y[PANEL_SUMS];
 
-  __device__ __forceinline__ float &at(int r, int quad, int i) {
-    return y[8 * quad + i / 2 * 4 + 2 * r + i % 2];
+  __device__ __forceinline__ float &at(int r, int q, int i) {
+    return y[8 * q + i / 2 * 4 + 2 * r + i % 2];
   }
 
-  __device__ __forceinline__ float4 quad(int r, int q) {
-    return {at(r, q, 0), at(r, q, 1), at(r, q, 2), at(r, q, 3)};
+  __device__ __forceinline__ int64_t row(int r) const { return first_row + 8 * r; }
+
+  __device__ __forceinline__ Pack<float, 8> run(int r, int index, float factor = 1) {
+    Pack<float, 8> values;
+#pragma unroll
+    for (int i = 0; i < 8; i++) values[i] = at(r, 2 * index + i / 4, i % 4) * factor;
+    return values;
   }
 
-  template <class T>
-  __device__ __forceinline__ uint2 pairs(int r, int q) {
-    return {pack_pair<T>(at(r, q, 0), at(r, q, 1)), pack_pair<T>(at(r, q, 2), at(r, q, 3))};
+  // Stores pack(index) for each run of a row that lies inside the output. A feature takes `size`
+  // bytes there.
+  template <class PackRun>
+  __device__ __forceinline__ void store_runs(const LinearArgs &a, char *start, int size, int r,
+                                             PackRun pack) {
+    int first = feature + threadIdx.x % 4 * 8, room = row(r) < a.rows ? a.weight.rows - first : 0;
+    start += first * size;
+    settle(start, room);
+#pragma unroll
+    for (int i = 0; i < RUNS; i++) store_if(32 * i < room, start + 32 * i * size, pack(i));
   }
 
-  __device__ __forceinline__ unsigned bytes(int r, int q, float factor) {
-    return pack_fp8(at(r, q, 0) * factor, at(r, q, 1) * factor, at(r, q, 2) * factor,
-                    at(r, q, 3) * factor);
+  // One value for the row and some of its features, from the first of the four lanes.
+  template <class V>
+  __device__ __forceinline__ void store_summary(const LinearArgs &a, int r, V *to, V value) {
+    store_if(threadIdx.x % 4 == 0 && row(r) < a.rows, to, value);
   }
 
-  __device__ __forceinline__ bool has_row(const LinearArgs &a, int r) const {
-    return row + 8 * r < a.rows;
-  }
-
-  // How many features the matrix has from `offset` of the panel on; none in a missing row.
-  __device__ __forceinline__ int room(const LinearArgs &a, int r, int offset) const {
-    return has_row(a, r) ? a.weight.rows - feature - offset : 0;
-  }
-
-  template <class T>
-  __device__ __forceinline__ T *find(const Rows &rows, int r, int offset) const {
-    return row_of<T>(rows, row + 8 * r) + feature + offset;
+  // The place of a quad in a stage, whose boxes are swizzled.
+  __device__ __forceinline__ Pack<float, 4> &staged(char *stage, int r, int q) {
+    int piece = (threadIdx.x % 4 * 2 + q % 2) ^ (first_row & 7), own = first_row & (WIDE_TILE - 1);
+    return reinterpret_cast<Pack<float, 4> *>(stage + q / 2 % 2 * BOX +
+                                              (own + 8 * r) * BOX_BYTES)[piece];
   }
 };
 
-// Stores the scale of a row's 128 features in FP8, and returns its inverse.
-DEVICE float choose_scale(const LinearArgs &a, Patch &p, int r) {
-  float largest = 0;
-#pragma unroll
-  for (int i = 0; i < 4 * QUADS; i++) largest = fmaxf(largest, fabsf(p.at(r, i / 4, i % 4)));
-  float scale = fp8_scale(lanes_max(largest, 4));
-  store_if(p.has_row(a, r) && threadIdx.x % 4 == 0,
-           a.new_scales.values + p.feature / SCALE_GROUP * a.new_scales.stride + p.row + 8 * r,
-           scale);
-  return reciprocal(scale);
-}
-
-// ---- Without a residual ----
-
-DEVICE void apply_constants(const LinearArgs &a, const PanelConstants &c, Patch &p) {
-  float factors[2], shifts[2];
+// As T, or in FP8 with a scale for each row of the panel.
+template <class T, bool FP8>
+DEVICE void store_activations(const LinearArgs &a, const Rows &out, Patch &p) {
 #pragma unroll
   for (int r = 0; r < 2; r++) {
-    float2 moments = p.moments[r];
-    factors[r] = moments.y * p.input_scales[r], shifts[r] = -moments.x * moments.y;
-  }
-  int t = threadIdx.x % 4, first = feature_run(a) == 4 ? t : 2 * t,
-      second = feature_run(a) == 4 ? t + 4 : 2 * t + 1;
+    if (!FP8 || out.type != DTYPE_FP8) {
+      p.store_runs(a, reinterpret_cast<char *>(row_of<T>(out, p.row(r))), sizeof(T), r,
+                   [&](int i) { return pack_eight<T>(p.run(r, i)); });
+      continue;
+    }
+    float largest = 0;
 #pragma unroll
-  for (int q = 0; q < QUADS; q++) {
-    int index = q / 2 * 8 + (q % 2 ? second : first);
-    Pack<float, 4> scale = c.scale[index], gain = c.gain[index],
-                   bias = c.bias[index];
-#pragma unroll
-    for (int r = 0; r < 2; r++)
-#pragma unroll
-      for (int i = 0; i < 4; i++)
-        p.at(r, q, i) =
-            fmaf(p.at(r, q, i) * scale[i], factors[r], fmaf(shifts[r], gain[i], bias[i]));
+    for (int i = 0; i < 4 * QUADS; i++) largest = fmaxf(largest, fabsf(p.at(r, i / 4, i % 4)));
+    float scale = fp8_scale(lanes_max(largest, 4)), inverse = reciprocal(scale);
+    p.store_summary(a, r, a.new_scales.values + p.feature / SCALE_GROUP * a.new_scales.stride + p.row(r), scale);
+    p.store_runs(a, row_of<char>(out, p.row(r)), 1, r,
+                 [&](int i) { return pack_fp8(p.run(r, i, inverse)); });
   }
 }
 
+// A gate and its partner make one T, so a feature takes a byte.
 template <class T>
 DEVICE void store_gated(const LinearArgs &a, Patch &p) {
-  float gates[4 * QUADS];
+  float gates[PANEL_SUMS / 2];
 #pragma unroll
-  for (int i = 0; i < 4 * QUADS; i++) gates[i] = p.y[2 * i];
+  for (int i = 0; i < PANEL_SUMS / 2; i++) gates[i] = p.y[2 * i];
   activate_all(a.activation, gates);
 #pragma unroll
-  for (int i = 0; i < 4 * QUADS; i++) p.y[2 * i] = gates[i] * p.y[2 * i + 1];
-  int t = threadIdx.x % 4;
+  for (int i = 0; i < PANEL_SUMS / 2; i++) p.y[2 * i] = gates[i] * p.y[2 * i + 1];
 #pragma unroll
-  for (int r = 0; r < 2; r++) {
-    T *out = row_of<T>(a.out, p.row + 8 * r) + p.feature / 2 + 4 * t;
-#pragma unroll
-    for (int q = 0; q < QUADS; q += 2)
-      store_if(16 * q < p.room(a, r, 8 * t), out + 8 * q,
-               uint2{pack_pair<T>(p.at(r, q, 0), p.at(r, q, 2)),
-                     pack_pair<T>(p.at(r, q + 1, 0), p.at(r, q + 1, 2))});
-  }
+  for (int r = 0; r < 2; r++)
+    p.store_runs(a, reinterpret_cast<char *>(row_of<T>(a.out, p.row(r))), 1, r, [&](int i) {
+      Pack<float, 8> x = p.run(r, i);
+      return uint2{pack_pair<T>(x[0], x[2]), pack_pair<T>(x[4], x[6])};
+    });
 }
 
-// `y * 0` is NaN unless y is finite.
-DEVICE void summarize_logits(const LinearArgs &a, Patch &p, int r) {
-  
-  float2 *tiles = a.logit_tiles + int64_t(p.row + 8 * r) * ceil_div(a.weight.rows, 64);
+// Of the 64 logits from quad `first` on. `y * 0` is NaN unless y is finite.
+DEVICE void summarize_logits(const LinearArgs &a, Patch &p, int r, int first) {
+  int tile = p.feature / 64 + first / STAGE_QUADS, count = ceil_div(a.weight.rows, 64);
+  float best = -INFINITY, sum = 0;
 #pragma unroll
-  for (int part = 0; part < 2; part++) {
-    float best = -INFINITY, sum = 0, poison = 0;
+  for (int i = 0; i < 16; i++) best = fmaxf(best, p.at(r, first + i / 4, i % 4));
+  best = lanes_max(best, 4);
 #pragma unroll
-    for (int i = 0; i < 16; i++) best = fmaxf(best, p.at(r, 4 * part + i / 4, i % 4));
-    best = lanes_max(best, 4);
+  for (int i = 0; i < 16; i++) {
+    float y = p.at(r, first + i / 4, i % 4);
+    sum += power_of_two(fmaf(y - best, LOG2_E, y * 0));
+  }
+  float2 summary = {best, lanes_sum(sum, 4)};
+  if (tile < count) p.store_summary(a, r, a.logit_tiles + p.row(r) * count + tile, summary);
+}
+
+DEVICE void store_floats(const LinearArgs &a, Patch &p, Ring &ring) {
 #pragma unroll
-    for (int i = 0; i < 16; i++) {
-      float y = p.at(r, 4 * part + i / 4, i % 4);
-      sum += power_of_two((y - best) * LOG2_E), poison = fmaf(y, 0, poison);
+  for (int first = 0; first < QUADS; first += STAGE_QUADS) {
+    char *stage = ring.await_full();
+#pragma unroll
+    for (int i = 0; i < 2 * STAGE_QUADS; i++) {
+      int r = i % 2, q = first + i / 2;
+      p.staged(stage, r, q) = {{p.at(r, q, 0), p.at(r, q, 1), p.at(r, q, 2), p.at(r, q, 3)}};
     }
-    float2 summary = {best, lanes_sum(sum + poison, 4)};
-    store_if(threadIdx.x % 4 == 0 && p.room(a, r, 64 * part) > 0, tiles + p.feature / 64 + part,
-             summary);
+    ring.store(p.feature + first / STAGE_QUADS * STAGE_FLOATS, p.first_row);
+    if (a.logit_tiles) summarize_logits(a, p, 0, first), summarize_logits(a, p, 1, first);
   }
 }
 
 template <class T, bool FP8>
-DEVICE void finish_patch(const LinearArgs &a, const PanelConstants &c, Patch &p) {
-  apply_constants(a, c, p);
-  if (a.weight.base.gated) return store_gated<T>(a, p);
-  if (a.activation != ACTIVATION_NONE) activate_all(a.activation, p.y);
-  int t = threadIdx.x % 4;
-  if (a.out.type == DTYPE_F32) {
-#pragma unroll
-    for (int r = 0; r < 2; r++) {
-#pragma unroll
-      for (int q = 0; q < QUADS; q++)
-        store_if(16 * q < p.room(a, r, 4 * t), p.find<float>(a.out, r, 4 * t) + 16 * q,
-                 p.quad(r, q));
-      if (a.logit_tiles) summarize_logits(a, p, r);
-    }
-  } else if (FP8 && a.out.type == DTYPE_FP8) {
-#pragma unroll
-    for (int r = 0; r < 2; r++) {
-      float factor = choose_scale(a, p, r);
-#pragma unroll
-      for (int q = 0; q < QUADS; q += 2)
-        store_if(16 * q < p.room(a, r, 8 * t), p.find<char>(a.out, r, 8 * t) + 16 * q,
-                 uint2{p.bytes(r, q, factor), p.bytes(r, q + 1, factor)});
-    }
-  } else {
-#pragma unroll
-    for (int r = 0; r < 2; r++)
-#pragma unroll
-      for (int q = 0; q < QUADS; q += 2) {
-        uint2 low = p.pairs<T>(r, q), high = p.pairs<T>(r, q + 1);
-        store_if(16 * q < p.room(a, r, 8 * t), p.find<T>(a.out, r, 8 * t) + 16 * q,
-                 uint4{low.x, low.y, high.x, high.y});
-      }
-  }
-}
-
-// ---- With a residual ----
-
-// The stream's old values. Registers hold a few quads ahead of their use.
-struct Residuals {
-  static constexpr int AHEAD = QUADS / 2;
-  uint4 values[2][AHEAD];
-
-  // Quads from QUADS on are those of the next panel.
-  __device__ __forceinline__ void load(const LinearArgs &a, const Patch &p, int r, int q, bool wanted) {
-    int offset = threadIdx.x % 4 * 4;
-    values[r][q % AHEAD] = {};
-    load_if(wanted && 16 * q < p.room(a, r, offset), values[r][q % AHEAD],
-            p.find<float>(a.out, r, offset) + 16 * q);
-  }
-
-  __device__ __forceinline__ void start(const LinearArgs &a, const Patch &p) {
-#pragma unroll
-    for (int i = 0; i < 2 * AHEAD; i++) load(a, p, i % 2, i / 2, true);
-  }
-};
-
-// Two threads take a row.
-DEVICE void prefetch_residuals(const LinearArgs &a, int first_row, int first_feature, int panels) {
-  int row = first_row + threadIdx.x / 2, end = min(first_feature + panels * WIDE_TILE, a.weight.rows);
-#pragma unroll 1
-  for (int i = first_feature + 16 * Residuals::AHEAD + threadIdx.x % 2 * 32; row < a.rows && i < end; i += 64)
-    prefetch_line(row_of<float>(a.out, row) + i);
-}
-
-// Neighbouring lanes trade quads, so that each stores two together. word(q, i) packs a part of one.
-template <class Element, class Word>
-DEVICE void store_shadow(const LinearArgs &a, Patch &p, int r, Word word) {
-  constexpr int WORDS = sizeof(Element);
-  int odd = threadIdx.x % 2, offset = (threadIdx.x & 2) * 4 + 16 * odd;
-#pragma unroll
-  for (int q = 0; q < QUADS; q += 2) {
-    unsigned words[2 * WORDS];
-#pragma unroll
-    for (int i = 0; i < WORDS; i++) {
-      unsigned first = word(q, i), second = word(q + 1, i);
-      unsigned traded = __shfl_xor_sync(WHOLE_WARP, odd ? first : second, 1);
-      words[i] = odd ? traded : first, words[WORDS + i] = odd ? second : traded;
-    }
-    std::conditional_t<WORDS == 1, uint2, uint4> both;
-    memcpy(&both, words, sizeof both);
-    store_if(16 * q < p.room(a, r, offset), p.find<Element>(a.shadow, r, offset) + 16 * q, both);
-  }
-}
-
-// With `more`, `old` then holds the first values of the next panel.
-template <class T, bool FP8>
-DEVICE void finish_residual_patch(const LinearArgs &a, const PanelConstants &c, Patch &p,
-                                  Residuals &old, bool more) {
-  int t = threadIdx.x % 4;
-  float2 totals[2] = {};
+DEVICE void finish_patch(const LinearArgs &a, const PanelConstants &c, Patch &p, Ring &ring) {
 #pragma unroll
   for (int q = 0; q < QUADS; q++) {
-    Pack<float, 4> scale = c.scale[4 * q + t], gain = c.gain[4 * q + t],
-                   bias = c.bias[4 * q + t], next_gain = c.next_gain[4 * q + t];
+    auto scale = c.read(c.SCALE, q), gain = c.read(c.GAIN, q), bias = c.read(c.BIAS, q);
 #pragma unroll
-    for (int r = 0; r < 2; r++) {
-      auto x = bits_as<Pack<float, 4>>(old.values[r][q % old.AHEAD]);
-#pragma unroll
-      for (int i = 0; i < 4; i++) {
-        x[i] = fmaf(p.at(r, q, i) * p.input_scales[r], scale[i],
-                    fmaf((x[i] - p.moments[r].x) * p.moments[r].y, gain[i], bias[i]));
-        totals[r].x += x[i], totals[r].y += x[i] * x[i];
-        p.at(r, q, i) = x[i] * next_gain[i];
-      }
-      store_if(16 * q < p.room(a, r, 4 * t), p.find<float>(a.out, r, 4 * t) + 16 * q,
-               bits_as<float4>(x));
-      old.load(a, p, r, q + old.AHEAD, q + old.AHEAD < QUADS || more);
+    for (int j = 0; j < 8; j++) {
+      int r = j / 4, i = j % 4;
+      p.at(r, q, i) = fmaf(p.at(r, q, i) * scale[i], p.norms[r].y * p.input_scales[r],
+                           fmaf(p.norms[r].x, gain[i], bias[i]));
     }
   }
-#pragma unroll
-  for (int r = 0; r < 2; r++) {
-    float2 both = {lanes_sum(totals[r].x, 4), lanes_sum(totals[r].y, 4)};
-    store_if(p.has_row(a, r) && t == 0 && a.new_moments.sums,
-             a.new_moments.sums + int64_t(p.row + 8 * r) * a.new_moments.parts +
-                 p.feature / WIDE_TILE,
-             both);
-    if (FP8 && a.shadow.type == DTYPE_FP8) {
-      float factor = choose_scale(a, p, r);
-      store_shadow<fp8>(a, p, r, [&](int q, int) { return p.bytes(r, q, factor); });
-    } else if (a.shadow.data) {
-      store_shadow<T>(a, p, r, [&](int q, int i) {
-        return pack_pair<T>(p.at(r, q, 2 * i), p.at(r, q, 2 * i + 1));
-      });
-    }
-  }
+  if (a.weight.base.gated) return store_gated<T>(a, p);
+  if (a.activation != ACTIVATION_NONE) activate_all(a.activation, p.y);
+  if (a.out.type == DTYPE_F32) return store_floats(a, p, ring);
+  store_activations<T, FP8>(a, a.out, p);
 }
+
+template <class T, bool FP8>
+DEVICE void finish_residual_patch(const LinearArgs &a, const PanelConstants &c, Patch &p, Ring &ring) {
+  float2 totals[2] = {};
+  char *stage;
+#pragma unroll
+  for (int q = 0; q < QUADS; q++) {
+    auto scale = c.read(c.SCALE, q), gain = c.read(c.GAIN, q), bias = c.read(c.BIAS, q),
+         next_gain = c.read(c.NEXT_GAIN, q);
+    if (q % STAGE_QUADS == 0) stage = ring.await_full();
+    Pack<float, 4> x[2] = {p.staged(stage, 0, q), p.staged(stage, 1, q)};
+#pragma unroll
+    for (int j = 0; j < 8; j++) {
+      int r = j / 4, i = j % 4;
+      float kept = fmaf(fmaf(x[r][i], p.norms[r].y, p.norms[r].x), gain[i], bias[i]),
+            y = x[r][i] = fmaf(p.at(r, q, i) * p.input_scales[r], scale[i], kept);
+      totals[r].x += y, totals[r].y += y * y;
+      p.at(r, q, i) = y * next_gain[i];
+    }
+    p.staged(stage, 0, q) = x[0], p.staged(stage, 1, q) = x[1];
+    if (q % STAGE_QUADS == STAGE_QUADS - 1)
+      ring.store(p.feature + q / STAGE_QUADS * STAGE_FLOATS, p.first_row);
+  }
+#pragma unroll
+  for (int r = 0; r < 2 && a.new_moments.sums; r++)
+    p.store_summary(a, r, a.new_moments.sums + p.row(r) * a.new_moments.parts + p.feature / WIDE_TILE,
+                    float2{lanes_sum(totals[r].x, 4), lanes_sum(totals[r].y, 4)});
+  if (a.shadow.data) store_activations<T, FP8>(a, a.shadow, p);
+}
+
+#endif

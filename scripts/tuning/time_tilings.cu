@@ -68,7 +68,7 @@ static LinearArgs arguments(Shape s, DType type, int rows, const Tiling &tiling)
   a.out = {outputs, s.outputs, s.kind == NORMED ? DTYPE_F16 : DTYPE_F32};
   if (tiling.bytes) {
     a.x.type = type;
-    a.scales = {reinterpret_cast<float *>(outputs + (256 << 20)), type == DTYPE_FP8 ? round_up(rows, 256) : 0};
+    a.scales = {reinterpret_cast<float *>(outputs + (256 << 20)), round_up(rows, 2 * WIDE_TILE)};
   }
   if (s.kind == LOGITS && tiling.path != Path::SLIM)
     a.logit_tiles = reinterpret_cast<float2 *>(tiles);
@@ -151,7 +151,7 @@ static std::vector<Tiling> candidates(Shape s, DType type, int rows) {
         for (int kilobytes : {50, 70, 107, 150, 216}) {
           Tiling t = {Path::TILED, features, height, split};
           t.stages =
-              std::min({ceil_div(tiled_steps(w), split),
+              std::min({ceil_div(operand_steps(w), split),
                         ((kilobytes << 10) - (split > 1) * round_up(height, split) * features * 4) /
                             tiled_stage_bytes(w, t),
                         24});

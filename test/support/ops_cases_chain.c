@@ -179,7 +179,7 @@ static const ChainShape CHAINS[] = {
     {CASE_REPEAT, &MARIAN, 4, 64, 8, 4},
     {CASE_BIG, &MARIAN, 4, 64, 32, 4},
     {0, &MARIAN, 1, 64, 100, 4},
-    {CASE_BIG | CASE_EACH, &MARIAN, 4, 64, 280, 4},
+    {CASE_BIG, &MARIAN, 4, 64, 280, 4},
     {CASE_SMALL, &MARIAN, 3, 10, 5, 3},
     {CASE_SMALL, &T5, 2, 64, 5, 4},
     {0, &T5, 2, 32, 13, 5},

@@ -1,0 +1,164 @@
+// The wide product's way to memory: which tiles a block takes, and the ring of stages through
+// which one thread brings their operands. An fp32 output leaves through the same ring, and with a
+// residual its old values arrive there first.
+#pragma once
+
+#include "kernels/cuda/hopper.cuh"
+#include "kernels/cuda/linear.h"
+#include "kernels/cuda/tensor_map.h"
+
+// A stage is a box of rows and a box of weights for each panel; or two boxes of an fp32 output.
+enum { BOX = WIDE_TILE * BOX_BYTES, RING_BOXES = 12, MAX_STAGES = RING_BOXES / 2 };
+enum { BOX_FLOATS = BOX_BYTES / sizeof(float), STAGE_FLOATS = 2 * BOX_FLOATS, WARP_ROWS = 16 };
+// Tiles go down a band of so many pairs before they move to the next features, so that the band's
+// rows stay in L2.
+enum { BAND = 8 };
+
+struct Layout {
+  CUtensorMap weights, x;
+  CUtensorMap old, out;  // of an fp32 output, in boxes of a tile's rows and of a warp's
+  int panels, stages, steps;
+  int row_pairs, pairs;  // of tiles
+  Divisor band_pairs, last_height;
+  bool prefetch;  // the stream is too large to have stayed in L2
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+// The block's tile number `index`.
+struct Tile {
+  int row, feature, panels;
+  bool exists;
+
+  __device__ __forceinline__ Tile(const LinearArgs &a, const Layout &layout, int index) {
+    int pair = blockIdx.x / 2 + index * (gridDim.x / 2);
+    int top = layout.band_pairs.quotient(pair) * BAND, place = layout.band_pairs.remainder(pair);
+    bool whole = top + BAND <= layout.row_pairs;
+    int across = whole ? place / BAND : layout.last_height.quotient(place),
+        down = whole ? place % BAND : layout.last_height.remainder(place);
+    exists = pair < layout.pairs;
+    row = (2 * (top + down) + blockIdx.x % 2) * WIDE_TILE;
+    feature = across * layout.panels * WIDE_TILE;
+    panels = feature + WIDE_TILE < a.weight.rows ? layout.panels : 1;
+  }
+};
+
+struct RingState {
+  alignas(16) float scales[MAX_STAGES][WIDE_TILE];  // of FP8 rows
+  Barrier full[MAX_STAGES], empty[MAX_STAGES];
+
+  __device__ __forceinline__ void init() {
+    if (threadIdx.x >= MAX_STAGES) return;
+    full[threadIdx.x].init(1);
+    empty[threadIdx.x].init(2 * WIDE_TILE / WARP_ROWS);
+    publish_to_copies();
+  }
+};
+
+// One thread's place in the ring.
+struct Ring {
+  const Layout &layout;
+  RingState &state;
+  char *boxes;
+  int slot = 0, phase = 0;
+  int leaving = -1;  // a stage that this warp's stores are still reading
+
+  __device__ __forceinline__ int stage_bytes() const { return (1 + layout.panels) * BOX; }
+  __device__ __forceinline__ char *stage() const { return boxes + slot * stage_bytes(); }
+
+  __device__ __forceinline__ void advance() {
+    if (++slot == layout.stages) slot = 0, phase ^= 1;
+  }
+
+  // The first round finds every stage empty.
+  __device__ __forceinline__ Barrier *await_empty() {
+    state.empty[slot].wait(phase ^ 1);
+    return &state.full[slot];
+  }
+
+  __device__ __forceinline__ char *await_full() {
+    state.full[slot].wait(phase);
+    return stage();
+  }
+
+  // Both blocks write into a stage, so both hear from each warp that it is free.
+  __device__ __forceinline__ void release(int which) {
+    state.empty[which].arrive_at_block(which >= 0 && threadIdx.x % 32 < 2, threadIdx.x % 2);
+  }
+
+  __device__ __forceinline__ void await_stores() {
+    await_box_stores();
+    __syncwarp();
+    release(leaving);
+    leaving = -1;
+  }
+
+  // Sends off the warp's rows of the stage, which start at the first lane's `row`, and moves on.
+  __device__ __forceinline__ void store(int feature, int row) {
+    int own = threadIdx.x / 32 * WARP_ROWS;
+    publish_to_copies();
+    await_stores();
+    if (threadIdx.x % 32 == 0) {
+#pragma unroll
+      for (int i = 0; i < 2; i++)
+        store_box(&layout.out, feature + i * BOX_FLOATS, row,
+                  stage() + i * BOX + own * BOX_BYTES);
+      commit_box_stores();
+    }
+    leaving = slot;
+    advance();
+  }
+};
+
+template <class Input>
+DEVICE void feed_operands(const LinearArgs &a, const Tile &tile, Ring &ring) {
+  constexpr int SCALE_BYTES = std::is_same_v<Input, fp8> ? sizeof ring.state.scales[0] : 0;
+  const Layout &layout = ring.layout;
+  int share = blockIdx.x % 2 * layout.panels * WIDE_TILE / 2;
+#pragma unroll 1
+  for (int step = 0; step < layout.steps; step++, ring.advance()) {
+    int column = step * BOX_BYTES / sizeof(Input);
+    Barrier *full = ring.await_empty();
+    full->expect(ring.stage_bytes() + SCALE_BYTES);
+    copy_dealt_box_to_pair(ring.stage() + BOX + share * BOX_BYTES, &layout.weights, column,
+                           (tile.feature + share) / DEALT_ROWS, full);
+    copy_box(ring.stage(), &layout.x, column, tile.row, full, KEEP_NORMALLY);
+    if (SCALE_BYTES)
+      copy_bulk(ring.state.scales[ring.slot], a.scales.values + step * a.scales.stride + tile.row,
+                SCALE_BYTES, full, KEEP_NORMALLY);
+    // In the last steps, so that the old values are in L2 when stages come free for them.
+    int ahead = (step - layout.steps) * STAGE_FLOATS + 2 * WIDE_TILE;
+    for (int i = 0; layout.prefetch && ahead >= 0 && ahead < tile.panels * WIDE_TILE && i < 2; i++)
+      prefetch_box(&layout.old, tile.feature + ahead + i * BOX_FLOATS, tile.row, KEEP_NORMALLY);
+  }
+}
+
+DEVICE void feed_output_stages(const LinearArgs &a, const Tile &tile, Ring &ring) {
+#pragma unroll 1
+  for (int column = 0; column < tile.panels * WIDE_TILE; column += STAGE_FLOATS, ring.advance()) {
+    Barrier *full = ring.await_empty();
+    full->expect(a.residual ? 2 * BOX : 0);
+    for (int i = 0; a.residual && i < 2; i++)
+      copy_box(ring.stage() + i * BOX, &ring.layout.old, tile.feature + column + i * BOX_FLOATS,
+               tile.row, full, KEEP_NORMALLY);
+  }
+}
+
+template <class Input>
+DEVICE void feed(Stage stage, const LinearArgs &a, Ring ring) {
+  bool staged = a.out.type == DTYPE_F32;
+  if (staged) prefetch_map(&ring.layout.old), prefetch_map(&ring.layout.out);
+  stage.wait();
+#pragma unroll 1
+  for (int index = 0;; index++) {
+    Tile tile(a, ring.layout, index);
+    if (!tile.exists) break;
+    feed_operands<Input>(a, tile, ring);
+    if (staged) feed_output_stages(a, tile, ring);
+  }
+  // The block must outlast the other block's signals to it.
+#pragma unroll 1
+  for (int i = 0; i < ring.layout.stages; i++, ring.advance()) ring.await_empty();
+}
+
+#endif
