@@ -83,6 +83,8 @@ template <class T, int SIZE, bool ROTARY, bool SHARED>
 static __global__ void __launch_bounds__(32 * MAX_WARPS, SIZE == 128 ? 1 : 2)
     attend_cache_kernel(Stage stage, const __grid_constant__ AttendCacheOp op,
                         const __grid_constant__ Division d) {
+  // A large cache should not push the activations out of L2. Rotation leaves no register for that.
+  constexpr bool STREAMED = !SHARED && !ROTARY;
   extern __shared__ __align__(16) char pool[];
   stage.begin();
   int warp = threadIdx.x / 32, lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
@@ -102,7 +104,7 @@ static __global__ void __launch_bounds__(32 * MAX_WARPS, SIZE == 128 ? 1 : 2)
       outs[i] = query < unit.queries ? unit.find<T, SIZE>(d, op.out, query) : nullptr;
     }
     KeyTile<T, SIZE> tile;
-    if (first < keys) tile.load(op, cell, list.cached - first, column, head);
+    if (first < keys) tile.template load<STREAMED>(op, cell, list.cached - first, column, head);
 #pragma unroll 1
     for (int i = 1; i <= PREFETCHED_TILES && first + i * list.stride < keys; i++)
       list.prefetch<T, SIZE>(op, first + i * list.stride, column);
@@ -123,7 +125,7 @@ static __global__ void __launch_bounds__(32 * MAX_WARPS, SIZE == 128 ? 1 : 2)
       if (appends && unit.first_query == 0)
         tile.store_new(op, place, __shfl_sync(WHOLE_WARP, cell, place), column);
       if ((first += list.stride) >= keys) break;
-      tile.load(op, cell = next_cell, list.cached - first, column, head);
+      tile.template load<STREAMED>(op, cell = next_cell, list.cached - first, column, head);
       list.prefetch<T, SIZE>(op, first + PREFETCHED_TILES * list.stride, column);
     }
     if constexpr (!SHARED) {

@@ -52,12 +52,13 @@ struct alignas(SIZE == 32 ? 8 : 16) Slice {
              {pairs[4 * i], pairs[4 * i + 1], pairs[4 * i + 2], pairs[4 * i + 3]});
   }
 
+  template <bool STREAMED = false>
   __device__ __forceinline__ void load(bool wanted, const void *from) {
     using Piece = std::conditional_t<SIZE == 32, uint2, uint4>;
     auto pieces = bits_as<Pack<Piece, sizeof pairs / sizeof(Piece)>>(*this);
 #pragma unroll
     for (int i = 0; i < sizeof pairs / sizeof(Piece); i++)
-      load_if(wanted, pieces[i], static_cast<const Piece *>(from) + i);
+      load_if<STREAMED>(wanted, pieces[i], static_cast<const Piece *>(from) + i);
     *this = bits_as<Slice>(pieces);
   }
 };
@@ -71,6 +72,7 @@ struct KeyTile {
   float bias[4];
 
   // `cell` is that of key lane % 16 of the tile. Keys from `count` on become zeros.
+  template <bool STREAMED>
   __device__ __forceinline__ void load(const AttendCacheOp &op, int cell, int count, int column,
                                        int head) {
     int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
@@ -82,14 +84,14 @@ struct KeyTile {
       const T *key = all_keys + uint64_t(unsigned(__shfl_sync(WHOLE_WARP, cell, g + 8 * h))) *
                                     unsigned(op.keys.stride);
 #pragma unroll
-      for (int c = 0; c < SIZE / 32; c++) load_if(g + 8 * h < count, keys[h][c], key + 32 * c);
+      for (int c = 0; c < SIZE / 32; c++) load_if<STREAMED>(g + 8 * h < count, keys[h][c], key + 32 * c);
     }
 #pragma unroll
     for (int e = 0; e < 4; e++) {
       const T *value =
           all_values + uint64_t(unsigned(__shfl_sync(WHOLE_WARP, cell, scored_key(t, e)))) *
                            unsigned(op.values.stride);
-      values[e].load(scored_key(t, e) < count, value);
+      values[e].template load<STREAMED>(scored_key(t, e) < count, value);
     }
     if (!op.heads.bias) return;
 #pragma unroll

@@ -14,7 +14,7 @@
 
 enum { BOX_INPUTS = BOX_BYTES / 2, MAX_STAGES = 24, MAX_FEATURES = 128 };
 // A matrix up to this size is fetched whole into L2 ahead of the wait.
-enum { PREFETCHED_BYTES = 16 << 20 };
+enum { PREFETCHED_BYTES = 8 << 20 };
 
 struct Schedule {
   int features, rows, stages;
@@ -254,7 +254,8 @@ DEVICE void compute(Stage stage, const LinearArgs &a, const Schedule &s, const B
   stage.wait();
   if (threadIdx.x == 0) shared.turn.arrive();
   float4 old[Q];
-  cursor.load_residuals(a, old, 0);
+  constexpr bool ROOMY = WEIGHTS == DTYPE_NONE || N < 64;  // with registers to keep them in
+  if (ROOMY) cursor.load_residuals(a, old, 0);
   reader.load();
   reader.finish();
   if constexpr (WEIGHTS != DTYPE_NONE)
@@ -263,6 +264,7 @@ DEVICE void compute(Stage stage, const LinearArgs &a, const Schedule &s, const B
     consume<T>(sums, s, b, own_feature, own_row, shared);
   warpgroup_wait<0>();
   pin(sums);
+  if (!ROOMY) cursor.load_residuals(a, old, 0);
 
   sync_consumers();  // the sums take the ring's place, a row of features for each row
 #pragma unroll
@@ -355,16 +357,18 @@ void launch_tiled(Launcher &launcher, const LinearArgs &a, const Tiling &tiling)
                 tiling.rows,
                 std::min<int>(tiling.stages, MAX_STAGES),
                 w.rows > a.rows,
-                int64_t(w.rows * dtype_size(w.type)) * w.stride <= tune("PF", 16) << 20,
+                int64_t(w.rows * dtype_size(w.type)) * w.stride <= tune("PF", 8) << 20,
                 Divisor()};
-  s.share = Divisor(ceil_div(s.rows, tiling.split));
+   s.share = Divisor(ceil_div(s.rows, tiling.split));
   s.inbox = ring_bytes(w, tiling) / sizeof(float);
   s.interval = fetch_interval(*launcher.card, s.features * BOX_BYTES,
                               ceil_div(w.rows, s.features) * tiling.split);
   // Weights that are read once should not push code, tables and the cache out of L2.
   s.policy = a.rows <= 256 ? EVICT_FIRST : KEEP_NORMALLY;
 
-  while (s.moment_shift < 2 && s.share.value << (s.moment_shift + 1) <= LINEAR_THREADS)
+  // Each further round of loads would hold up the first product by a trip to L2.
+  while (s.moment_shift < 5 && MomentReader::BATCH << s.moment_shift < a.moments.parts &&
+         s.share.value << (s.moment_shift + 1) <= LINEAR_THREADS)
     s.moment_shift++;
   int feature_tiles = ceil_div(w.rows, s.features), row_tiles = ceil_div(a.rows, s.rows);
   dim3 blocks(tiling.split, s.rows_first ? row_tiles : feature_tiles,

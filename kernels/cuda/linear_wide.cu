@@ -17,12 +17,15 @@ struct Shared {
   RingState ring;
 };
 
+template <class Input>
+using Sum = std::conditional_t<std::is_same_v<Input, int8_t>, int, float>;
+
 // Leaves the sums in the scales of the last step's inputs. In FP8 every step has its own, into
 // which the sums so far are converted while the tensor cores work for the other warpgroup.
 template <class Input, int PANELS>
-DEVICE void multiply(float (&values)[2 * PANEL_SUMS], float (&scales)[2], Ring &ring, int group) {
+DEVICE void multiply(Sum<Input> (&values)[2 * PANEL_SUMS], float (&scales)[2], Ring &ring, int group) {
   constexpr int COUNT = PANELS * PANEL_SUMS;
-  std::conditional_t<std::is_same_v<Input, int8_t>, int, float> sums[COUNT] = {};
+  Sum<Input> sums[COUNT] = {};
   constexpr bool RESCALED = std::is_same_v<Input, fp8>;
   int last = -1, steps = ring.layout.steps;
   __builtin_assume(steps > 0);
@@ -74,7 +77,7 @@ DEVICE void take_tile(const LinearArgs &a, const Tile &tile, Ring &ring, int gro
   #pragma unroll
   for (int r = 0; std::is_same_v<Input, int8_t> && r < 2; r++)
     patch.input_scales[r] = __ldcg(a.scales.values + tile.row + own_row() + 8 * r);
-  float values[2 * PANEL_SUMS] = {};
+  Sum<Input> values[2 * PANEL_SUMS] = {};
   ring.await_stores();
   if (ring.layout.panels == 2)
     multiply<Input, 2>(values, patch.input_scales, ring, group);
@@ -94,7 +97,10 @@ DEVICE void take_tile(const LinearArgs &a, const Tile &tile, Ring &ring, int gro
 #pragma unroll 1
   for (int panel = 0; panel < tile.panels; panel++, patch.feature += WIDE_TILE) {
 #pragma unroll
-    for (int i = 0; i < PANEL_SUMS; i++) patch.y[i] = values[i], values[i] = values[PANEL_SUMS + i];
+    for (int i = 0; i < PANEL_SUMS; i++) {
+      patch.y[i] = values[i];
+      values[i] = values[PANEL_SUMS + i];
+    }
     // Addresses worked out ahead of the loop, for every kind of output, would not fit in registers.
     patch.first_row = __shfl_sync(WHOLE_WARP, tile.row + own_row(), threadIdx.x % 32);
     if constexpr (RESIDUAL)
@@ -102,6 +108,7 @@ DEVICE void take_tile(const LinearArgs &a, const Tile &tile, Ring &ring, int gro
     else
       finish_patch<T, FP8>(a, constants[panel], patch, ring);
   }
+  if (!RESIDUAL && a.logit_tiles) store_logit_tiles(a, tile, patch);
 }
 
 #endif
@@ -163,7 +170,6 @@ static Layout lay_out(Launcher &launcher, const LinearArgs &a, const Tiling &til
   layout.pairs = layout.row_pairs * across;
   layout.band_pairs = Divisor(BAND * across);
   layout.last_height = Divisor((layout.row_pairs - 1) % BAND + 1);
-  layout.prefetch = a.residual && int64_t(a.rows) * w.rows > tune("PREF", 3) << 20;
   return layout;
 }
 

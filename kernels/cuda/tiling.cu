@@ -68,14 +68,14 @@ static Tiling choose_byte_tile(const Card &card, const DeviceMatrix &w, int rows
 
 // The smallest tile that leaves a multiprocessor for each block.
 static Tiling choose_tile(const Card &card, const DeviceMatrix &w, int rows) {
-  if (w.scales && tune("BT", 1)) return choose_byte_tile(card, w, rows);
+  if (w.scales) return choose_byte_tile(card, w, rows);
   Tiling t = {Path::TILED, rows <= 16 ? 128 : 64, 8};
   while (t.rows < std::min(rows, 64)) t.rows *= 2;
   // Past 128 rows, long inputs are better split among wide tiles.
   bool long_inputs = rows > 128 && w.stride >= 2048;
   if (block_count(w, rows, t) <= card.processors && !long_inputs) return t;
   t.features = 128;
-  if (rows <= 64 || w.scales) return t;
+  if (rows <= 64) return t;
   // Heights of 48 and 96 keep the time from jumping just past 64 and 128 rows.
   if (block_count(w, rows, t) > card.processors)
     t.rows = ceil_div(rows, 96) == ceil_div(rows, 128) ? 96 : 128;
@@ -91,6 +91,7 @@ static int choose_split(const Card &card, const DeviceMatrix &w, int rows, const
   for (int split : {8, 6, 4, 3, 2}) {
     bool large = split > 2 && (rows > 32 || w.stride > 512 * split);
     int room = large ? card.processors * 3 / 4 : card.processors;
+ 
     
     if (w.stride >= least_inputs * split && block_count(w, rows, t) * split <= room) return split;
   }
@@ -132,7 +133,7 @@ static Tiling choose_wide(const Card &card, const LinearOp &op, int rows) {
   auto rounds = [&](int features) {
     return ceil_div(ceil_div(rows, 2 * WIDE_TILE) * ceil_div(w.rows, features), card.processors / 2);
   };
-  bool doubled = tune("DBL", 155) * rounds(2 * WIDE_TILE) < 100 * rounds(WIDE_TILE);
+  bool doubled = 3 * rounds(2 * WIDE_TILE) < 2 * rounds(WIDE_TILE);
   return {Path::WIDE, doubled ? 2 * WIDE_TILE : WIDE_TILE, WIDE_TILE, 1, 0, rounds_inputs(op)};
 }
 

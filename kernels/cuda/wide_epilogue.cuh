@@ -36,6 +36,7 @@ struct Patch {
   float input_scales[2];
   float2 norms[2];  // the norm of a row's x is x * norms.y + norms.x
   float y[PANEL_SUMS];
+  float2 logit_tiles[2];  // of each row; the four lanes keep one each of the tile's
 
   __device__ __forceinline__ float &at(int r, int q, int i) {
     return y[8 * q + i / 2 * 4 + 2 * r + i % 2];
@@ -114,8 +115,7 @@ DEVICE void store_gated(const LinearArgs &a, Patch &p) {
 }
 
 // Of the 64 logits from quad `first` on. `y * 0` is NaN unless y is finite.
-DEVICE void summarize_logits(const LinearArgs &a, Patch &p, int r, int first) {
-  int tile = p.feature / 64 + first / STAGE_QUADS, count = ceil_div(a.weight.rows, 64);
+DEVICE void summarize_logits(Patch &p, int r, int first) {
   float best = -INFINITY, sum = 0;
 #pragma unroll
   for (int i = 0; i < 16; i++) best = fmaxf(best, p.at(r, first + i / 4, i % 4));
@@ -125,8 +125,17 @@ DEVICE void summarize_logits(const LinearArgs &a, Patch &p, int r, int first) {
     float y = p.at(r, first + i / 4, i % 4);
     sum += power_of_two(fmaf(y - best, LOG2_E, y * 0));
   }
-  float2 summary = {best, lanes_sum(sum, 4)};
-  if (tile < count) p.store_summary(a, r, a.logit_tiles + p.row(r) * count + tile, summary);
+  sum = lanes_sum(sum, 4);
+  if ((p.feature / 64 + first / STAGE_QUADS) % 4 == threadIdx.x % 4) p.logit_tiles[r] = {best, sum};
+}
+
+// All of a row's together, after its last panel.
+DEVICE void store_logit_tiles(const LinearArgs &a, const Tile &tile, const Patch &p) {
+  int first = tile.feature / 64, own = first / 4 * 4 + threadIdx.x % 4, count = ceil_div(a.weight.rows, 64);
+#pragma unroll
+  for (int r = 0; r < 2; r++)
+    store_if(p.row(r) < a.rows && own >= first && own < min(first + 2 * tile.panels, count),
+             a.logit_tiles + p.row(r) * count + own, p.logit_tiles[r]);
 }
 
 DEVICE void store_floats(const LinearArgs &a, Patch &p, Ring &ring) {
@@ -139,7 +148,7 @@ DEVICE void store_floats(const LinearArgs &a, Patch &p, Ring &ring) {
       p.staged(stage, r, q) = {{p.at(r, q, 0), p.at(r, q, 1), p.at(r, q, 2), p.at(r, q, 3)}};
     }
     ring.store(p.feature + first / STAGE_QUADS * STAGE_FLOATS, p.first_row);
-    if (a.logit_tiles) summarize_logits(a, p, 0, first), summarize_logits(a, p, 1, first);
+    if (a.logit_tiles) summarize_logits(p, 0, first), summarize_logits(p, 1, first);
   }
 }
 

@@ -20,7 +20,7 @@ struct Layout {
   int panels, stages, steps;
   int row_pairs, pairs;  // of tiles
   Divisor band_pairs, last_height;
-  bool prefetch;  // the stream is too large to have stayed in L2
+  
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -126,10 +126,6 @@ DEVICE void feed_operands(const LinearArgs &a, const Tile &tile, Ring &ring) {
     if (SCALE_BYTES)
       copy_bulk(ring.state.scales[ring.slot], a.scales.values + step * a.scales.stride + tile.row,
                 SCALE_BYTES, full, KEEP_NORMALLY);
-    // In the last steps, so that the old values are in L2 when stages come free for them.
-    int ahead = (step - layout.steps) * STAGE_FLOATS + 2 * WIDE_TILE;
-    for (int i = 0; layout.prefetch && ahead >= 0 && ahead < tile.panels * WIDE_TILE && i < 2; i++)
-      prefetch_box(&layout.old, tile.feature + ahead + i * BOX_FLOATS, tile.row, KEEP_NORMALLY);
   }
 }
 

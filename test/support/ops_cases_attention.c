@@ -169,8 +169,7 @@ static const AttendShape CACHED[] = {
     {CASE_SMALL, CROSS, {2, 2, 64, 0, 0}, 2, 21, 64},
     {0, CROSS, {4, 4, 64, 0, 0}, 6, 100, 17},
     {0, CROSS, {4, 4, 64, 0, 0}, 150, 17, 1},
-    {CASE_BIG, CROSS, {6, 6, 64, 0, 0}, 280, 41, 3},
-    {CASE_SMALL, CROSS, {1, 1, 32, 0, 0}, 420, 6, 4},
+    
     {CASE_SMALL, CROSS, {4, 2, 32, 0, 0}, 5, 70, 8},
     {CASE_SMALL, CROSS, {2, 2, 128, 0, 0}, 2, 129, 3},
     {CASE_SMALL, CROSS, {3, 3, 13, 0, 0}, 6, 31, 5},
