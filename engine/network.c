@@ -20,8 +20,7 @@ static float *host_floats(Loader *loader, int64_t count) {
 static void read_finite(Loader *loader, const Tensor *tensor, float *out) {
   tensor_read_rows(tensor, 0, tensor->rows, out);
   tensor_evict(tensor);
-  bool finite = true;
-  for (int64_t i = 0; i < tensor->rows * tensor->columns; i++) finite &= isfinite(out[i]) != 0;
+  bool finite = floats_are_finite(out, tensor->rows * tensor->columns);
   if (!finite && loader->arena->ok)
     loader->arena->ok =
         FAIL(loader->arena->error, "tensor %s holds a value that is not finite", tensor->name);

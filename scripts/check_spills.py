@@ -1,4 +1,5 @@
-"""Fails if a CUDA kernel spills registers or uses stack memory, for any target that was built.
+"""Fails if a CUDA kernel spills registers, uses stack memory or has its warpgroup products
+serialised by the compiler, for any target that was built.
 
 Usage: check_spills.py BUILD_FOLDER. It reads ptxas's reports, which make keeps beside the objects.
 Kernels that are allowed to are matched by the patterns in kernels/cuda/may_spill.txt."""
@@ -13,6 +14,7 @@ REPORT = re.compile(
     r"Compiling entry function '(\S+)' for '(\w+)'\n.*Function properties for \1\n"
     r"\s*(\d+) bytes stack frame, (\d+) bytes spill stores"
 )
+SERIALISED = re.compile(r"wgmma.mma_async instructions are serialized.*")
 
 
 def main(build: Path) -> int:
@@ -30,8 +32,11 @@ def main(build: Path) -> int:
         if (int(stack) or int(spilled)) and not any(re.search(p, name) for p in allowed):
             print(f"{target}: {name}: {stack} bytes of stack, {spilled} bytes spilled")
             faults += 1
+    for warning in SERIALISED.findall(text):
+        print(warning)
+        faults += 1
     targets = ", ".join(sorted({kernel[1] for kernel in kernels}))
-    print(f"{len(kernels)} kernels for {targets}: {faults} must not use local memory, but do")
+    print(f"{len(kernels)} kernels for {targets}: {faults} faults")
     return 1 if faults else 0
 
 

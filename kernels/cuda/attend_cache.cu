@@ -222,7 +222,7 @@ void launch_attend_cache(Launcher &launcher, const AttendCacheOp &op, Extent ext
   if (!suits_tensor_cores(heads, {op.q, op.k, op.v, op.out, op.keys, op.values}) ||
       (heads.rotation && heads.rotary_size % 16))
     return launch_attend_cache_general(launcher, op, extent, work);
-  
+
   (op.q.type == DTYPE_F16 ? pick_launch<half> : pick_launch<bfloat>)(heads.size)(
       launcher, op, extent, scratch, work);
 }

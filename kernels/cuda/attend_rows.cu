@@ -53,7 +53,8 @@ struct Place {
   int row, list, column;
   bool idle, writes;
 
-  __device__ __forceinline__ Place(const AttendCacheOp &op, Divisor beams, Divisor slabs, int requests) {
+  __device__ __forceinline__ Place(const AttendCacheOp &op, Divisor beams, Divisor slabs,
+                                   int requests) {
     int warp = (blockIdx.x * THREADS + threadIdx.x) / 32, group = beams.quotient(warp);
     int request = min(slabs.quotient(group), requests - 1), slot = op.map.slots[request];
     int size = op.heads.size, width = op.heads.count * size;

@@ -84,7 +84,8 @@ struct KeyTile {
       const T *key = all_keys + uint64_t(unsigned(__shfl_sync(WHOLE_WARP, cell, g + 8 * h))) *
                                     unsigned(op.keys.stride);
 #pragma unroll
-      for (int c = 0; c < SIZE / 32; c++) load_if<STREAMED>(g + 8 * h < count, keys[h][c], key + 32 * c);
+      for (int c = 0; c < SIZE / 32; c++)
+        load_if<STREAMED>(g + 8 * h < count, keys[h][c], key + 32 * c);
     }
 #pragma unroll
     for (int e = 0; e < 4; e++) {

@@ -2,7 +2,6 @@
 // the weights' type, or its weights are widened to the inputs'.
 #include "kernels/cuda/bytes.cuh"
 
-
 enum { THREADS = 256, SPAN = 32 * 8, BATCH = 4 };
 
 // Calls body(column, values) for each eight of a row's values, in whole warps. Past the end of the
@@ -74,17 +73,18 @@ static __global__ void __launch_bounds__(THREADS)
 #pragma unroll
   for (int i = 0; i < BATCH; i++) {
     Pack<float, 8> x = unpack_eight<T>(widen_eight<T, FP8>(raw[i]));
-x *= scale;
+    x *= scale;
     store_if(column + i * SPAN < matrix.stride, out + start + i * SPAN, pack_eight<T>(x));
   }
 }
 
 template <class T>
-static void launch_widen_to(Launcher &launcher, const DeviceMatrix &matrix, bool scaled, void *out) {
+static void launch_widen_to(Launcher &launcher, const DeviceMatrix &matrix, bool scaled,
+                            void *out) {
   int rows = round_up(matrix.rows, MATRIX_ROW_PADDING);
   launcher.launch(matrix.type == DTYPE_FP8 ? widen_kernel<T, true> : widen_kernel<T, false>,
-                  {dim3(rows / (THREADS / 32), ceil_div(matrix.stride, BATCH * SPAN)), THREADS}, {"widen", 3.0 * rows * matrix.stride},
-                  matrix, scaled, static_cast<T *>(out));
+                  {dim3(rows / (THREADS / 32), ceil_div(matrix.stride, BATCH * SPAN)), THREADS},
+                  {"widen", 3.0 * rows * matrix.stride}, matrix, scaled, static_cast<T *>(out));
 }
 
 DeviceMatrix launch_widen(Launcher &launcher, DeviceMatrix matrix, bool scaled, void *out) {

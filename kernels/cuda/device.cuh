@@ -139,8 +139,8 @@ DEVICE float power_of_two(float x) {
 // max(x, 0) - |x| P(-|x|), with log2 of the normal distribution's tail P fitted by a polynomial.
 // That is within 1.4e-8 of the erf form, in under half of erff's instructions.
 DEVICE float gelu(float x) {
-  constexpr float TERMS[] = {3.14565223e-5f, -1.49770131e-4f, -2.21195733e-4f, 7.16730999e-3f,
-                             -5.25623672e-2f, -0.459189028f,  -1.15110695f,    -1};
+  constexpr float TERMS[] = {3.14565223e-5f,  -1.49770131e-4f, -2.21195733e-4f, 7.16730999e-3f,
+                             -5.25623672e-2f, -0.459189028f,   -1.15110695f,    -1};
   float exponent = -2.15589898e-6f;
 #pragma unroll
   for (float term : TERMS) exponent = fmaf(exponent, fabsf(x), term);
@@ -289,11 +289,12 @@ DEVICE uint4 stream_through_l1(const void *pointer) {
 // and waits to copy them, so that one load follows another. What is STREAMED leaves L2 first.
 template <bool STREAMED = false>
 DEVICE void load_if(bool wanted, uint4 &v, const void *pointer) {
-#define LOAD(hint, policy)                                                       \
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.cg" hint       \
-               ".v4.u32 {%0, %1, %2, %3}, [%4]" policy ";}"                      \
-               : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)                      \
-               : "l"(pointer), "r"(unsigned(wanted)), "l"(EVICT_FIRST) : "memory")
+#define LOAD(hint, policy)                                                 \
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.cg" hint \
+               ".v4.u32 {%0, %1, %2, %3}, [%4]" policy ";}"                \
+               : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)                \
+               : "l"(pointer), "r"(unsigned(wanted)), "l"(EVICT_FIRST)     \
+               : "memory")
   if constexpr (STREAMED)
     LOAD(".L2::cache_hint", ", %6");
   else
@@ -303,11 +304,12 @@ DEVICE void load_if(bool wanted, uint4 &v, const void *pointer) {
 
 template <bool STREAMED = false>
 DEVICE void load_if(bool wanted, uint2 &v, const void *pointer) {
-#define LOAD(hint, policy)                                                                        \
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p ld.global.cg" hint                        \
-               ".v2.u32 {%0, %1}, [%2]" policy ";}"                                               \
-               : "+r"(v.x), "+r"(v.y)                                                             \
-               : "l"(pointer), "r"(unsigned(wanted)), "l"(EVICT_FIRST) : "memory")
+#define LOAD(hint, policy)                                                 \
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p ld.global.cg" hint \
+               ".v2.u32 {%0, %1}, [%2]" policy ";}"                        \
+               : "+r"(v.x), "+r"(v.y)                                      \
+               : "l"(pointer), "r"(unsigned(wanted)), "l"(EVICT_FIRST)     \
+               : "memory")
   if constexpr (STREAMED)
     LOAD(".L2::cache_hint", ", %4");
   else

@@ -92,9 +92,10 @@ DEVICE void copy_dealt_box_to_pair(void *shared, const CUtensorMap *map, int col
 }
 
 DEVICE void store_box(const CUtensorMap *map, int column, int row, const void *shared) {
-  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(map),
-               "r"(column), "r"(row), "r"(shared_address(shared))
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(map),
+      "r"(column), "r"(row), "r"(shared_address(shared))
+      : "memory");
 }
 
 DEVICE void commit_box_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }

@@ -40,7 +40,7 @@ struct LinearArgs {
   Rows shadow;
   Moments new_moments;
 
-  float2 *logit_tiles;  // written unless NULL, but not by the slim kernel; see vocabulary.h
+  float2 *logit_tiles;        // written unless NULL, but not by the slim kernel; see vocabulary.h
   Scales scales, new_scales;  // of an 8-bit x, and of an FP8 output or shadow
 };
 

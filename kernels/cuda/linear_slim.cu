@@ -101,7 +101,8 @@ DEVICE void read_weights(uint4 (&weights)[CHUNKS][TILES], bool is_fp8, Find find
 
 // GROUPS of 8 rows by TILES of 8 features. A warp has BATCH chunks of inputs in flight.
 template <class T, bool BYTES, int GROUPS, int TILES, int BATCH>
-static __global__ void __launch_bounds__(LINEAR_THREADS, GROUPS *BATCH <= 4 && TILES < 4 && !BYTES ? 3 : 2)
+static __global__ void __launch_bounds__(LINEAR_THREADS,
+                                         GROUPS *BATCH <= 4 && TILES < 4 && !BYTES ? 3 : 2)
     slim_kernel(Stage stage, const __grid_constant__ LinearArgs a, Fetch fetch) {
   constexpr int SIZE = BYTES ? 1 : 2, ROWS = 8 * GROUPS, FEATURES = 8 * TILES, QUADS = 2 * TILES;
   constexpr int WIDTH = sum_pitch(FEATURES), SPAN = WARPS * CHUNK;
@@ -158,7 +159,8 @@ static __global__ void __launch_bounds__(LINEAR_THREADS, GROUPS *BATCH <= 4 && T
       uint4 w[HELD][TILES];
       // Past the end the inputs are zeros, and any weights will do.
       read_weights<T, BYTES>(w, a.weight.type == DTYPE_FP8, [&](int c, int j) {
-        return pool + weights + 8 * j * pitch + min(first + (lead + c) * SPAN, inputs - CHUNK) * SIZE;
+        return pool + weights + 8 * j * pitch +
+               min(first + (lead + c) * SPAN, inputs - CHUNK) * SIZE;
       });
 #pragma unroll
       for (int i = 0; i < HELD * TILES; i++) {

@@ -1,10 +1,11 @@
 // The product for Hopper, from a few rows of a large matrix up to any number of rows.
 //
 // One warp feeds a ring of stages by tensor copy, each stage 128 bytes of the block's weights and
-// the inputs that go with them; it asks for weights before the kernels ahead have ended. Two warpgroups multiply, the
-// weights as the 64-high operand and N rows as the other. With 128 features they share the rows,
-// with 64 the weights. Where that gives too few blocks, a cluster splits the inputs; each of its
-// blocks then finishes a share of the rows, whose sums the others send to its shared memory.
+// the inputs that go with them; it asks for weights before the kernels ahead have ended. Two
+// warpgroups multiply, the weights as the 64-high operand and N rows as the other. With 128
+// features they share the rows, with 64 the weights. Where that gives too few blocks, a cluster
+// splits the inputs; each of its blocks then finishes a share of the rows, whose sums the others
+// send to its shared memory.
 #include <algorithm>
 
 #include "kernels/cuda/bytes.cuh"
@@ -98,8 +99,8 @@ DEVICE void produce(Stage stage, const LinearArgs &a, const CUtensorMap *weights
   for (int step = 0; step < early; step++)
     pacer.pause(), fetch_weights(step, step, BOXES == 2 && step == 0);
 #pragma unroll 1
-  for (int step = early;
-       s.prefetch && b.first_row == 0 && step < b.steps && !shared.turn.passed(0); step++)
+  for (int step = early; s.prefetch && b.first_row == 0 && step < b.steps && !shared.turn.passed(0);
+       step++)
     pacer.pause(), prefetch_box(weights, column(step), b.first_feature, s.policy);
   stage.wait();
 #pragma unroll 1
@@ -144,7 +145,8 @@ struct Widener {
 
   __device__ __forceinline__ Widener(int own_feature) {
     int g = threadIdx.x % 32 / 4;
-    first = (own_feature + threadIdx.x % 128 / 32 * 16 + g) * BOX_BYTES + 16 * g + threadIdx.x % 4 * 2;
+    first =
+        (own_feature + threadIdx.x % 128 / 32 * 16 + g) * BOX_BYTES + 16 * g + threadIdx.x % 4 * 2;
   }
 
   template <bool FP8>
@@ -167,7 +169,8 @@ struct Widener {
   __device__ __forceinline__ void multiply(int set, float (&sums)[COUNT], unsigned rows) {
     warpgroup_fence();
 #pragma unroll
-    for (int k = 0; k < 4; k++) warpgroup_mma(T(), sums, sets[set][k], tile_descriptor(rows + 2 * k));
+    for (int k = 0; k < 4; k++)
+      warpgroup_mma(T(), sums, sets[set][k], tile_descriptor(rows + 2 * k));
     warpgroup_commit();
   }
 
@@ -294,7 +297,8 @@ DEVICE void compute(Stage stage, const LinearArgs &a, const Schedule &s, const B
 
 // WEIGHTS is their 8-bit type, or DTYPE_NONE if they are of type T.
 template <class T, DType WEIGHTS, int N>
-static __global__ void __launch_bounds__(LINEAR_THREADS + 32, N > (WEIGHTS == DTYPE_NONE ? 32 : 8) ? 2 : 3)
+static __global__ void __launch_bounds__(LINEAR_THREADS + 32,
+                                         N > (WEIGHTS == DTYPE_NONE ? 32 : 8) ? 2 : 3)
     tiled_kernel(Stage stage, const __grid_constant__ LinearArgs a,
                  const __grid_constant__ CUtensorMap weights, const __grid_constant__ CUtensorMap x,
                  const __grid_constant__ Schedule s) {
@@ -359,7 +363,7 @@ void launch_tiled(Launcher &launcher, const LinearArgs &a, const Tiling &tiling)
                 w.rows > a.rows,
                 int64_t(w.rows * dtype_size(w.type)) * w.stride <= tune("PF", 8) << 20,
                 Divisor()};
-   s.share = Divisor(ceil_div(s.rows, tiling.split));
+  s.share = Divisor(ceil_div(s.rows, tiling.split));
   s.inbox = ring_bytes(w, tiling) / sizeof(float);
   s.interval = fetch_interval(*launcher.card, s.features * BOX_BYTES,
                               ceil_div(w.rows, s.features) * tiling.split);

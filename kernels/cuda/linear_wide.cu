@@ -23,7 +23,8 @@ using Sum = std::conditional_t<std::is_same_v<Input, int8_t>, int, float>;
 // Leaves the sums in the scales of the last step's inputs. In FP8 every step has its own, into
 // which the sums so far are converted while the tensor cores work for the other warpgroup.
 template <class Input, int PANELS>
-DEVICE void multiply(Sum<Input> (&values)[2 * PANEL_SUMS], float (&scales)[2], Ring &ring, int group) {
+DEVICE void multiply(Sum<Input> (&values)[2 * PANEL_SUMS], float (&scales)[2], Ring &ring,
+                     int group) {
   constexpr int COUNT = PANELS * PANEL_SUMS;
   Sum<Input> sums[COUNT] = {};
   constexpr bool RESCALED = std::is_same_v<Input, fp8>;
@@ -67,14 +68,13 @@ DEVICE void multiply(Sum<Input> (&values)[2 * PANEL_SUMS], float (&scales)[2], R
 template <class T, class Input, bool RESIDUAL>
 DEVICE void take_tile(const LinearArgs &a, const Tile &tile, Ring &ring, int group,
                       PanelConstants *constants, float2 *moments) {
-  
   constexpr bool FP8 = std::is_same_v<Input, fp8>;
   constants[0].fetch(a, tile.feature);
   if (tile.panels == 2) constants[1].fetch(a, tile.feature + WIDE_TILE);
   MomentReader reader(a, tile.row, a.rows - tile.row, 1, moments);
   reader.load();
   Patch patch = {0, tile.feature, {1, 1}};
-  #pragma unroll
+#pragma unroll
   for (int r = 0; std::is_same_v<Input, int8_t> && r < 2; r++)
     patch.input_scales[r] = __ldcg(a.scales.values + tile.row + own_row() + 8 * r);
   Sum<Input> values[2 * PANEL_SUMS] = {};
@@ -93,7 +93,7 @@ DEVICE void take_tile(const LinearArgs &a, const Tile &tile, Ring &ring, int gro
     patch.norms[r] = {-own.x * own.y, own.y};
   }
   __syncwarp();
-  
+
 #pragma unroll 1
   for (int panel = 0; panel < tile.panels; panel++, patch.feature += WIDE_TILE) {
 #pragma unroll

@@ -20,10 +20,9 @@ struct Lowering {
   const LinearOp *prepared = nullptr;  // the product that the shadow is for
   const void *measured = nullptr;      // the stream that the moments describe
   Moments moments = {};
-  const void *summarized = nullptr;  // the logits that the tiles describe
+  const void *summarized = nullptr;   // the logits that the tiles describe
   const LinearOp *rounded = nullptr;  // the product that the 8-bit activations are for
   int side = 0;                       // the buffer that holds them
-
 
   Tiling tiling(const LinearOp &op) const { return choose_tiling(*launcher.card, op, extent.rows); }
 

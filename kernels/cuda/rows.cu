@@ -58,22 +58,19 @@ void launch_activate(Launcher &launcher, const LinearOp &op, Rows sums, Rows out
                   *op.weight, op.bias, op.activation, sums, out);
 }
 
-static __global__ void convert_kernel(Stage stage, Rows from, Rows to,
-                                      int width) {
+static __global__ void convert_kernel(Stage stage, Rows from, Rows to, int width) {
   stage.begin();
   stage.wait();
-  
+
   for_span(width, [&](int i) {
     store_any(to.data, to.type, blockIdx.x * to.stride + i,
               load_any(from.data, from.type, blockIdx.x * from.stride + i));
   });
 }
 
-void launch_convert(Launcher &launcher, Rows from, Rows to, int rows,
-                    int width) {
+void launch_convert(Launcher &launcher, Rows from, Rows to, int rows, int width) {
   double bytes = double(rows) * width * (dtype_size(from.type) + dtype_size(to.type));
-  launcher.launch(convert_kernel, span_grid(rows, width), {"convert", bytes}, from, to,
-                  width);
+  launcher.launch(convert_kernel, span_grid(rows, width), {"convert", bytes}, from, to, width);
 }
 
 // Strides and width count Units here.

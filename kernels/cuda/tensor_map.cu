@@ -7,14 +7,13 @@ static CUtensorMap encode(Launcher &launcher, Rows matrix, int rank, const cuuin
   CUtensorMap map = {};
   if (!launcher.ok) return map;
   const cuuint32_t steps[] = {1, 1, 1, 1, 1};
-  CUtensorMapDataType type = matrix.type == DTYPE_F32 ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : dtype_is_8bit(matrix.type) ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  CUtensorMapDataType type = matrix.type == DTYPE_F32     ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+                             : dtype_is_8bit(matrix.type) ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                                          : CU_TENSOR_MAP_DATA_TYPE_UINT16;
   auto call = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(launcher.card->encode_tensor_map);
-  CUresult status = call(
-      &map,
-      type,
-      rank, matrix.data, sizes, pitches, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-      CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  CUresult status = call(&map, type, rank, matrix.data, sizes, pitches, box, steps,
+                         CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                         CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   launcher.ok = status == CUDA_SUCCESS ||
                 FAIL(launcher.error, "%s: CUDA has no tensor map for this matrix (error %d)",
                      launcher.label, status);
@@ -30,7 +29,8 @@ CUtensorMap map_rows(Launcher &launcher, Rows matrix, int rows, int columns, int
 
 // Row 8j + 2t + e of a group is fetched from row 8t + 2j + e.
 CUtensorMap map_dealt_rows(Launcher &launcher, const DeviceMatrix &matrix, int box_rows) {
-  unsigned size = dtype_size(matrix.type), groups = round_up(matrix.rows, MATRIX_ROW_PADDING) / DEALT_ROWS;
+  unsigned size = dtype_size(matrix.type),
+           groups = round_up(matrix.rows, MATRIX_ROW_PADDING) / DEALT_ROWS;
   cuuint64_t pitch = cuuint64_t(matrix.stride) * size,
              sizes[] = {cuuint64_t(matrix.stride), 2, 4, 4, groups},
              pitches[] = {pitch, 8 * pitch, 2 * pitch, DEALT_ROWS * pitch};

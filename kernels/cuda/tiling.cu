@@ -91,8 +91,6 @@ static int choose_split(const Card &card, const DeviceMatrix &w, int rows, const
   for (int split : {8, 6, 4, 3, 2}) {
     bool large = split > 2 && (rows > 32 || w.stride > 512 * split);
     int room = large ? card.processors * 3 / 4 : card.processors;
- 
-    
     if (w.stride >= least_inputs * split && block_count(w, rows, t) * split <= room) return split;
   }
   return 1;
@@ -106,32 +104,37 @@ static Tiling choose_tiled(const Card &card, const DeviceMatrix &w, int rows) {
               : rows <= 32 ? tune("HALF", 107) << 10
                            : ALONE_BYTES;
   int inbox = t.split > 1 ? round_up(t.rows, t.split) * t.features * sizeof(float) : 0;
-  t.stages = std::min((bytes - inbox) / tiled_stage_bytes(w, t), ceil_div(operand_steps(w), t.split));
+  t.stages =
+      std::min((bytes - inbox) / tiled_stage_bytes(w, t), ceil_div(operand_steps(w), t.split));
   t.stages = std::max(t.stages, 2);
   return t;
-}
-
-// Its stores take 16 bytes at a time, and so do the loads that round its inputs.
-static bool suits_wide(const LinearOp &op) {
-  const DeviceMatrix &w = device_matrix(op.weight);
-  return w.base.inputs % 8 == 0 &&
-         (w.rows % 8 == 0 || (op.out.type == DTYPE_F32 && !op.residual)) && aligned(op.out, 16);
 }
 
 // FP8 keeps its precision beside an outlier, and int8 does not. docs/precision.md has the inputs
 // where that shows: those of the logits, of a feed-forward output, and after an RMS norm.
 static bool rounds_inputs(const LinearOp &op) {
   const DeviceMatrix &w = device_matrix(op.weight);
-  bool has_outliers = op.residual ? w.base.inputs > w.rows
-                                  : op.out.type == DTYPE_F32 || op.norm.kind == NORM_RMS;
+  bool has_outliers =
+      op.residual ? w.base.inputs > w.rows : op.out.type == DTYPE_F32 || op.norm.kind == NORM_RMS;
   return w.type == DTYPE_FP8 || (w.type == DTYPE_I8 && !has_outliers);
+}
+
+// With fewer tiles the tiled kernel, which can split the inputs, is faster. Weights that must be
+// widened first need more rows to pay for that. Loads and stores take eight values at a time.
+static bool suits_wide(const LinearOp &op, int rows) {
+  const DeviceMatrix &w = device_matrix(op.weight);
+  bool many = rows > (w.scales && !rounds_inputs(op) ? 512 : 192) &&
+              ceil_div(rows, WIDE_TILE) * ceil_div(w.rows, WIDE_TILE) >= 72;
+  return many && w.base.inputs % 8 == 0 && aligned(op.out, 16) &&
+         (w.rows % 8 == 0 || (op.out.type == DTYPE_F32 && !op.residual));
 }
 
 // Two panels take half as long again as one, since they share their rows' traffic.
 static Tiling choose_wide(const Card &card, const LinearOp &op, int rows) {
   const DeviceMatrix &w = device_matrix(op.weight);
   auto rounds = [&](int features) {
-    return ceil_div(ceil_div(rows, 2 * WIDE_TILE) * ceil_div(w.rows, features), card.processors / 2);
+    return ceil_div(ceil_div(rows, 2 * WIDE_TILE) * ceil_div(w.rows, features),
+                    card.processors / 2);
   };
   bool doubled = 3 * rounds(2 * WIDE_TILE) < 2 * rounds(WIDE_TILE);
   return {Path::WIDE, doubled ? 2 * WIDE_TILE : WIDE_TILE, WIDE_TILE, 1, 0, rounds_inputs(op)};
@@ -148,10 +151,6 @@ Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
   if (slim.path == Path::SLIM && (w.stride <= 2048 || w.rows >= 1024) &&
       weights * std::max(rows, 5) <= 32 << 20)
     return slim;
-  if (suits_wide(op) && rows > (w.scales && !rounds_inputs(op) ? 512 : 192) &&
-      ceil_div(rows, WIDE_TILE) * ceil_div(w.rows, WIDE_TILE) >= tune("WT", 72))
-    return choose_wide(card, op, rows);
-  // cuBLASLt's main loop is a third faster, which in the end outweighs the kernels that it adds.
-  if (int64_t(rows) * (op.residual ? w.rows : w.base.inputs) > 3 << 20) return {Path::LIBRARY};
+  if (suits_wide(op, rows)) return choose_wide(card, op, rows);
   return choose_tiled(card, w, rows);
 }

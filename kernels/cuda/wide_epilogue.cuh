@@ -91,7 +91,9 @@ DEVICE void store_activations(const LinearArgs &a, const Rows &out, Patch &p) {
 #pragma unroll
     for (int i = 0; i < 4 * QUADS; i++) largest = fmaxf(largest, fabsf(p.at(r, i / 4, i % 4)));
     float scale = fp8_scale(lanes_max(largest, 4)), inverse = reciprocal(scale);
-    p.store_summary(a, r, a.new_scales.values + p.feature / SCALE_GROUP * a.new_scales.stride + p.row(r), scale);
+    p.store_summary(a, r,
+                    a.new_scales.values + p.feature / SCALE_GROUP * a.new_scales.stride + p.row(r),
+                    scale);
     p.store_runs(a, row_of<char>(out, p.row(r)), 1, r,
                  [&](int i) { return pack_fp8(p.run(r, i, inverse)); });
   }
@@ -131,7 +133,8 @@ DEVICE void summarize_logits(Patch &p, int r, int first) {
 
 // All of a row's together, after its last panel.
 DEVICE void store_logit_tiles(const LinearArgs &a, const Tile &tile, const Patch &p) {
-  int first = tile.feature / 64, own = first / 4 * 4 + threadIdx.x % 4, count = ceil_div(a.weight.rows, 64);
+  int first = tile.feature / 64, own = first / 4 * 4 + threadIdx.x % 4,
+      count = ceil_div(a.weight.rows, 64);
 #pragma unroll
   for (int r = 0; r < 2; r++)
     store_if(p.row(r) < a.rows && own >= first && own < min(first + 2 * tile.panels, count),
@@ -171,7 +174,8 @@ DEVICE void finish_patch(const LinearArgs &a, const PanelConstants &c, Patch &p,
 }
 
 template <class T, bool FP8>
-DEVICE void finish_residual_patch(const LinearArgs &a, const PanelConstants &c, Patch &p, Ring &ring) {
+DEVICE void finish_residual_patch(const LinearArgs &a, const PanelConstants &c, Patch &p,
+                                  Ring &ring) {
   float2 totals[2] = {};
   char *stage;
 #pragma unroll
@@ -194,7 +198,8 @@ DEVICE void finish_residual_patch(const LinearArgs &a, const PanelConstants &c, 
   }
 #pragma unroll
   for (int r = 0; r < 2 && a.new_moments.sums; r++)
-    p.store_summary(a, r, a.new_moments.sums + p.row(r) * a.new_moments.parts + p.feature / WIDE_TILE,
+    p.store_summary(a, r,
+                    a.new_moments.sums + p.row(r) * a.new_moments.parts + p.feature / WIDE_TILE,
                     float2{lanes_sum(totals[r].x, 4), lanes_sum(totals[r].y, 4)});
   if (a.shadow.data) store_activations<T, FP8>(a, a.shadow, p);
 }

@@ -20,7 +20,6 @@ struct Layout {
   int panels, stages, steps;
   int row_pairs, pairs;  // of tiles
   Divisor band_pairs, last_height;
-  
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -101,8 +100,7 @@ struct Ring {
     if (threadIdx.x % 32 == 0) {
 #pragma unroll
       for (int i = 0; i < 2; i++)
-        store_box(&layout.out, feature + i * BOX_FLOATS, row,
-                  stage() + i * BOX + own * BOX_BYTES);
+        store_box(&layout.out, feature + i * BOX_FLOATS, row, stage() + i * BOX + own * BOX_BYTES);
       commit_box_stores();
     }
     leaving = slot;

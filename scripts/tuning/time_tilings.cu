@@ -2,7 +2,8 @@
 // measurements behind kernels/cuda/tiling.cu. Each is timed as a step runs it, in a graph of
 // dependent launches whose weights come from memory, not from L2.
 //
-//   make build/time_tilings && build/time_tilings [fp16|int8|fp8] [LEAST_ROWS MOST_ROWS] > tilings.csv
+//   make build/time_tilings && build/time_tilings [fp16|int8|fp8] [LEAST_ROWS MOST_ROWS] >
+//   tilings.csv
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -60,8 +61,10 @@ static LinearArgs arguments(Shape s, DType type, int rows, const Tiling &tiling)
                   reinterpret_cast<Constants *>(constants),
                   rows};
   auto *sums = reinterpret_cast<float2 *>(moments);
-  a.moments = {sums,
-               (s.kind == RESIDUAL ? s.outputs : s.inputs) / (tiling.path == Path::SLIM ? 16 : tiling.path == Path::TILED ? 64 : WIDE_TILE)};
+  a.moments = {sums, (s.kind == RESIDUAL ? s.outputs : s.inputs) / (tiling.path == Path::SLIM ? 16
+                                                                    : tiling.path == Path::TILED
+                                                                        ? 64
+                                                                        : WIDE_TILE)};
 
   a.epsilon = a.inverse_width = 1;
   a.residual = s.kind == RESIDUAL;
@@ -85,15 +88,15 @@ static void launch(Launcher &launcher, LinearArgs a, const Tiling &tiling) {
   a.weight.data = weights + offset;
   offset += bytes;
   if (tiling.path != Path::LIBRARY) return launch_linear(launcher, a, tiling);
-    require(blas_multiply(card,
-                          {a.x,
-                           {a.weight.data, a.weight.stride, DTYPE_F16},
-                           a.out,
-                           a.rows,
-                           a.weight.rows,
-                           a.weight.stride,
-                           1},
-                          &error));
+  require(blas_multiply(card,
+                        {a.x,
+                         {a.weight.data, a.weight.stride, DTYPE_F16},
+                         a.out,
+                         a.rows,
+                         a.weight.rows,
+                         a.weight.stride,
+                         1},
+                        &error));
 }
 
 static double microseconds(Shape s, DType type, int rows, const Tiling &tiling) {
@@ -128,7 +131,8 @@ static double microseconds(Shape s, DType type, int rows, const Tiling &tiling) 
 static std::vector<Tiling> candidates(Shape s, DType type, int rows) {
   DeviceMatrix w = {{s.outputs, s.inputs, false}, type};
   std::vector<Tiling> list;
-  for (int panels = 1; panels <= 2 && rows >= WIDE_TILE; panels++) list.push_back({Path::WIDE, panels * WIDE_TILE, WIDE_TILE, 1, 0, type != DTYPE_F16});
+  for (int panels = 1; panels <= 2 && rows >= WIDE_TILE; panels++)
+    list.push_back({Path::WIDE, panels * WIDE_TILE, WIDE_TILE, 1, 0, type != DTYPE_F16});
   if (type == DTYPE_F16) list.push_back({Path::LIBRARY});
   if (rows > 1024) return list;
   for (int features : {8, 16, 24, 32})
@@ -178,8 +182,7 @@ int main(int count, char **words) {
     for (Shape s : SHAPES) {
       if (int64_t(rows) * s.outputs > 1 << 26 || rows < least || rows > most) continue;
       for (const Tiling &t : candidates(s, type, rows))
-        printf("%d,%d,%d,%s,%d,%d,%d,%d,%.2f\n", s.outputs, s.inputs, rows,
-               PATH_NAMES[int(t.path)],
+        printf("%d,%d,%d,%s,%d,%d,%d,%d,%.2f\n", s.outputs, s.inputs, rows, PATH_NAMES[int(t.path)],
                t.features, t.rows, t.split, t.stages, microseconds(s, type, rows, t));
     }
 }

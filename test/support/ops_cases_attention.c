@@ -110,6 +110,17 @@ static void build_attend_cache(Rig *rig, const void *data) {
   rig_add(rig, (Op){.kind = OP_ATTEND_CACHE, .attend_cache = op});
 }
 
+// With the product that follows, to which a back end may pass the rows in 8 bits.
+static void build_attend_and_project(Rig *rig, const void *data) {
+  enum { OUTPUTS = 1024 };
+  const HeadShape *heads = &((const AttendShape *)data)->heads;
+  build_attend_cache(rig, data);
+  LinearOp op = {.in = rig->ops[0].attend_cache.out, .scale = 1};
+  op.weight = rig_matrix(rig, OUTPUTS, heads->count * heads->size, false);
+  op.out = rig_rows(rig, "projected", rig->type, rig->extent.rows, OUTPUTS);
+  rig_add(rig, (Op){.kind = OP_LINEAR, .linear = op});
+}
+
 // Heads are {count, kv_count, size, bias_reach, rotary_size}.
 static const AttendShape PACKED[] = {
     {0, SELF, {2, 2, 64, 0, 0}, 1, 1, 0},
@@ -169,11 +180,14 @@ static const AttendShape CACHED[] = {
     {CASE_SMALL, CROSS, {2, 2, 64, 0, 0}, 2, 21, 64},
     {0, CROSS, {4, 4, 64, 0, 0}, 6, 100, 17},
     {0, CROSS, {4, 4, 64, 0, 0}, 150, 17, 1},
-    
+
     {CASE_SMALL, CROSS, {4, 2, 32, 0, 0}, 5, 70, 8},
     {CASE_SMALL, CROSS, {2, 2, 128, 0, 0}, 2, 129, 3},
     {CASE_SMALL, CROSS, {3, 3, 13, 0, 0}, 6, 31, 5},
 };
+
+static const AttendShape PROJECTED = {
+    CASE_BIG | CASE_WEIGHTS | CASE_EACH, SELF, {7, 7, 64, 0, 0}, 275, 6, 4};
 
 static void add_shapes(Cases *table, const char *name, const char *other, CaseBuilder *build,
                        const AttendShape *shapes, int count) {
@@ -186,4 +200,5 @@ static void add_shapes(Cases *table, const char *name, const char *other, CaseBu
 void add_attention_cases(Cases *table) {
   add_shapes(table, "attend", "keys", build_attend, PACKED, COUNT_OF(PACKED));
   add_shapes(table, "cache", "beams", build_attend_cache, CACHED, COUNT_OF(CACHED));
+  add_shapes(table, "cache+linear", "beams", build_attend_and_project, &PROJECTED, 1);
 }

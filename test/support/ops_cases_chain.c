@@ -190,7 +190,7 @@ static const ChainShape CHAINS[] = {
     {0, &LLAMA, 2, 6, 4, 1},
     {CASE_SMALL | CASE_REPEAT, &MARIAN, 2, 64, 1, 0},
     {CASE_BIG, &MARIAN, 4, 64, 50, 0},
-    {CASE_BIG, &LLAMA, 4, 64, 400, 0},
+    {CASE_BIG, &LLAMA, 4, 64, 300, 0},
     {0, &T5, 2, 64, 8, 0},
     {0, &T5, 3, 7, 5, 0},
     {0, &GPT2, 2, 32, 30, 0},

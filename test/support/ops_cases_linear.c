@@ -129,11 +129,22 @@ static void spread_groups(const float *vector, int count) {
 static void build_feed_forward(Rig *rig, const void *data) {
   const LinearShape *shape = data;
   int width = shape->size.inputs, size = shape->size.outputs;
-  Rows stream = make_inputs(rig, shape), hidden = rig_rows(rig, "hidden", rig->type, shape->rows, size);
-  LinearOp up = {stream, rig_norm(rig, NORM_LAYER, width), rig_matrix(rig, size, width, false), 1,
-                 rig_vector(rig, "bias", size, 1, 1), shape->form->activation, .out = hidden, .transient = true};
-  LinearOp down = {hidden, .weight = rig_matrix(rig, width, size, false), .scale = 1, .residual = true,
-                   .residual_norm = up.norm, .out = stream};
+  Rows stream = make_inputs(rig, shape),
+       hidden = rig_rows(rig, "hidden", rig->type, shape->rows, size);
+  LinearOp up = {stream,
+                 rig_norm(rig, NORM_LAYER, width),
+                 rig_matrix(rig, size, width, false),
+                 1,
+                 rig_vector(rig, "bias", size, 1, 1),
+                 shape->form->activation,
+                 .out = hidden,
+                 .transient = true};
+  LinearOp down = {hidden,
+                   .weight = rig_matrix(rig, width, size, false),
+                   .scale = 1,
+                   .residual = true,
+                   .residual_norm = up.norm,
+                   .out = stream};
   LinearOp next = {stream, rig_norm(rig, NORM_LAYER, width), rig_matrix(rig, size, width, false), 1,
                    .out = rig_rows(rig, "out", rig->type, shape->rows, size)};
   spread_groups(up.bias, size);
@@ -144,17 +155,21 @@ static void build_feed_forward(Rig *rig, const void *data) {
   rig_add(rig, (Op){.kind = OP_LINEAR, .linear = next});
 }
 
-// Enough tiles of 128 x 128 to fill a card once and three times, with ragged edges.
+// Enough tiles of 128 x 128 to fill a card once and several times, with ragged edges.
 static void add_many_row_cases(Cases *table) {
   for (int i = 0; i < COUNT_OF(FORMS); i++)
     add_linear(table, i < 8 ? CASE_EACH : 0, 520, (Size){i % 2 ? 200 : 384, 1560}, &FORMS[i]);
-  for (int i = 4; i <= 9; i++)
-    add_linear(table, i == 4 || i == 6 ? CASE_EACH : 0, 2400, (Size){264, 1672}, &FORMS[i]);
+  // On an H100 the first size gets tiles of 256 features, of which the last is half empty.
+  for (int i = 4; i <= 7; i++) {
+    add_linear(table, CASE_EACH, 2400, (Size){136, 2568}, &FORMS[i]);
+    add_linear(table, 0, 2400, (Size){264, 1672}, &FORMS[i]);
+  }
   add_linear(table, CASE_EACH, 260, (Size){4096, 2700}, &FORMS[9]);
   add_linear(table, CASE_EACH, 1000, (Size){136, 1001}, &WITH_NAN);
   add_linear(table, CASE_SMALL, 260, (Size){136, 2704}, &FORMS[4]);
   add_linear(table, CASE_SMALL, 260, (Size){136, 2704}, &FORMS[1]);
-  static const LinearShape LAYERS[] = {{2100, {392, 520}, &FORMS[6]}, {4500, {400, 512}, &FORMS[16]}};
+  static const LinearShape LAYERS[] = {{2100, {392, 520}, &FORMS[6]},
+                                       {4500, {400, 512}, &FORMS[16]}};
   for (const LinearShape *s = LAYERS; s < LAYERS + COUNT_OF(LAYERS); s++)
     add_case(table, CASE_WEIGHTS | CASE_BIG | CASE_EACH, build_feed_forward, s,
              "linear rows=%d feed-forward", s->rows);
