@@ -1,5 +1,7 @@
 // Attention over packed sequences, on tensor cores, with a softmax that never stores its scores.
-// A block takes one head of up to 64 queries, 16 to a warp, and walks the keys 64 at a time.
+// A block takes one head of up to 64 queries, 16 to a warp, and walks the keys 64 at a time,
+// fetching the next while it works. The blocks of a head are neighbours, and so share its keys in
+// L2.
 #include "kernels/cuda/attention.h"
 
 enum { TILE = 64, THREADS = 128 };
@@ -44,16 +46,16 @@ DEVICE void soften(float (&scores)[TILE / 8][4], float (&out)[SIZE / 8][4], floa
 
 template <class T, int SIZE, bool BIASED>
 static __global__ void __launch_bounds__(THREADS, SIZE == 128 ? 2 : 4)
-    attend_kernel(Stage stage, const __grid_constant__ AttendOp op) {
+    attend_kernel(Stage stage, const __grid_constant__ AttendOp op, int query_tiles) {
   extern __shared__ __align__(16) char pool[];
-  __shared__ int key_positions[TILE];
-  auto &queries = reinterpret_cast<Tile<T, SIZE> *>(pool)[0], &keys = (&queries)[1],
-       &values = (&queries)[2];
+  __shared__ int all_key_positions[2][TILE];
+  auto *tiles = reinterpret_cast<Tile<T, SIZE> *>(pool);  // queries, then twice keys and values
+  auto &queries = tiles[0];
   stage.begin();
   const Heads &heads = op.heads;
   int warp = threadIdx.x / 32, lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
-  int head = blockIdx.x % heads.count, sequence = blockIdx.x / heads.count,
-      lead = blockIdx.y * TILE;
+  int lead = blockIdx.x % query_tiles * TILE, head = blockIdx.x / query_tiles % heads.count,
+      sequence = blockIdx.x / query_tiles / heads.count;
   int column = head / (heads.count / heads.kv_count) * SIZE;
   int first_query = op.query_starts[sequence] + lead, first_key = op.key_starts[sequence];
   int query_count = min(op.query_starts[sequence + 1] - first_query, int(TILE));
@@ -67,16 +69,23 @@ static __global__ void __launch_bounds__(THREADS, SIZE == 128 ? 2 : 4)
     for (int r = 0; r < 2; r++)
       positions[r] = op.positions[first_query + min(16 * warp + 8 * r + g, query_count - 1)];
 
-  for (int first = 0; first < key_count; first += TILE) {
-    int count = min(key_count - first, int(TILE));
-    if (first) __syncthreads();
-    fetch_tile<T, SIZE>(keys, op.k, first_key + first, count, column);
-    fetch_tile<T, SIZE>(values, op.v, first_key + first, count, column);
+  auto fetch_keys = [&](int first) {
+    int count = min(key_count - first, int(TILE)), side = first / TILE % 2;
+    fetch_tile<T, SIZE>(tiles[1 + 2 * side], op.k, first_key + first, count, column);
+    fetch_tile<T, SIZE>(tiles[2 + 2 * side], op.v, first_key + first, count, column);
     if (BIASED && threadIdx.x < TILE)
-      key_positions[threadIdx.x] =
+      all_key_positions[side][threadIdx.x] =
           op.positions[first_key + first + min(int(threadIdx.x), count - 1)];
+  };
+  fetch_keys(0);
+
+  for (int first = 0; first < key_count; first += TILE) {
+    int count = min(key_count - first, int(TILE)), side = first / TILE % 2;
+    auto &keys = tiles[1 + 2 * side], &values = tiles[2 + 2 * side];
+    const int *key_positions = all_key_positions[side];
     await_async_copies();
     __syncthreads();
+    if (first + TILE < key_count) fetch_keys(first + TILE);
     if (16 * warp >= query_count) continue;
 
     float scores[TILE / 8][4] = {};
@@ -157,6 +166,9 @@ void launch_attend(Launcher &launcher, const AttendOp &op, Extent extent) {
   auto pick = op.q.type == DTYPE_F16
                   ? (heads.bias ? pick_kernel<half, true> : pick_kernel<half, false>)
                   : (heads.bias ? pick_kernel<bfloat, true> : pick_kernel<bfloat, false>);
-  dim3 blocks(extent.sequences * heads.count, ceil_div(extent.longest, TILE));
-  launcher.launch(pick(heads.size), {blocks, THREADS, 3 * TILE * (heads.size + 8) * 2}, work, op);
+  int query_tiles = ceil_div(extent.longest, TILE), held = query_tiles > 1 ? 5 : 3;
+  launcher.launch(pick(heads.size),
+                  {unsigned(extent.sequences * heads.count * query_tiles), THREADS,
+                   held * TILE * (heads.size + 8) * 2},
+                  work, op, query_tiles);
 }
