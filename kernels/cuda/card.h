@@ -91,6 +91,3 @@ bool card_launch_plan(Card *, Plan *, Extent, Error *);
 
 // rates.cu
 bool card_measure_rates(Backend *, Rates *, Error *);
-
-#include <stdlib.h>  // TUNE
-static inline int tune(const char *name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }  // TUNE

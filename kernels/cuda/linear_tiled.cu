@@ -251,6 +251,10 @@ DEVICE void compute(Stage stage, const LinearArgs &a, const Schedule &s, const B
     shared.has_sums.expect(gridDim.x * count * s.features * sizeof(float));
   settle(corner, at, rounds);
   shared.has_constants.wait(0);
+  // With few sums there are registers to hold these from before the wait.
+  constexpr bool HOLDS_CONSTANTS = WEIGHTS == DTYPE_NONE && N <= 16;
+  Constants constants;
+  if (HOLDS_CONSTANTS) constants = shared.constants[own_quad];
   Widener<T> widener(own_feature);
   if constexpr (WEIGHTS != DTYPE_NONE) widener.template start<WEIGHTS == DTYPE_FP8>(b);
 
@@ -273,7 +277,7 @@ DEVICE void compute(Stage stage, const LinearArgs &a, const Schedule &s, const B
 #pragma unroll
   for (int i = 0; i < N / 2; i++)
     tile[corner + (i / 4 * 8 + i % 2) * pitch + i / 2 % 2 * 8] = sums[i];
-  Constants constants = shared.constants[own_quad];
+  if (!HOLDS_CONSTANTS) constants = shared.constants[own_quad];
   sync_consumers();
   if (split) exchange(tile, tile + s.inbox, s, rows, lead, sweep, own_quad, shared);
 #pragma unroll 1
@@ -361,7 +365,7 @@ void launch_tiled(Launcher &launcher, const LinearArgs &a, const Tiling &tiling)
                 tiling.rows,
                 std::min<int>(tiling.stages, MAX_STAGES),
                 w.rows > a.rows,
-                int64_t(w.rows * dtype_size(w.type)) * w.stride <= tune("PF", 8) << 20,
+                int64_t(w.rows * dtype_size(w.type)) * w.stride <= PREFETCHED_BYTES,
                 Divisor()};
   s.share = Divisor(ceil_div(s.rows, tiling.split));
   s.inbox = ring_bytes(w, tiling) / sizeof(float);

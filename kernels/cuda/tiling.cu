@@ -26,7 +26,7 @@ int moment_parts(const Tiling &tiling, int width) {
 
 // The card as a whole then asks for 1.3 KB a cycle, a little under what its memory delivers.
 unsigned fetch_interval(const Card &card, int bytes, int blocks) {
-  return int64_t(bytes) * std::min(blocks, 2 * card.processors) / tune("PACE", 1350);
+  return int64_t(bytes) * std::min(blocks, 2 * card.processors) / 1350;
 }
 
 // Shared memory for three blocks on a multiprocessor, for two, and for one with a small neighbour.
@@ -101,7 +101,7 @@ static Tiling choose_tiled(const Card &card, const DeviceMatrix &w, int rows) {
   t.split = choose_split(card, w, rows, t);
   bool crowded = block_count(w, rows, t) > card.processors;
   int bytes = crowded      ? (rows <= 8 ? THIRD_BYTES : HALF_BYTES)
-              : rows <= 32 ? tune("HALF", 107) << 10
+              : rows <= 32 ? HALF_BYTES
                            : ALONE_BYTES;
   int inbox = t.split > 1 ? round_up(t.rows, t.split) * t.features * sizeof(float) : 0;
   t.stages =
