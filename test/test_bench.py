@@ -165,7 +165,8 @@ def test_outputs_never_overwrite_the_input(tmp_path: Path) -> None:
 
 def test_a_full_disk_leaves_whole_lines_of_outputs(tmp_path: Path) -> None:
     outputs = tmp_path / "outputs"
-    fill_disk(["bench", *TINY, "--batch", 16, "--outputs", outputs], 1001)
+    # LLVM's OpenMP cannot start under a limit below 1024 bytes.
+    fill_disk(["bench", *TINY, "--batch", 16, "--outputs", outputs], 1501)
     assert outputs.read_text().endswith("}\n")
     assert all(json.loads(line)["batch"] == 16 for line in outputs.read_text().splitlines())
 
