@@ -107,3 +107,11 @@ double machine_seconds(void) {
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
+
+void machine_exit(int status) {
+#ifdef __clang__
+  // LLVM's OpenMP keeps a file in /dev/shm for each process, until it is shut down.
+  omp_pause_resource_all(omp_pause_hard);
+#endif
+  _exit(status);
+}

@@ -14,3 +14,5 @@ void machine_name(char *name, size_t size);
 void machine_prefer_huge_pages(void *memory, size_t bytes);
 // A monotonic clock.
 double machine_seconds(void);
+// Ends the process, or a forked child, without running exit handlers.
+_Noreturn void machine_exit(int status);

@@ -1,4 +1,5 @@
 // Finds the command, reads its options and runs it.
+#include "base/machine.h"
 #include "cli/commands.h"
 #include "cli/help.h"
 #include "cli/setup.h"
@@ -72,6 +73,6 @@ int main(int argc, char **argv) {
     status = report_error(&error);
   }
   // CUDA's exit handlers only cost time, but profilers, which are run on bench, save in theirs.
-  if (!TEARS_DOWN && options.command != COMMAND_BENCH) _exit((int)status);
+  if (!TEARS_DOWN && options.command != COMMAND_BENCH) machine_exit((int)status);
   return (int)status;
 }

@@ -1,9 +1,12 @@
 """xfrun doctor."""
 
 import re
+import subprocess
+import time
+from pathlib import Path
 
 import pytest
-from conftest import DEVICE, run
+from conftest import DEVICE, command, run
 
 LIBRARIES = "protobuf-c HDF5 zlib SentencePiece PCRE2 utf8proc Jansson libcurl".split()
 
@@ -36,3 +39,12 @@ def test_a_cache_that_cannot_be_written_is_a_problem(tmp_path):
 def test_a_password_in_the_endpoint_is_not_shown():
     report = run("doctor", env={"HF_ENDPOINT": "http://me:secret@127.0.0.1"}, status=None).stdout
     assert "127.0.0.1" in report and "secret" not in report
+
+
+def test_a_run_leaves_nothing_in_shared_memory():
+    """Under LLVM's OpenMP a hasty exit would, so this is for the clang build."""
+    start = time.time() - 1
+    with subprocess.Popen(command("doctor"), stdout=subprocess.DEVNULL) as process:
+        pass
+    left = Path("/dev/shm").glob(f"*_{process.pid}_*")
+    assert not [file for file in left if file.stat().st_mtime > start]

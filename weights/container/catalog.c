@@ -1,6 +1,7 @@
 #include "weights/container/catalog.h"
 
 #include "base/list.h"
+#include "base/machine.h"
 #include "weights/container/scan.h"
 
 #include <errno.h>
@@ -40,7 +41,7 @@ static _Noreturn void run_child(const char *path, size_t size, int out) {
   rlim_t in_use = address_space_in_use();
   if (in_use) limit(RLIMIT_AS, in_use + (512 << 20));
   scan_hdf5(path, out);
-  _exit(0);
+  machine_exit(0);
 }
 
 typedef struct {

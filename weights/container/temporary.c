@@ -1,5 +1,7 @@
 #include "weights/container/temporary.h"
 
+#include "base/machine.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -15,7 +17,7 @@ static _Noreturn void sweep(const char *path, int lifeline) {
   sigprocmask(SIG_BLOCK, &all, NULL);
   char byte;
   if (read(lifeline, &byte, 1) == 0) unlink(path);
-  _exit(0);
+  machine_exit(0);
 }
 
 // Running out of memory seldom comes as an error: the system kills the process, or libhdf5 crashes.
