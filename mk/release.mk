@@ -1,6 +1,6 @@
 # The slow checks before a release, and the fuzzers among them.
 .PHONY: test-release fuzz run-fuzzers
-FUZZERS ?= $(patsubst test/fuzz/fuzz_%.c,%,$(wildcard test/fuzz/fuzz_*.c))
+FUZZERS ?= $(patsubst test/fuzz/fuzz_%.c,%,$(wildcard test/fuzz/fuzz_*.c)) hdf5
 FUZZ_SECONDS ?= 600
 
 test-release:
@@ -17,8 +17,12 @@ run-fuzzers: $(FUZZERS:%=run-fuzzer-%)
 run-fuzzer-%: $(BUILD)/fuzz_% $(BUILD)/xfrun
 	@scripts/fuzz.sh $(BUILD) $* $(FUZZ_SECONDS)
 
-$(BUILD)/fuzz_%: $(BUILD)/test/fuzz/fuzz_%.c.o $(TEST_INPUTS)
+$(BUILD)/fuzz_%: $(BUILD)/test/fuzz/fuzz_%.c.o $(PROGRAM_INPUTS)
 	$(call link,-fsanitize=fuzzer $(WRAPPED:%=-Wl$(comma)--wrap=%))
+
+# An HDF5 input costs a process, and would hardly get a turn beside the others of its target.
+$(BUILD)/fuzz_hdf5: $(BUILD)/fuzz_weight_file
+	cp $< $@
 
 $(BUILD)/fuzz_command: $(filter-out %/main.c.o,$(CLI_OBJECTS))
 # Functions that a target replaces with its own __wrap_NAME.

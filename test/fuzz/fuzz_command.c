@@ -9,9 +9,10 @@
 #include "cli/lines/prepare.h"
 #include "cli/lines/source.h"
 #include "cli/setup.h"
-#include "test/fuzz/memory_file.h"
+#include "test/fuzz/input_file.h"
 #include "weights/load.h"
 
+#include <stdio.h>
 #include <string.h>
 
 enum { MAX_WORDS = 256, MAX_LINES = 16 };
@@ -50,7 +51,7 @@ static void read_lines(const Work *work, const char *path) {
   source_close(&source);
 }
 
-static void try_lines(const Options *options, const MemoryFile *file) {
+static void try_lines(const Options *options, const InputFile *file) {
   Error error = {0};
   Work work;
   if (work_begin(&work, options, &error) && work_set_model(&work, fixture(options->model), &error))
@@ -61,7 +62,7 @@ static void try_lines(const Options *options, const MemoryFile *file) {
   work_end(&work);
 }
 
-static void try_bench(Options *options, const MemoryFile *file) {
+static void try_bench(Options *options, const InputFile *file) {
   Error error;
   Results results;
   if (options->argument_count) decoding_parse(options, &(Decoding){0}, &error);
@@ -70,7 +71,7 @@ static void try_bench(Options *options, const MemoryFile *file) {
   results_free(&results);
 }
 
-static void try_command(CommandId command, int count, char **words, const MemoryFile *file) {
+static void try_command(CommandId command, int count, char **words, const InputFile *file) {
   Error error;
   Options options;
   Setup setup;
@@ -89,11 +90,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   char *line = strndup((const char *)data, (size_t)(end - data)), *words[MAX_WORDS];
   int count = 0;
   for (char *rest = line; rest && count < MAX_WORDS;) words[count++] = strsep(&rest, " ");
-  MemoryFile file = memory_file(end + 1, size - (size_t)(end + 1 - data));
+  InputFile file = input_file(end + 1, size - (size_t)(end + 1 - data));
   for (CommandId command = 0; count && command < COMMAND_COUNT; command++)
     if (!strcmp(words[0], COMMANDS[command].name))
       try_command(command, count - 1, words + 1, &file);
-  close(file.fd);
+  input_file_remove(&file);
   free(line);
   return 0;
 }

@@ -1,5 +1,5 @@
 // Fuzzes the readers of single weight files: xfrun's and LightSeq's, as protobuf, gzip and HDF5.
-#include "test/fuzz/memory_file.h"
+#include "test/fuzz/input_file.h"
 #include "weights/native/record.h"
 #include "weights/weight_file.h"
 
@@ -29,8 +29,24 @@ static void read_last_rows(const Model *model) {
   }
 }
 
+// If sound files were refused here, the readers behind them would go untried and nothing would say.
+int LLVMFuzzerInitialize(int *count, char ***arguments) {
+  (void)count, (void)arguments;
+  Error error;
+  size_t size;
+  Model *model = model_create(&error);
+  const void *data =
+      model ? model_map_file(model, "test/fixtures/version-1/model.h5", &size, &error) : NULL;
+  if (!data) abort();
+  InputFile file = input_file(data, size);
+  if (!weight_file_read(model, file.path, &error)) abort();
+  model_destroy(model);
+  input_file_remove(&file);
+  return 0;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  MemoryFile file = memory_file(data, size);
+  InputFile file = input_file(data, size);
   Error error = {0};
   Model *model = model_create(&error);
   if (model && weight_file_read(model, file.path, &error) && model_check(model, &error))
@@ -38,6 +54,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   else if (!error.message[0])
     abort();
   model_destroy(model);
-  close(file.fd);
+  input_file_remove(&file);
   return 0;
 }
