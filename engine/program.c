@@ -74,7 +74,8 @@ static void enter(Builder *b, const Sublayer *sublayer, Activation activation, c
   Norm norm = b->network->spec.post_norm ? b->pending : sublayer->norm;
   LinearOp op = linear(b->stream, norm, sublayer->in, b->wide);
   op.activation = activation;
-  op.transient = activation != ACTIVATION_NONE;  // attention and the cache share the others
+  // Only a feed-forward layer has an activation. Keys and values have a second reader, the cache.
+  op.transient = activation != ACTIVATION_NONE;
   emit(b, (Op){OP_LINEAR, label, .linear = op});
 }
 

@@ -1,6 +1,7 @@
 // The op list: the one seam between the engine and a device. A program is a flat array of these
 // already fused ops, run in order over a number of rows. Every pointer is device memory.
-// Sums, norms and softmax are fp32 whatever the stored type.
+// Sums, norms and softmax are fp32 whatever the stored type, except that a product of 8-bit weights
+// may round its inputs to their type, and sum as the hardware for that type does.
 #pragma once
 
 #include "base/tensor.h"

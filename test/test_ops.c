@@ -39,7 +39,8 @@ static const Variant CPU_VARIANTS[] = {
 static const Variant CUDA_VARIANTS[] = {{DTYPE_F16, DTYPE_F16, 1},  {DTYPE_F16, DTYPE_I8, 2},
                                         {DTYPE_F16, DTYPE_FP8, 3},  {DTYPE_BF16, DTYPE_BF16, 3},
                                         {DTYPE_BF16, DTYPE_I8, 12}, {DTYPE_BF16, DTYPE_FP8, 12},
-                                        {DTYPE_F32, DTYPE_F32, 4},  {0}};
+                                        {DTYPE_F32, DTYPE_F32, 4},  {DTYPE_F32, DTYPE_I8, 16},
+                                        {DTYPE_F32, DTYPE_FP8, 16}, {0}};
 static const char *const CPU_SETS[] = {"avx512-vnni", "avx512", "avx2",
                                        "neon-dot",    "neon",   "generic"};
 
@@ -52,7 +53,7 @@ typedef struct {
 } Progress;
 
 static struct {
-  bool cuda, small, all, fp8;
+  bool cuda, small, all, fp8, hopper;
   char **filters;
   Cases table;
   Progress *progress;
@@ -90,6 +91,7 @@ static bool open_devices(DType type, Error *error) {
     CudaInfo info;
     if (!cuda_probe(&info, error)) return false;
     suite.fp8 = info.cards[0].major * 10 + info.cards[0].minor >= 89;
+    suite.hopper = info.cards[0].major == 9;
     return open_device(type, NULL, error) && open_device(type, "portable", error);
   }
   for (int i = 0; i < COUNT_OF(CPU_SETS); i++)
@@ -151,6 +153,19 @@ static bool same_however_shared(Trial *trial, Device *device, Device *threaded, 
   return same;
 }
 
+// A change to the rules that choose kernels must not leave the wide one untested.
+static bool reaches_wide_kernel(Trial *trial, Device *device, Error *error) {
+  Profile profile = {0};
+  device->backend->profile = &profile;
+  bool ran = run_once(trial, device, trial->rig->extent, error);
+  device->backend->profile = NULL;
+  int wide = 0;
+  for (int i = 0; i < profile.count; i++)
+    if (strstr(profile.kernels[i].name, "(wide)")) wide += (int)profile.kernels[i].launches;
+  for (int i = 0; i < trial->rig->op_count; i++) wide -= trial->rig->ops[i].kind == OP_LINEAR;
+  return ran && (wide == 0 || FAIL(error, "a product took another kernel than the wide one"));
+}
+
 static bool try_device(Trial *trial, const Case *test, int index, Error *error) {
   const Rig *rig = trial->rig;
   Device *device = &suite.devices[index];
@@ -161,6 +176,9 @@ static bool try_device(Trial *trial, const Case *test, int index, Error *error) 
     return false;
   memcpy(trial->first, device->result, rig->used);
   if (!suite.cuda) return same_however_shared(trial, device, &suite.threaded[index], error);
+  if (test->flags & CASE_WIDE && suite.hopper && index == 0 && rig->type != DTYPE_F32 &&
+      !reaches_wide_kernel(trial, device, error))
+    return false;
   if (rig->op_count == 1 && !is_sampled(trial->title, MODES_ONE_IN, 1)) return true;
   bool repeat =
       test->flags & CASE_REPEAT && index == 0 && rig->weights == DTYPE_F16 && !suite.small;

@@ -168,7 +168,7 @@ void launch_attend(Launcher &launcher, const AttendOp &op, Extent extent) {
                   : (heads.bias ? pick_kernel<bfloat, true> : pick_kernel<bfloat, false>);
   int query_tiles = ceil_div(extent.longest, TILE), held = query_tiles > 1 ? 5 : 3;
   launcher.launch(pick(heads.size),
-                  {unsigned(extent.sequences * heads.count * query_tiles), THREADS,
+                  {unsigned(extent.sequences) * heads.count * query_tiles, THREADS,
                    held * TILE * (heads.size + 8) * 2},
                   work, op, query_tiles);
 }

@@ -93,7 +93,9 @@ static __global__ void __launch_bounds__(THREADS, 6)
   load_if(cached >= 0, v, row_of<T>(op.v, at.row) + at.column);
   store_if(at.writes && cached >= 0, keys + uint64_t(own_cell) * key_pitch, k);
   store_if(at.writes && cached >= 0, values + uint64_t(own_cell) * value_pitch, v);
-  Running softmax = {unpack_eight<T>(v), score(dot_products<T, SIZE>(q, k, k).x, cached), 1};
+  float own_score = score(dot_products<T, SIZE>(q, k, k).x, cached);
+  // The key's weight is 1, but NaN if its score is.
+  Running softmax = {unpack_eight<T>(v), own_score, cached < 0 ? 1 : 1 + 0 * own_score};
 #pragma unroll 1
   for (int first = 0; first < cached; first += BATCH) {
     uint4 some_keys[BATCH], some_values[BATCH];

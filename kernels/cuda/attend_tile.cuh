@@ -56,9 +56,13 @@ struct alignas(SIZE == 32 ? 8 : 16) Slice {
   __device__ __forceinline__ void load(bool wanted, const void *from) {
     using Piece = std::conditional_t<SIZE == 32, uint2, uint4>;
     auto pieces = bits_as<Pack<Piece, sizeof pairs / sizeof(Piece)>>(*this);
+    if constexpr (SIZE == 32) {
+      load_if(wanted, pieces[0], from);
+    } else {
 #pragma unroll
-    for (int i = 0; i < sizeof pairs / sizeof(Piece); i++)
-      load_if<STREAMED>(wanted, pieces[i], static_cast<const Piece *>(from) + i);
+      for (int i = 0; i < SIZE / 64; i++)
+        load_if<STREAMED>(wanted, pieces[i], static_cast<const Piece *>(from) + i);
+    }
     *this = bits_as<Slice>(pieces);
   }
 };

@@ -1,4 +1,4 @@
-// Passes between 8 and 16 bits, ahead of a product with many rows: either its inputs are rounded to
+// Passes to and from 8 bits, ahead of a product with many rows: either its inputs are rounded to
 // the weights' type, or its weights are widened to the inputs'.
 #include "kernels/cuda/bytes.cuh"
 
@@ -72,9 +72,9 @@ static __global__ void __launch_bounds__(THREADS)
   stage.wait();
 #pragma unroll
   for (int i = 0; i < BATCH; i++) {
-    Pack<float, 8> x = unpack_eight<T>(widen_eight<T, FP8>(raw[i]));
+    Pack<float, 8> x = unpack_eight<half>(widen_eight<half, FP8>(raw[i]));
     x *= scale;
-    store_if(column + i * SPAN < matrix.stride, out + start + i * SPAN, pack_eight<T>(x));
+    if (column + i * SPAN < matrix.stride) store_pack(out + start + i * SPAN, x);
   }
 }
 
@@ -89,7 +89,9 @@ static void launch_widen_to(Launcher &launcher, const DeviceMatrix &matrix, bool
 
 DeviceMatrix launch_widen(Launcher &launcher, DeviceMatrix matrix, bool scaled, void *out) {
   DType type = launcher.card->base.type;
-  (type == DTYPE_F16 ? launch_widen_to<half> : launch_widen_to<bfloat>)(launcher, matrix, scaled,
-                                                                        out);
+  auto launch = type == DTYPE_F32   ? launch_widen_to<float>
+                : type == DTYPE_F16 ? launch_widen_to<half>
+                                    : launch_widen_to<bfloat>;
+  launch(launcher, matrix, scaled, out);
   return {matrix.base, type, matrix.rows, matrix.stride, out};
 }

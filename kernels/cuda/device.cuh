@@ -261,9 +261,6 @@ DEVICE float block_max(float value) { return lanes_max(across_warps(lanes_max(va
 
 // ---- Memory ----
 
-// L2 policies, as the createpolicy instruction encodes them.
-constexpr uint64_t KEEP_NORMALLY = 0x1000000000000000, EVICT_FIRST = 0x12f0000000000000;
-
 DEVICE unsigned shared_address(const void *pointer) { return __cvta_generic_to_shared(pointer); }
 
 // Reads through L2, and stays on its side of Stage::wait, which ld.global.nc does not.
@@ -276,45 +273,43 @@ DEVICE uint4 load_16_bytes(const void *pointer) {
   return v;
 }
 
-// For what no kernel of this run writes, since L1 is not kept up to date. It leaves L2 first.
+// For a load of what should leave L2 first. Only Hopper's encoding of that policy is known.
+#if __CUDA_ARCH__ >= 900
+#define STREAMING(rest) ".L2::cache_hint" rest ", 0x12f0000000000000"
+#else
+#define STREAMING(rest) rest
+#endif
+
+// For what no kernel of this run writes, since L1 is not kept up to date.
 DEVICE uint4 stream_through_l1(const void *pointer) {
   uint4 v;
-  asm volatile("ld.global.ca.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+  asm volatile("ld.global.ca" STREAMING(".v4.u32 {%0, %1, %2, %3}, [%4]") ";"
                : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-               : "l"(pointer), "l"(EVICT_FIRST));
+               : "l"(pointer));
   return v;
 }
 
 // Leaves `v` alone unless `wanted`. With a branch instead, the compiler loads into other registers
-// and waits to copy them, so that one load follows another. What is STREAMED leaves L2 first.
+// and waits to copy them, so that one load follows another.
 template <bool STREAMED = false>
 DEVICE void load_if(bool wanted, uint4 &v, const void *pointer) {
-#define LOAD(hint, policy)                                                 \
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.cg" hint \
-               ".v4.u32 {%0, %1, %2, %3}, [%4]" policy ";}"                \
-               : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)                \
-               : "l"(pointer), "r"(unsigned(wanted)), "l"(EVICT_FIRST)     \
+#define LOAD(rest)                                                              \
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.cg" rest ";}" \
+               : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)                     \
+               : "l"(pointer), "r"(unsigned(wanted))                            \
                : "memory")
   if constexpr (STREAMED)
-    LOAD(".L2::cache_hint", ", %6");
+    LOAD(STREAMING(".v4.u32 {%0, %1, %2, %3}, [%4]"));
   else
-    LOAD("", "");
+    LOAD(".v4.u32 {%0, %1, %2, %3}, [%4]");
 #undef LOAD
 }
 
-template <bool STREAMED = false>
 DEVICE void load_if(bool wanted, uint2 &v, const void *pointer) {
-#define LOAD(hint, policy)                                                 \
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p ld.global.cg" hint \
-               ".v2.u32 {%0, %1}, [%2]" policy ";}"                        \
-               : "+r"(v.x), "+r"(v.y)                                      \
-               : "l"(pointer), "r"(unsigned(wanted)), "l"(EVICT_FIRST)     \
-               : "memory")
-  if constexpr (STREAMED)
-    LOAD(".L2::cache_hint", ", %4");
-  else
-    LOAD("", "");
-#undef LOAD
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p ld.global.cg.v2.u32 {%0, %1}, [%2];}"
+               : "+r"(v.x), "+r"(v.y)
+               : "l"(pointer), "r"(unsigned(wanted))
+               : "memory");
 }
 
 template <class V>

@@ -1,6 +1,6 @@
-// The end of both own products: from the sums of four neighbouring features of a row, a quad, to
-// everything that the op writes. linear.h has the algebra. With few rows a product's time is the
-// length of its chain of instructions, so addresses are worked out ahead of the wait.
+// The end of the slim and tiled products: from the sums of four neighbouring features of a row, a
+// quad, to everything that the op writes. linear.h has the algebra. With few rows a product's time
+// is the length of its chain of instructions, so addresses are worked out ahead of the wait.
 #pragma once
 
 #include "kernels/cuda/linear.h"

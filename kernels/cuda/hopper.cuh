@@ -6,6 +6,9 @@
 
 #include "kernels/cuda/device.cuh"
 
+// L2 policies, as the createpolicy instruction encodes them.
+constexpr uint64_t KEEP_NORMALLY = 0x1000000000000000, EVICT_FIRST = 0x12f0000000000000;
+
 #if __CUDA_ARCH__ >= 900
 
 struct Barrier {

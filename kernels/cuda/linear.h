@@ -68,8 +68,8 @@ void launch_fold(Launcher &, const LinearOp &, Norm next, Constants *);
 
 // linear_slim.cu, linear_tiled.cu and linear_wide.cu
 int slim_shared_bytes(const DeviceMatrix &, const Tiling &);
-int operand_steps(const DeviceMatrix &);
-int tiled_stage_bytes(const DeviceMatrix &, const Tiling &);
+int operand_steps(const DeviceMatrix &);                            // of 128 bytes, along a row
+int tiled_stages(const DeviceMatrix &, const Tiling &, int bytes);  // as many as fit and serve
 int tiled_shared_bytes(const DeviceMatrix &, const Tiling &);
 // Cycles between one block's early requests of `bytes`, when `blocks` fetch different weights.
 unsigned fetch_interval(const Card &, int bytes, int blocks);

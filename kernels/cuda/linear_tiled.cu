@@ -1,4 +1,4 @@
-// The product for Hopper, from a few rows of a large matrix up to any number of rows.
+// The product for Hopper, from a few rows of a large matrix up to some hundreds of rows.
 //
 // One warp feeds a ring of stages by tensor copy, each stage 128 bytes of the block's weights and
 // the inputs that go with them; it asks for weights before the kernels ahead have ended. Two
@@ -25,8 +25,8 @@ struct Schedule {
   int inbox;      // where, after the ring, the sums of those rows arrive: [block][row][feature]
   unsigned interval;
   uint64_t policy;
-
-  int moment_shift;  // log2 of the lanes that gather the moments of one of them
+  int moment_shift;  // log2 of the lanes that gather the moments of a row
+  int steps;
 };
 
 __host__ __device__ static int stage_bytes(int features, int rows, int weight_size) {
@@ -37,7 +37,7 @@ int operand_steps(const DeviceMatrix &weight) {
   return ceil_div(weight.base.inputs * dtype_size(weight.type), BOX_BYTES);
 }
 
-int tiled_stage_bytes(const DeviceMatrix &weight, const Tiling &tiling) {
+static int tiled_stage_bytes(const DeviceMatrix &weight, const Tiling &tiling) {
   return stage_bytes(tiling.features, tiling.rows, dtype_size(weight.type));
 }
 
@@ -45,13 +45,21 @@ int tiled_stage_bytes(const DeviceMatrix &weight, const Tiling &tiling) {
 __host__ __device__ static int sum_pitch(int features) { return features + 4; }
 
 static int ring_bytes(const DeviceMatrix &weight, const Tiling &t) {
-  return std::max<int>(std::min<int>(t.stages, MAX_STAGES) * tiled_stage_bytes(weight, t),
+  return std::max<int>(t.stages * tiled_stage_bytes(weight, t),
                        t.rows * sum_pitch(t.features) * sizeof(float));
 }
 
+static int inbox_bytes(const Tiling &t) {
+  return t.split > 1 ? round_up(t.rows, t.split) * t.features * sizeof(float) : 0;
+}
+
 int tiled_shared_bytes(const DeviceMatrix &weight, const Tiling &t) {
-  int inbox = t.split > 1 ? round_up(t.rows, t.split) * t.features * sizeof(float) : 0;
-  return SWIZZLE_ALIGNMENT + ring_bytes(weight, t) + inbox;
+  return SWIZZLE_ALIGNMENT + ring_bytes(weight, t) + inbox_bytes(t);
+}
+
+int tiled_stages(const DeviceMatrix &weight, const Tiling &t, int bytes) {
+  return std::min({(bytes - inbox_bytes(t)) / tiled_stage_bytes(weight, t),
+                   ceil_div(operand_steps(weight), t.split), int(MAX_STAGES)});
 }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -59,7 +67,6 @@ int tiled_shared_bytes(const DeviceMatrix &weight, const Tiling &t) {
 struct Shared {
   alignas(16) Constants constants[MAX_FEATURES / 4];
   Barrier full[MAX_STAGES], empty[MAX_STAGES], has_constants, turn, has_sums;
-
   float2 moments[LINEAR_THREADS];
 };
 
@@ -311,15 +318,15 @@ static __global__ void __launch_bounds__(LINEAR_THREADS + 32,
   __shared__ Shared shared;
   stage.begin();
   constexpr int SIZE = WEIGHTS == DTYPE_NONE ? 2 : 1;
-  int steps = ceil_div(a.weight.base.inputs * SIZE, BOX_BYTES);
+
   Block b;
   b.ring = pool + -shared_address(pool) % SWIZZLE_ALIGNMENT;
   b.weight_bytes = s.features * BOX_BYTES;
   b.stage_bytes = stage_bytes(s.features, s.rows, SIZE);
   b.first_feature = (s.rows_first ? blockIdx.z : blockIdx.y) * s.features;
   b.first_row = (s.rows_first ? blockIdx.y : blockIdx.z) * s.rows;
-  b.first_step = steps * blockIdx.x / gridDim.x;
-  b.steps = steps * (blockIdx.x + 1) / gridDim.x - b.first_step;
+  b.first_step = s.steps * blockIdx.x / gridDim.x;
+  b.steps = s.steps * (blockIdx.x + 1) / gridDim.x - b.first_step;
   if (threadIdx.x < s.stages) {
     shared.full[threadIdx.x].init(1);
     shared.empty[threadIdx.x].init(LINEAR_THREADS / 32);
@@ -363,10 +370,11 @@ void launch_tiled(Launcher &launcher, const LinearArgs &a, const Tiling &tiling)
               x = map_rows(launcher, a.x, a.rows, w.base.inputs, tiling.rows);
   Schedule s = {tiling.features,
                 tiling.rows,
-                std::min<int>(tiling.stages, MAX_STAGES),
+                tiling.stages,
                 w.rows > a.rows,
                 int64_t(w.rows * dtype_size(w.type)) * w.stride <= PREFETCHED_BYTES,
                 Divisor()};
+  s.steps = operand_steps(w);
   s.share = Divisor(ceil_div(s.rows, tiling.split));
   s.inbox = ring_bytes(w, tiling) / sizeof(float);
   s.interval = fetch_interval(*launcher.card, s.features * BOX_BYTES,

@@ -124,7 +124,6 @@ struct Lowering {
       a.centered = norm.kind == NORM_LAYER;
     }
     a.activation = op.activation;
-
     a.residual = op.residual;
     a.out = op.out;
     wrote(op.out);
@@ -174,7 +173,6 @@ struct Lowering {
     if (matrix.base.gated || op.activation != ACTIVATION_NONE) {
       update.addend.data = plan.sums + extent.rows * sums.stride * dtype_size(sums.type);
       update.bias = nullptr;
-
       launch_activate(launcher, op, sums, update.addend, extent.rows);
     }
     update_stream(update, step.reader);

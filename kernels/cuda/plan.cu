@@ -17,7 +17,8 @@ static const void *stream_written(const Op &op, int *width) {
   return *width = op.linear.weight->outputs, op.linear.out.data;
 }
 
-static void find_reader(Step *step, const Step *next) {
+// Notes what the next op does with the output of a step.
+static void look_ahead(Step *step, const Step *next) {
   const Op &op = next->op;
   int width;
   const void *stream = stream_written(step->op, &width);
@@ -135,7 +136,7 @@ static bool build(Card *card, Plan *plan, const Op *ops, Error *error) {
   for (int i = 0; i < plan->count; i++) {
     plan->steps[i].op = ops[i];
     plan->reads_cache |= ops[i].kind == OP_ATTEND_CACHE;
-    if (i > 0) find_reader(&plan->steps[i - 1], &plan->steps[i]);
+    if (i > 0) look_ahead(&plan->steps[i - 1], &plan->steps[i]);
   }
   Carver sizing = {nullptr};
   if (carve(*card, plan, &sizing) && !blas_reserve(card, error)) return false;

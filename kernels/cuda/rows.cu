@@ -61,7 +61,6 @@ void launch_activate(Launcher &launcher, const LinearOp &op, Rows sums, Rows out
 static __global__ void convert_kernel(Stage stage, Rows from, Rows to, int width) {
   stage.begin();
   stage.wait();
-
   for_span(width, [&](int i) {
     store_any(to.data, to.type, blockIdx.x * to.stride + i,
               load_any(from.data, from.type, blockIdx.x * from.stride + i));

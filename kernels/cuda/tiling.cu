@@ -71,7 +71,7 @@ static Tiling choose_tile(const Card &card, const DeviceMatrix &w, int rows) {
   if (w.scales) return choose_byte_tile(card, w, rows);
   Tiling t = {Path::TILED, rows <= 16 ? 128 : 64, 8};
   while (t.rows < std::min(rows, 64)) t.rows *= 2;
-  // Past 128 rows, long inputs are better split among wide tiles.
+  // Past 128 rows, long inputs are better split among tiles of 128 features.
   bool long_inputs = rows > 128 && w.stride >= 2048;
   if (block_count(w, rows, t) <= card.processors && !long_inputs) return t;
   t.features = 128;
@@ -103,10 +103,7 @@ static Tiling choose_tiled(const Card &card, const DeviceMatrix &w, int rows) {
   int bytes = crowded      ? (rows <= 8 ? THIRD_BYTES : HALF_BYTES)
               : rows <= 32 ? HALF_BYTES
                            : ALONE_BYTES;
-  int inbox = t.split > 1 ? round_up(t.rows, t.split) * t.features * sizeof(float) : 0;
-  t.stages =
-      std::min((bytes - inbox) / tiled_stage_bytes(w, t), ceil_div(operand_steps(w), t.split));
-  t.stages = std::max(t.stages, 2);
+  t.stages = std::max(tiled_stages(w, t, bytes), 2);
   return t;
 }
 

@@ -5,9 +5,12 @@
 
 #include "kernels/cuda/bytes.cuh"
 #include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/vocabulary.h"
 #include "kernels/cuda/wide_ring.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+static_assert(int(STAGE_FLOATS) == LOGIT_TILE);
 
 enum { RUNS = 4, QUADS = 2 * RUNS, STAGE_QUADS = QUADS / 2, PANEL_SUMS = 2 * 4 * QUADS };
 
@@ -89,7 +92,7 @@ DEVICE void store_activations(const LinearArgs &a, const Rows &out, Patch &p) {
     }
     float largest = 0;
 #pragma unroll
-    for (int i = 0; i < 4 * QUADS; i++) largest = fmaxf(largest, fabsf(p.at(r, i / 4, i % 4)));
+    for (int i = 0; i < RUNS; i++) largest = fmaxf(largest, largest_magnitude(p.run(r, i)));
     float scale = fp8_scale(lanes_max(largest, 4)), inverse = reciprocal(scale);
     p.store_summary(a, r,
                     a.new_scales.values + p.feature / SCALE_GROUP * a.new_scales.stride + p.row(r),
@@ -128,13 +131,14 @@ DEVICE void summarize_logits(Patch &p, int r, int first) {
     sum += power_of_two(fmaf(y - best, LOG2_E, y * 0));
   }
   sum = lanes_sum(sum, 4);
-  if ((p.feature / 64 + first / STAGE_QUADS) % 4 == threadIdx.x % 4) p.logit_tiles[r] = {best, sum};
+  if ((p.feature / LOGIT_TILE + first / STAGE_QUADS) % 4 == threadIdx.x % 4)
+    p.logit_tiles[r] = {best, sum};
 }
 
 // All of a row's together, after its last panel.
 DEVICE void store_logit_tiles(const LinearArgs &a, const Tile &tile, const Patch &p) {
-  int first = tile.feature / 64, own = first / 4 * 4 + threadIdx.x % 4,
-      count = ceil_div(a.weight.rows, 64);
+  int first = tile.feature / LOGIT_TILE, own = first / 4 * 4 + threadIdx.x % 4,
+      count = logit_tile_count(a.weight.rows);
 #pragma unroll
   for (int r = 0; r < 2; r++)
     store_if(p.row(r) < a.rows && own >= first && own < min(first + 2 * tile.panels, count),

@@ -2,13 +2,12 @@
 // measurements behind kernels/cuda/tiling.cu. Each is timed as a step runs it, in a graph of
 // dependent launches whose weights come from memory, not from L2.
 //
-//   make build/time_tilings && build/time_tilings [fp16|int8|fp8] [LEAST_ROWS MOST_ROWS] >
-//   tilings.csv
+//   make build/time_tilings
+//   build/time_tilings [fp16|int8|fp8] [LEAST_ROWS MOST_ROWS] > tilings.csv
 #include <stdio.h>
 #include <stdlib.h>
 
 #include <algorithm>
-
 #include <vector>
 
 #include "kernels/cuda/blas.h"
@@ -65,7 +64,6 @@ static LinearArgs arguments(Shape s, DType type, int rows, const Tiling &tiling)
                                                                     : tiling.path == Path::TILED
                                                                         ? 64
                                                                         : WIDE_TILE)};
-
   a.epsilon = a.inverse_width = 1;
   a.residual = s.kind == RESIDUAL;
   a.out = {outputs, s.outputs, s.kind == NORMED ? DTYPE_F16 : DTYPE_F32};
@@ -154,11 +152,7 @@ static std::vector<Tiling> candidates(Shape s, DType type, int rows) {
           continue;
         for (int kilobytes : {50, 70, 107, 150, 216}) {
           Tiling t = {Path::TILED, features, height, split};
-          t.stages =
-              std::min({ceil_div(operand_steps(w), split),
-                        ((kilobytes << 10) - (split > 1) * round_up(height, split) * features * 4) /
-                            tiled_stage_bytes(w, t),
-                        24});
+          t.stages = tiled_stages(w, t, kilobytes << 10);
           if (t.stages >= 2 && t.stages != last &&
               tiled_shared_bytes(w, t) < card->shared_limit - 6144)
             list.push_back(t);

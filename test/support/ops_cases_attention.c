@@ -180,14 +180,13 @@ static const AttendShape CACHED[] = {
     {CASE_SMALL, CROSS, {2, 2, 64, 0, 0}, 2, 21, 64},
     {0, CROSS, {4, 4, 64, 0, 0}, 6, 100, 17},
     {0, CROSS, {4, 4, 64, 0, 0}, 150, 17, 1},
-
     {CASE_SMALL, CROSS, {4, 2, 32, 0, 0}, 5, 70, 8},
     {CASE_SMALL, CROSS, {2, 2, 128, 0, 0}, 2, 129, 3},
     {CASE_SMALL, CROSS, {3, 3, 13, 0, 0}, 6, 31, 5},
 };
 
 static const AttendShape PROJECTED = {
-    CASE_BIG | CASE_WEIGHTS | CASE_EACH, SELF, {7, 7, 64, 0, 0}, 275, 6, 4};
+    CASE_BIG | CASE_WEIGHTS | CASE_EACH | CASE_WIDE, SELF, {7, 7, 64, 0, 0}, 275, 6, 4};
 
 static void add_shapes(Cases *table, const char *name, const char *other, CaseBuilder *build,
                        const AttendShape *shapes, int count) {

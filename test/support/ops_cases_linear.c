@@ -44,6 +44,8 @@ static const Form FORMS[] = {
 };
 static const Form WITH_OUTLIERS = {"outliers", NORM_NONE, ACTIVATION_NONE, OUTLIERS | BIAS, 0};
 static const Form WITH_NAN = {"nan", NORM_RMS, ACTIVATION_NONE, SPOILT_ROW | STREAM_OUT, 0};
+static const Form WITH_BARE_NAN = {"bare-nan", NORM_NONE, ACTIVATION_NONE, SPOILT_ROW | STREAM_IN,
+                                   0};
 
 typedef struct {
   int inputs, outputs;
@@ -76,7 +78,7 @@ static Rows make_inputs(Rig *rig, const LinearShape *shape) {
   int rows = shape->rows, inputs = shape->size.inputs;
   DType type = form->norm || form->features & STREAM_IN ? DTYPE_F32 : rig->type;
   Rows in = rig_rows(rig, "in", type, rows, inputs + (rig_below(rig, 4) ? 0 : 64));
-  if (dtype_is_8bit(rig->weights) && !form->norm && !(form->features & OUTLIERS)) {
+  if (dtype_is_8bit(rig->weights) && !form->norm && !(form->features & (OUTLIERS | SPOILT_ROW))) {
     make_ternary(rig, in, rows, inputs);
     return in;
   }
@@ -157,21 +159,25 @@ static void build_feed_forward(Rig *rig, const void *data) {
 
 // Enough tiles of 128 x 128 to fill a card once and several times, with ragged edges.
 static void add_many_row_cases(Cases *table) {
-  for (int i = 0; i < COUNT_OF(FORMS); i++)
-    add_linear(table, i < 8 ? CASE_EACH : 0, 520, (Size){i % 2 ? 200 : 384, 1560}, &FORMS[i]);
+  for (int i = 0; i < COUNT_OF(FORMS); i++) {
+    bool fusable = (FORMS[i].features & RESIDUAL) != RESIDUAL || !FORMS[i].activation;
+    add_linear(table, (fusable ? CASE_WIDE : 0) | (i < 8 ? CASE_EACH : 0), 520,
+               (Size){i % 2 ? 200 : 384, 1816}, &FORMS[i]);
+  }
   // On an H100 the first size gets tiles of 256 features, of which the last is half empty.
   for (int i = 4; i <= 7; i++) {
-    add_linear(table, CASE_EACH, 2400, (Size){136, 2568}, &FORMS[i]);
-    add_linear(table, 0, 2400, (Size){264, 1672}, &FORMS[i]);
+    add_linear(table, CASE_WIDE | CASE_EACH, 2400, (Size){136, 2568}, &FORMS[i]);
+    add_linear(table, CASE_WIDE, 2400, (Size){264, 1672}, &FORMS[i]);
   }
-  add_linear(table, CASE_EACH, 260, (Size){4096, 2700}, &FORMS[9]);
-  add_linear(table, CASE_EACH, 1000, (Size){136, 1001}, &WITH_NAN);
-  add_linear(table, CASE_SMALL, 260, (Size){136, 2704}, &FORMS[4]);
-  add_linear(table, CASE_SMALL, 260, (Size){136, 2704}, &FORMS[1]);
-  static const LinearShape LAYERS[] = {{2100, {392, 520}, &FORMS[6]},
+  add_linear(table, CASE_WIDE | CASE_EACH, 520, (Size){4096, 1816}, &FORMS[9]);
+  add_linear(table, CASE_WIDE | CASE_EACH, 1100, (Size){136, 1001}, &WITH_NAN);
+  add_linear(table, CASE_WIDE | CASE_EACH, 1100, (Size){136, 1000}, &WITH_BARE_NAN);
+  add_linear(table, CASE_WIDE | CASE_SMALL, 520, (Size){72, 1816}, &FORMS[4]);
+  add_linear(table, CASE_WIDE | CASE_SMALL, 520, (Size){72, 1816}, &FORMS[1]);
+  static const LinearShape LAYERS[] = {{2200, {392, 520}, &FORMS[6]},
                                        {4500, {400, 512}, &FORMS[16]}};
   for (const LinearShape *s = LAYERS; s < LAYERS + COUNT_OF(LAYERS); s++)
-    add_case(table, CASE_WEIGHTS | CASE_BIG | CASE_EACH, build_feed_forward, s,
+    add_case(table, CASE_WEIGHTS | CASE_BIG | CASE_EACH | CASE_WIDE, build_feed_forward, s,
              "linear rows=%d feed-forward", s->rows);
 }
 
