@@ -10,7 +10,7 @@ static bool on_gpu(const Job *job) { return job->backend->run_ahead > 0; }
 static int most_requests(const Job *job) {
   int beams = job->settings.kind == JOB_GENERATE ? job->settings.search.beams : 1;
   if (job->settings.batch) return min_int(job->settings.batch, MOST_STEP_ROWS / beams);
-  return (on_gpu(job) ? GPU_STEP_ROWS : CPU_STEP_ROWS) / beams;
+  return (on_gpu(job) ? GPU_STEP_ROWS : CPU_STEP_ROWS * job->backend->batch_factor) / beams;
 }
 
 // Rounds up to 2^n or 1.5 * 2^n, so that slightly longer requests do not cause another rebuild.

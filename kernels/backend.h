@@ -88,8 +88,9 @@ typedef struct {
 struct Backend {
   const BackendCalls *calls;
   char name[128];
-  DType type;     // of activations, the cache and unquantised matrices
-  int run_ahead;  // decode steps worth queueing before the host looks at results; 0: synchronous
+  DType type;        // of activations, the cache and unquantised matrices
+  int run_ahead;     // decode steps worth queueing before the host looks at results; 0: synchronous
+  int batch_factor;  // CPU: many threads need so many times the usual rows to keep busy
   size_t used, peak, limit;  // bytes of device memory, matrices and scratch included; 0: no limit
   LaunchMode launch_mode;
   // While not NULL, a back end that runs ahead adds each run's seconds on the device to it, by the

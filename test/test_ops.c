@@ -23,7 +23,7 @@
 #include "test/support/ops_device.h"
 #include "test/support/ops_reference.h"
 
-enum { REPEATS = 100, MAX_RESTARTS = 12, MAX_DEVICES = 8, CPU_THREADS = 3 };
+enum { REPEATS = 100, MAX_RESTARTS = 12, MAX_DEVICES = 8, CPU_THREADS = 9 };  // two teams
 // On a card, every program of several ops runs in each launch mode, and one in so many of the
 // others.
 enum { MODES_ONE_IN = 8, PORTABLE_ONE_IN = 4 };

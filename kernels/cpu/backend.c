@@ -107,7 +107,7 @@ static bool run(Backend *backend, Plan *plan, Extent extent, Error *error) {
   Crew *crew = &((Cpu *)backend)->crew;
   int count = 0;
   for (int i = 0; i < plan->count; i++)
-    count += op_stages(crew->kernels, &plan->ops[i], extent, plan->stages + count);
+    count += op_stages(crew, &plan->ops[i], extent, plan->stages + count);
   crew->timed = backend->profile != NULL;
   double start = machine_seconds();
   crew_run(crew, plan->stages, count, extent);
@@ -175,8 +175,10 @@ Backend *cpu_backend_create(const BackendOptions *options, Error *error) {
     return NULL;
   }
   int threads = options->threads > 0 ? options->threads : machine_threads();
-  cpu->base = (Backend){.calls = &CALLS, .type = DTYPE_F32};
-  cpu->crew = (Crew){.kernels = kernels, .threads = threads};
+  int teams = 1;
+  while (teams < MAX_TEAMS && 2 * teams * TEAM_THREADS <= threads) teams *= 2;
+  cpu->base = (Backend){.calls = &CALLS, .type = DTYPE_F32, .batch_factor = divide_up(teams, 2)};
+  cpu->crew = (Crew){.kernels = kernels, .threads = threads, .teams = teams};
   if (!crew_start(&cpu->crew, error)) {
     free(cpu);
     return NULL;

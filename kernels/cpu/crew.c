@@ -47,29 +47,39 @@ static void wait_until(atomic_int *counter, int target) {
   }
 }
 
-// Ranges shrink as the stage runs out: long ones stream well, and short ones end together.
-static void help_with(const Crew *crew, Stage *stage, Work *work) {
-  int finished = 0, items = stage->items, shares = crew->threads > 1 ? 2 * crew->threads : 1;
+// Ranges shrink as the part runs out: long ones stream well, and short ones end together. Returns
+// how many items this thread did.
+static int help_with_part(const Crew *crew, Stage *stage, int part, Work *work) {
+  int start = (int)((int64_t)stage->items * part / crew->teams);
+  int items = (int)((int64_t)stage->items * (part + 1) / crew->teams) - start;
+  int finished = 0, shares = crew->threads > 1 ? 2 * crew->threads / crew->teams : 1;
+  atomic_int *taken = &stage->parts[part].taken;
   for (;;) {
-    int left = items - atomic_load_explicit(&stage->taken, memory_order_relaxed);
-    if (left <= 0) break;
+    int left = items - atomic_load_explicit(taken, memory_order_relaxed);
+    if (left <= 0) return finished;
     int count = divide_up(left, shares);
-    int first = atomic_fetch_add_explicit(&stage->taken, count, memory_order_relaxed);
-    if (first >= items) break;
+    int first = atomic_fetch_add_explicit(taken, count, memory_order_relaxed);
+    if (first >= items) return finished;
     count = least(count, items - first);
-    stage->routine(work, first, first + count);
+    stage->routine(work, start + first, start + first + count);
     finished += count;
   }
+}
+
+static void help_with(const Crew *crew, Stage *stage, int member, Work *work) {
+  int finished = 0, own = member * crew->teams / crew->threads;
+  for (int i = 0; i < crew->teams; i++)
+    finished += help_with_part(crew, stage, (own + i) % crew->teams, work);
   if (finished == 0) return;
   int before = atomic_fetch_add_explicit(&stage->done, finished, memory_order_acq_rel);
-  if (crew->timed && before + finished == items) stage->finished = machine_seconds();
+  if (crew->timed && before + finished == stage->items) stage->finished = machine_seconds();
 }
 
 static void take_part(const Crew *crew, const Run *run, int member) {
   char *scratch = crew->scratch + member * crew->scratch_bytes;
   for (Stage *stage = run->stages; stage < run->stages + run->count; stage++) {
-    Work work = {crew->kernels, stage->op, run->extent, scratch, -1};
-    help_with(crew, stage, &work);
+    Work work = {crew->kernels, stage->op, run->extent, crew->teams, scratch, -1};
+    help_with(crew, stage, member, &work);
     wait_until(&stage->done, stage->items);
   }
 }
@@ -134,6 +144,10 @@ void crew_stop(Crew *crew) {
 void crew_run(const Crew *crew, Stage *stages, int count, Extent extent) {
   Workers *workers = crew->workers;
   Run run = {stages, count, extent};
+  for (Stage *stage = stages; stage < stages + count; stage++) {
+    for (int i = 0; i < crew->teams; i++) atomic_init(&stage->parts[i].taken, 0);
+    atomic_init(&stage->done, 0);
+  }
   if (workers) {
     workers->run = &run;
     call_workers(workers);

@@ -3,6 +3,10 @@
 // Threads take ranges of a stage's items from a counter, and the next stage starts when every item
 // is done, not when every thread has arrived. So a thread that the system has put aside holds the
 // others up only while it has a range in hand.
+//
+// Many threads form teams, each with a part of the items and a counter of its own, and turn to
+// other parts only when theirs is done. A thread then reads only its team's share of a product's
+// rows.
 #pragma once
 
 #include <stdatomic.h>
@@ -10,8 +14,12 @@
 #include "base/error.h"
 #include "kernels/cpu/kernels.h"
 
+enum { TEAM_THREADS = 4, MAX_TEAMS = 8 };
+
 typedef struct {
-  _Alignas(64) atomic_int taken;
+  struct {
+    _Alignas(64) atomic_int taken;
+  } parts[MAX_TEAMS];
   _Alignas(64) atomic_int done;
   _Alignas(64) Routine *routine;
   const Op *op;
@@ -21,7 +29,7 @@ typedef struct {
 
 typedef struct {
   const Kernels *kernels;
-  int threads;
+  int threads, teams;
   char *scratch;
   size_t scratch_bytes;  // of each thread
   bool timed;

@@ -20,6 +20,7 @@ typedef struct {
   const Kernels *kernels;
   const Op *op;
   Extent extent;
+  int teams;      // see crew.h
   void *scratch;  // the thread's own, aligned to 64 bytes
   int prepared;   // the block of input rows that the scratch holds, or -1
 } Work;

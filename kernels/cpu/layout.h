@@ -31,10 +31,18 @@ static inline size_t padded_bytes(int count, size_t size) {
   return ((round_up(count, MAX_LANES) * size + 63) / 64 | 1) * 64;
 }
 
-// Even blocks of whole tiles, small enough to stay in the second-level cache beside a panel.
-static inline int block_rows(const Kernels *kernels, const Packed *matrix, int rows) {
-  int most = matrix->depth <= 512 ? MAX_BLOCK_ROWS : MAX_BLOCK_ROWS / 2;
-  return round_up(divide_up(rows, divide_up(rows, most)), kernels->tile_rows);
+// Fetching an input from another core and preparing it, in each thread of a team, takes as long as
+// reading so many bytes of weights.
+enum { INPUT_COST = 128 };
+
+// Even blocks of whole tiles, small enough to stay in the second-level cache beside a panel. More
+// blocks, up to one for each team, give a thread fewer rows to prepare but more weights to read.
+static inline int block_rows(const Kernels *kernels, const Packed *matrix, int rows, int teams) {
+  int blocks = divide_up(rows, matrix->depth <= 512 ? MAX_BLOCK_ROWS : MAX_BLOCK_ROWS / 2);
+  size_t preparing = (size_t)rows * matrix->depth * teams * INPUT_COST;
+  int most = least(teams, rows / kernels->tile_rows);
+  while (2 * blocks <= most && preparing / blocks / 2 > blocks * matrix->bytes) blocks *= 2;
+  return round_up(divide_up(rows, blocks), kernels->tile_rows);
 }
 
 static inline size_t linear_scratch(const Packed *matrix, int rows) {

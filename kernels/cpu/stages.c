@@ -104,8 +104,6 @@ static void score_rows(Work *work, int first, int end) {
 }
 
 static int set_stage(Stage *stage, const Op *op, Routine *routine, int items) {
-  atomic_init(&stage->taken, 0);
-  atomic_init(&stage->done, 0);
   stage->routine = routine;
   stage->op = op;
   stage->items = items;
@@ -113,12 +111,15 @@ static int set_stage(Stage *stage, const Op *op, Routine *routine, int items) {
   return 1;
 }
 
-static int linear_items(const Kernels *kernels, const LinearOp *op, int rows) {
+static int linear_items(const Crew *crew, const LinearOp *op, int rows) {
   const Packed *matrix = (const Packed *)op->weight;
-  return rows ? divide_up(rows, block_rows(kernels, matrix, rows)) * matrix->panels : 0;
+  return rows ? divide_up(rows, block_rows(crew->kernels, matrix, rows, crew->teams)) *
+                    matrix->panels
+              : 0;
 }
 
-int op_stages(const Kernels *kernels, const Op *op, Extent extent, Stage *stages) {
+int op_stages(const Crew *crew, const Op *op, Extent extent, Stage *stages) {
+  const Kernels *kernels = crew->kernels;
   int rows = extent.rows, sequences = extent.sequences, count = 0;
   switch (op->kind) {
   case OP_EMBED: return set_stage(stages, op, embed_rows, rows);
@@ -126,7 +127,7 @@ int op_stages(const Kernels *kernels, const Op *op, Extent extent, Stage *stages
     if (op->linear.residual && op->linear.residual_norm.kind != NORM_NONE)
       count = set_stage(stages, op, norm_residual, rows);
     return count +
-           set_stage(stages + count, op, kernels->linear, linear_items(kernels, &op->linear, rows));
+           set_stage(stages + count, op, kernels->linear, linear_items(crew, &op->linear, rows));
   case OP_NORM: return set_stage(stages, op, norm_rows, rows);
   case OP_ATTEND:
     if (op->attend.heads.rotation) count = set_stage(stages, op, rotate_rows, rows);

@@ -7,7 +7,7 @@
 enum { MAX_STAGES = 2 };  // of one op
 
 // Fills in the op's stages, ready to run, and returns how many there are.
-int op_stages(const Kernels *, const Op *, Extent, Stage *stages);
+int op_stages(const Crew *, const Op *, Extent, Stage *stages);
 // Bytes that each thread needs for any run up to `capacity`.
 size_t op_scratch(const Op *, Extent capacity);
 // Adds one run of the op to a profile.

@@ -109,7 +109,7 @@ static TARGET void sweep_panel(const LinearOp *op, Block *block, int first, int 
 static TARGET void linear(Work *work, int first, int end) {
   const LinearOp *op = &work->op->linear;
   const Packed *matrix = (const Packed *)op->weight;
-  int height = block_rows(work->kernels, matrix, work->extent.rows);
+  int height = block_rows(work->kernels, matrix, work->extent.rows, work->teams);
   for (int item = first; item < end; item++) {
     int block = item / matrix->panels, row = block * height;
     int rows = least(height, work->extent.rows - row);
