@@ -50,6 +50,10 @@ ARCHS := $(patsubst sm_%,%,$(subst .,,$(subst $(comma), ,$(CUDA_ARCH))))
 endif
 # compute_N stands for PTX, which the driver compiles for that card or any later one.
 ARCHS := $(sort $(patsubst 90,90a,$(ARCHS)))
+# The kernels for 90a use st.async, which came with CUDA 12.1.
+ifeq ($(NVCC_VERSION),12.0)
+ARCHS := $(patsubst 90a,90,$(ARCHS))
+endif
 gencode = -gencode=arch=compute_$(1:compute_%=%),code=$(if $(filter compute_%,$1),$1,sm_$1)
 CUDA_TARGETS := $(foreach arch,$(ARCHS),$(if $(filter compute_%,$(arch)),,sm_)$(arch))
 
