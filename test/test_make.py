@@ -76,6 +76,13 @@ def test_gpu_targets(tools, cards, setting, expected):
     assert sorted(set(re.findall(r",code=(\w+)", commands))) == expected.split()
 
 
+@pytest.mark.parametrize("version, expected", [("12.0", "sm_90"), ("12.1", "sm_90a")])
+def test_hopper_products_need_cuda_12_1(tools, version, expected):
+    fake_nvcc(tools, version)
+    commands = make(tools, "-n", "CUDA_ARCH=90a").stdout
+    assert set(re.findall(r",code=(\w+)", commands)) == {expected}
+
+
 def test_test_gpu_fails_without_a_card(tools):
     env = {"PATH": f"{tools}:{os.environ['PATH']}"}
     script = [ROOT / "scripts" / "test_gpu.sh", XFRUN.parent]
