@@ -29,8 +29,9 @@ def main(build: Path) -> int:
     names = subprocess.check_output(["c++filt"], input=mangled, text=True).splitlines()
     faults = 0
     for name, (_, target, stack, spilled) in zip(names, kernels):
-        if (int(stack) or int(spilled)) and not any(re.search(p, name) for p in allowed):
-            print(f"{target}: {name}: {stack} bytes of stack, {spilled} bytes spilled")
+        title = f"{target}: {name}"
+        if (int(stack) or int(spilled)) and not any(re.search(p, title) for p in allowed):
+            print(f"{title}: {stack} bytes of stack, {spilled} bytes spilled")
             faults += 1
     for warning in SERIALISED.findall(text):
         print(warning)

@@ -33,7 +33,7 @@ start_pytest() {
 
 start_sanitizer() {
   local tool=$1 test=$2
-  start "$tool-${test##*/}" env XFRUN_SMALL=1 PATH="$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" \
+  start "$tool-${test##*/}${3:+-${3##*/}}" env XFRUN_SMALL=1 PATH="$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" \
     compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 10 "$folder/$test" "${@:3}"
 }
 
@@ -50,10 +50,16 @@ for part in $PARTS; do
   cli) start_pytest ;;
   memcheck | racecheck | initcheck | synccheck)
     # A test joins in by having a small set of cases.
-    # Looking for races is slow, and the other types share their code with this one.
-    only=()
-    [[ $part == racecheck ]] && only=(fp16/fp16)
-    for test; do grep -q XFRUN_SMALL "$test.c" && start_sanitizer "$part" "$test" "${only[@]}"; done
+    for test; do
+      grep -q XFRUN_SMALL "$test.c" || continue
+      if [[ $part == racecheck ]]; then
+        # Looking for races is slow, and the other types share their code with these.
+        start_sanitizer "$part" "$test" fp16/fp16
+        start_sanitizer "$part" "$test" fp16/fp8 rows=520
+      else
+        start_sanitizer "$part" "$test"
+      fi
+    done
     ;;
   *) echo "unknown part '$part'" >&2 && exit 2 ;;
   esac

@@ -53,7 +53,7 @@ typedef struct {
 } Progress;
 
 static struct {
-  bool cuda, small, all, fp8, hopper;
+  bool cuda, small, all, fp8, hopper, portable_fp8;
   char **filters;
   Cases table;
   Progress *progress;
@@ -92,6 +92,7 @@ static bool open_devices(DType type, Error *error) {
     if (!cuda_probe(&info, error)) return false;
     suite.fp8 = info.cards[0].major * 10 + info.cards[0].minor >= 89;
     suite.hopper = info.cards[0].major == 9;
+    suite.portable_fp8 = info.runtime_version >= 12040;
     return open_device(type, NULL, error) && open_device(type, "portable", error);
   }
   for (int i = 0; i < COUNT_OF(CPU_SETS); i++)
@@ -153,8 +154,17 @@ static bool same_however_shared(Trial *trial, Device *device, Device *threaded, 
   return same;
 }
 
-// A change to the rules that choose kernels must not leave the wide one untested.
-static bool reaches_wide_kernel(Trial *trial, Device *device, Error *error) {
+// Without Hopper's instructions there is a wide kernel only for rounded inputs.
+static bool must_be_wide(const Rig *rig, const Op *op, bool portable) {
+  if (op->kind != OP_LINEAR) return false;
+  if (!portable) return true;
+  if (rig->weights == DTYPE_FP8) return suite.portable_fp8;
+  return rig->weights == DTYPE_I8 && op->linear.norm.kind == NORM_LAYER &&
+         op->linear.out.type != DTYPE_F32;
+}
+
+// A change to the rules that choose kernels must not leave the wide ones untested.
+static bool reaches_wide_kernel(Trial *trial, Device *device, bool portable, Error *error) {
   Profile profile = {0};
   device->backend->profile = &profile;
   bool ran = run_once(trial, device, trial->rig->extent, error);
@@ -162,8 +172,9 @@ static bool reaches_wide_kernel(Trial *trial, Device *device, Error *error) {
   int wide = 0;
   for (int i = 0; i < profile.count; i++)
     if (strstr(profile.kernels[i].name, "(wide)")) wide += (int)profile.kernels[i].launches;
-  for (int i = 0; i < trial->rig->op_count; i++) wide -= trial->rig->ops[i].kind == OP_LINEAR;
-  return ran && (wide == 0 || FAIL(error, "a product took another kernel than the wide one"));
+  for (int i = 0; i < trial->rig->op_count; i++)
+    wide -= must_be_wide(trial->rig, &trial->rig->ops[i], portable);
+  return ran && (wide >= 0 || FAIL(error, "a product took another kernel than the wide one"));
 }
 
 static bool try_device(Trial *trial, const Case *test, int index, Error *error) {
@@ -176,8 +187,8 @@ static bool try_device(Trial *trial, const Case *test, int index, Error *error) 
     return false;
   memcpy(trial->first, device->result, rig->used);
   if (!suite.cuda) return same_however_shared(trial, device, &suite.threaded[index], error);
-  if (test->flags & CASE_WIDE && suite.hopper && index == 0 && rig->type != DTYPE_F32 &&
-      !reaches_wide_kernel(trial, device, error))
+  if (test->flags & CASE_WIDE && suite.hopper && rig->type != DTYPE_F32 &&
+      !reaches_wide_kernel(trial, device, index > 0, error))
     return false;
   if (rig->op_count == 1 && !is_sampled(trial->title, MODES_ONE_IN, 1)) return true;
   bool repeat =
@@ -197,7 +208,9 @@ static bool run_case(const Variant *variant, const Case *test, const char *title
   char *initial = memcpy(must_allocate(rig.used, 2), rig.arena, rig.used);
   for (int step = 0; step < rig.steps; step++) reference_run(&rig);
   suite.reference_seconds += machine_seconds() - start;
-  int devices = suite.cuda && !is_sampled(title, PORTABLE_ONE_IN, 2) ? 1 : suite.device_count;
+  bool wide_bytes = test->flags & CASE_WIDE && dtype_is_8bit(variant->weights);
+  bool on_all = !suite.cuda || wide_bytes || is_sampled(title, PORTABLE_ONE_IN, 2);
+  int devices = on_all ? suite.device_count : 1;
   Trial trial = {&rig, title, initial, initial + rig.used, false};
   Error previous = {0};
   for (int i = 0; i < devices && !trial.lost; i++) {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "kernels/cuda/blas.h"
+#include "kernels/cuda/device.cuh"
 
 enum { LEAST_CAPABILITY = 80, STEPS_AHEAD = 2 };
 
@@ -88,6 +89,9 @@ static bool choose_instructions(Card *card, const char *instructions, Error *err
   int architecture = *card->weight_fault;
   *card->weight_fault = 0;
   if (architecture == 0) return FAIL(error, "%s cannot run this build's kernels", card->base.name);
+  // On capability 9 to 11, a warp's 8-bit products are no faster than cuBLASLt's in 16 bits.
+  card->mma_int8 = instructions || card->capability < 90 || card->capability >= 120;
+  card->mma_fp8 = card->mma_int8 && BUILDS_FP8_MMA && (architecture < 0 || architecture >= 890);
   if (instructions) return true;
   card->overlaps = architecture < 0 || architecture >= 900;
   // The runtime has already loaded the driver. Linking to it would tie the binary to machines

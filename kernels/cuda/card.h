@@ -25,6 +25,8 @@ struct Card {
   int index, processors, shared_limit, capability;  // capability 90 is 9.0
   bool overlaps;  // programmatic dependent launch and bulk copies: 9.0 and later
   bool hopper;    // warpgroup products: exactly 9.0, with code built for it
+  // Without those, whether products of many rows take the 8-bit instructions of single warps.
+  bool mma_int8, mma_fp8;
   cudaStream_t stream, side_stream;
   cudaEvent_t crossing;  // orders one stream after the other
   bool has_side_work;

@@ -136,20 +136,30 @@ DEVICE float power_of_two(float x) {
   return x;
 }
 
-// max(x, 0) - |x| P(-|x|), with log2 of the normal distribution's tail P fitted by a polynomial.
-// That is within 1.4e-8 of the erf form, in under half of erff's instructions.
-DEVICE float gelu(float x) {
-  constexpr float TERMS[] = {3.14565223e-5f,  -1.49770131e-4f, -2.21195733e-4f, 7.16730999e-3f,
-                             -5.25623672e-2f, -0.459189028f,   -1.15110695f,    -1};
-  float exponent = -2.15589898e-6f;
+template <int COUNT>
+DEVICE float polynomial(float x, const float (&terms)[COUNT]) {
+  float value = terms[0];
 #pragma unroll
-  for (float term : TERMS) exponent = fmaf(exponent, fabsf(x), term);
+  for (int i = 1; i < COUNT; i++) value = fmaf(value, x, terms[i]);
+  return value;
+}
+
+// max(x, 0) - |x| P(-|x|), with log2 of the normal distribution's tail P fitted by a polynomial.
+// That is within 1.4e-8 of the erf form, in under half of erff's instructions. The BRIEF one is
+// within 6e-7, which is far below the error of a product of 16-bit inputs.
+template <bool BRIEF>
+DEVICE float gelu(float x) {
+  float exponent = BRIEF ? polynomial(fabsf(x), {-4.95733111e-4f, 7.25310482e-3f, -5.22813573e-2f,
+                                                 -0.459459871f, -1.15104699f, -1})
+                         : polynomial(fabsf(x), {-2.15589898e-6f, 3.14565223e-5f, -1.49770131e-4f,
+                                                 -2.21195733e-4f, 7.16730999e-3f, -5.25623672e-2f,
+                                                 -0.459189028f, -1.15110695f, -1});
   return fmaf(-fabsf(x), power_of_two(exponent), fmaxf(x, 0));
 }
 
 // A NaN stays one, so that the check on the logits sees it. The choice is made once for all the
 // values.
-template <int COUNT>
+template <bool BRIEF = false, int COUNT>
 DEVICE void activate_all(Activation activation, float (&values)[COUNT]) {
   if (activation <= ACTIVATION_RELU) {
     float least = activation == ACTIVATION_RELU ? 0 : -INFINITY;
@@ -159,7 +169,7 @@ DEVICE void activate_all(Activation activation, float (&values)[COUNT]) {
   }
   if (activation == ACTIVATION_GELU) {
 #pragma unroll
-    for (float &x : values) x = gelu(x);
+    for (float &x : values) x = gelu<BRIEF>(x);
     return;
   }
   // The others are all made of a sigmoid: x s(x), x s(a x + b x^3), and 2 s(2x) - 1.
@@ -321,11 +331,18 @@ DEVICE void prefetch_line(const void *pointer) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
 }
 
-// Writes zeros instead if not `valid`.
-DEVICE void copy_16_bytes_async(void *shared, const void *global, bool valid = true) {
+// Reads the first `bytes`, and writes zeros for the rest.
+DEVICE void copy_16_bytes_async(void *shared, const void *global, int bytes = 16) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
-               "l"(global), "r"(valid ? 16 : 0)
+               "l"(global), "r"(bytes)
                : "memory");
+}
+
+DEVICE void commit_async_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int PENDING>
+DEVICE void await_committed_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
 DEVICE void await_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
@@ -348,6 +365,29 @@ DEVICE void mma(float (&c)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a
   else
     MMA("bf16");
 #undef MMA
+}
+
+// The same for a 16 x 32 and b 32 x 8 in 8 bits, where a lane holds k = 4t to 4t + 3, and those
+// plus 16.
+DEVICE void mma_bytes(int (&c)[4], uint4 a, unsigned b0, unsigned b1) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
+// The instruction came with Ada and CUDA 12.4.
+#define BUILDS_FP8_MMA (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204)
+
+DEVICE void mma_bytes(float (&c)[4], uint4 a, unsigned b0, unsigned b1) {
+#if BUILDS_FP8_MMA && __CUDA_ARCH__ >= 890
+  asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+#else
+  __trap();
+#endif
 }
 
 // Four 8 x 8 matrices; lane i gives the address of row i % 8 of matrix i / 8.

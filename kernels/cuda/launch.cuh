@@ -41,6 +41,12 @@ struct Launcher {
   bool ok = true;
   bool fenced = true;  // the next kernel must not start before the last has ended
 
+  bool backward = true;
+
+  // Kernels that go down many rows take turns at going up instead, so that each starts with the
+  // rows that the one before has left in L2. Returns whether this one does.
+  bool turn_round() { return backward = !backward; }
+
   template <class... Parameters>
   void launch(void (*kernel)(Stage, Parameters...), Grid grid, Work work,
               const typename std::common_type<Parameters>::type &...arguments) {

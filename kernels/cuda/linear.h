@@ -24,7 +24,7 @@ struct Moments {
 };
 
 struct LinearArgs {
-  Rows x;  // 16 bits, or for the wide kernel the type of the weights
+  Rows x;  // 16 bits, or for a wide kernel the type of the weights
   DeviceMatrix weight;
   const Constants *constants;
   int rows;
@@ -66,7 +66,7 @@ int moment_parts(const Tiling &, int width);
 // fold.cu. `next` is the norm for the shadow, if any. Fills a table for the matrix's padded rows.
 void launch_fold(Launcher &, const LinearOp &, Norm next, Constants *);
 
-// linear_slim.cu, linear_tiled.cu and linear_wide.cu
+// linear_slim.cu, linear_tiled.cu, linear_wide.cu and linear_bytes.cu
 int slim_shared_bytes(const DeviceMatrix &, const Tiling &);
 int operand_steps(const DeviceMatrix &);                            // of 128 bytes, along a row
 int tiled_stages(const DeviceMatrix &, const Tiling &, int bytes);  // as many as fit and serve
@@ -76,9 +76,12 @@ unsigned fetch_interval(const Card &, int bytes, int blocks);
 void launch_slim(Launcher &, const LinearArgs &, const Tiling &);
 void launch_tiled(Launcher &, const LinearArgs &, const Tiling &);
 void launch_wide(Launcher &, const LinearArgs &, const Tiling &);
+void launch_wide_bytes(Launcher &, const LinearArgs &);
 
 static inline void launch_linear(Launcher &launcher, const LinearArgs &a, const Tiling &tiling) {
-  if (tiling.path == Path::WIDE) return launch_wide(launcher, a, tiling);
+  if (tiling.path == Path::WIDE)
+    return launcher.card->hopper ? launch_wide(launcher, a, tiling)
+                                 : launch_wide_bytes(launcher, a);
   (tiling.path == Path::SLIM ? launch_slim : launch_tiled)(launcher, a, tiling);
 }
 

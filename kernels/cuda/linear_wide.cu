@@ -7,7 +7,7 @@
 // half of them for both.
 #include <algorithm>
 
-#include "kernels/cuda/wide_epilogue.cuh"
+#include "kernels/cuda/wide_ring.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -16,9 +16,6 @@ struct Shared {
   float2 moments[WIDE_TILE];
   RingState ring;
 };
-
-template <class Input>
-using Sum = std::conditional_t<std::is_same_v<Input, int8_t>, int, float>;
 
 // Leaves the sums in the scales of the last step's inputs. In FP8 every step has its own, into
 // which the sums so far are converted while the tensor cores work for the other warpgroup.
@@ -68,7 +65,6 @@ DEVICE void multiply(Sum<Input> (&values)[2 * PANEL_SUMS], float (&scales)[2], R
 template <class T, class Input, bool RESIDUAL>
 DEVICE void take_tile(const LinearArgs &a, const Tile &tile, Ring &ring, int group,
                       PanelConstants *constants, float2 *moments) {
-  constexpr bool FP8 = std::is_same_v<Input, fp8>;
   constants[0].fetch(a, tile.feature);
   if (tile.panels == 2) constants[1].fetch(a, tile.feature + WIDE_TILE);
   MomentReader reader(a, tile.row, a.rows - tile.row, 1, moments);
@@ -87,11 +83,7 @@ DEVICE void take_tile(const LinearArgs &a, const Tile &tile, Ring &ring, int gro
   reader.finish();
   await_async_copies();
   sync_named(1 + group, 128);
-#pragma unroll
-  for (int r = 0; r < 2; r++) {
-    float2 own = moments[own_row() + 8 * r];
-    patch.norms[r] = {-own.x * own.y, own.y};
-  }
+  patch.take_norms(moments + own_row());
   __syncwarp();
 
 #pragma unroll 1
@@ -103,12 +95,9 @@ DEVICE void take_tile(const LinearArgs &a, const Tile &tile, Ring &ring, int gro
     }
     // Addresses worked out ahead of the loop, for every kind of output, would not fit in registers.
     patch.first_row = __shfl_sync(WHOLE_WARP, tile.row + own_row(), threadIdx.x % 32);
-    if constexpr (RESIDUAL)
-      finish_residual_patch<T, FP8>(a, constants[panel], patch, ring);
-    else
-      finish_patch<T, FP8>(a, constants[panel], patch, ring);
+    finish_panel<T, Input, RESIDUAL>(a, constants[panel], patch, StagedFloats{ring});
   }
-  if (!RESIDUAL && a.logit_tiles) store_logit_tiles(a, tile, patch);
+  if (!RESIDUAL && a.logit_tiles) store_logit_tiles(a, tile.feature, tile.panels, patch);
 }
 
 #endif
@@ -170,6 +159,7 @@ static Layout lay_out(Launcher &launcher, const LinearArgs &a, const Tiling &til
   layout.pairs = layout.row_pairs * across;
   layout.band_pairs = Divisor(BAND * across);
   layout.last_height = Divisor((layout.row_pairs - 1) % BAND + 1);
+  layout.backward = launcher.turn_round();
   return layout;
 }
 

@@ -64,7 +64,8 @@ struct Needs {
 
 static void raise(size_t *need, size_t bytes) { *need = std::max(*need, bytes); }
 
-// An op that ever takes the wide path or the library's takes it at the most rows.
+// An op that ever takes the wide path takes it at the most rows. With fewer it may take the
+// library's, on a card that has no tiled kernel.
 static void carve_linear(const Card &card, Step *step, size_t rows, Needs *needs, Carver *carver) {
   const LinearOp &op = step->op.linear;
   const DeviceMatrix &matrix = device_matrix(op.weight);
@@ -79,10 +80,12 @@ static void carve_linear(const Card &card, Step *step, size_t rows, Needs *needs
     raise(&needs->moments, parts * sizeof(float2));
   }
   Tiling tiling = choose_tiling(card, op, rows);
-  if (tiling.bytes) return raise(&needs->byte_columns, round_up(matrix.stride, SCALE_GROUP));
-  if (matrix.scales && (tiling.path == Path::WIDE || tiling.path == Path::LIBRARY))
+  bool wide = tiling.path == Path::WIDE,
+       library = tiling.path == Path::LIBRARY || (wide && !card.hopper);
+  if (tiling.bytes) raise(&needs->byte_columns, round_up(matrix.stride, SCALE_GROUP));
+  if (matrix.scales && (library || (wide && !tiling.bytes)))
     raise(&needs->widened, padded * matrix.stride * size);
-  if (tiling.path != Path::LIBRARY) return;
+  if (!library) return;
   needs->library = true;
   if (!library_does_all(op))
     raise(&needs->sums, rows * round_up(matrix.rows, 64) * size << op.residual);

@@ -126,6 +126,14 @@ static bool suits_wide(const LinearOp &op, int rows) {
          (w.rows % 8 == 0 || (op.out.type == DTYPE_F32 && !op.residual));
 }
 
+// Without Hopper's products, 16-bit inputs are left to the library.
+static bool suits_wide_bytes(const Card &card, const LinearOp &op, int rows) {
+  bool able = device_matrix(op.weight).type == DTYPE_FP8 ? card.mma_fp8 : card.mma_int8;
+  return able && rounds_inputs(op) && suits_wide(op, rows);
+}
+
+constexpr Tiling WIDE_BYTES = {Path::WIDE, WIDE_TILE, WIDE_TILE, 1, 0, true};
+
 // Two panels take half as long again as one, since they share their rows' traffic.
 static Tiling choose_wide(const Card &card, const LinearOp &op, int rows) {
   const DeviceMatrix &w = device_matrix(op.weight);
@@ -141,7 +149,7 @@ Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
   if (!linear_is_fusable(card, op)) return {Path::LIBRARY};
   const DeviceMatrix &w = device_matrix(op.weight);
   Tiling slim = choose_slim(card, op, rows);
-  if (!card.hopper) return slim;
+  if (!card.hopper) return suits_wide_bytes(card, op, rows) ? WIDE_BYTES : slim;
   // The slim kernel's time grows with rows times weights, and long rows of a small matrix give it
   // too few blocks. The tiled one starts 0.6 us behind.
   int64_t weights = int64_t(w.rows) * w.stride;

@@ -1,18 +1,21 @@
-// The end of the wide product, from the registers of a warpgroup's 64 rows by a panel of 128
-// features. linear.h has the algebra. A thread holds four runs of eight features, 32 apart, in each
-// of two rows, 8 apart; four neighbouring lanes hold the whole of those rows.
+// The end of the wide products, from the registers of a warp's 16 rows by a panel of 128 features.
+// linear.h has the algebra. A thread holds four runs of eight features, 32 apart, in each of two
+// rows, 8 apart; four neighbouring lanes hold the whole of those rows.
+//
+// Each kernel has its own way to an fp32 output, `Floats`, which takes half a panel at a time:
+// open() brings the old values if there is a residual, at() is a quad, and close() sends them off.
 #pragma once
 
 #include "kernels/cuda/bytes.cuh"
 #include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/vocabulary.h"
-#include "kernels/cuda/wide_ring.cuh"
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+enum { WARP_ROWS = 16, RUNS = 4, QUADS = 2 * RUNS, PANEL_SUMS = 2 * 4 * QUADS };
+enum { HALF_PANEL = WIDE_TILE / 2, HALF_QUADS = QUADS / 2 };
+static_assert(int(HALF_PANEL) == LOGIT_TILE);
 
-static_assert(int(STAGE_FLOATS) == LOGIT_TILE);
-
-enum { RUNS = 4, QUADS = 2 * RUNS, STAGE_QUADS = QUADS / 2, PANEL_SUMS = 2 * 4 * QUADS };
+template <class Input>
+using Sum = std::conditional_t<std::is_same_v<Input, int8_t>, int, float>;
 
 // The Constants of a panel, laid out so that neighbouring lanes read different banks.
 struct PanelConstants {
@@ -54,6 +57,15 @@ struct Patch {
     return values;
   }
 
+  // From each row's mean and 1 / deviation, starting at the thread's first.
+  __device__ __forceinline__ void take_norms(const float2 *moments) {
+#pragma unroll
+    for (int r = 0; r < 2; r++) {
+      float2 own = moments[8 * r];
+      norms[r] = {-own.x * own.y, own.y};
+    }
+  }
+
   // Stores pack(index) for each run of a row that lies inside the output. A feature takes `size`
   // bytes there.
   template <class PackRun>
@@ -70,13 +82,6 @@ struct Patch {
   template <class V>
   __device__ __forceinline__ void store_summary(const LinearArgs &a, int r, V *to, V value) {
     store_if(threadIdx.x % 4 == 0 && row(r) < a.rows, to, value);
-  }
-
-  // The place of a quad in a stage, whose boxes are swizzled.
-  __device__ __forceinline__ Pack<float, 4> &staged(char *stage, int r, int q) {
-    int piece = (threadIdx.x % 4 * 2 + q % 2) ^ (first_row & 7), own = first_row & (WIDE_TILE - 1);
-    return reinterpret_cast<Pack<float, 4> *>(stage + q / 2 % 2 * BOX +
-                                              (own + 8 * r) * BOX_BYTES)[piece];
   }
 };
 
@@ -108,7 +113,7 @@ DEVICE void store_gated(const LinearArgs &a, Patch &p) {
   float gates[PANEL_SUMS / 2];
 #pragma unroll
   for (int i = 0; i < PANEL_SUMS / 2; i++) gates[i] = p.y[2 * i];
-  activate_all(a.activation, gates);
+  activate_all<true>(a.activation, gates);
 #pragma unroll
   for (int i = 0; i < PANEL_SUMS / 2; i++) p.y[2 * i] = gates[i] * p.y[2 * i + 1];
 #pragma unroll
@@ -131,36 +136,37 @@ DEVICE void summarize_logits(Patch &p, int r, int first) {
     sum += power_of_two(fmaf(y - best, LOG2_E, y * 0));
   }
   sum = lanes_sum(sum, 4);
-  if ((p.feature / LOGIT_TILE + first / STAGE_QUADS) % 4 == threadIdx.x % 4)
+  if ((p.feature / LOGIT_TILE + first / HALF_QUADS) % 4 == threadIdx.x % 4)
     p.logit_tiles[r] = {best, sum};
 }
 
 // All of a row's together, after its last panel.
-DEVICE void store_logit_tiles(const LinearArgs &a, const Tile &tile, const Patch &p) {
-  int first = tile.feature / LOGIT_TILE, own = first / 4 * 4 + threadIdx.x % 4,
+DEVICE void store_logit_tiles(const LinearArgs &a, int feature, int panels, const Patch &p) {
+  int first = feature / LOGIT_TILE, own = first / 4 * 4 + threadIdx.x % 4,
       count = logit_tile_count(a.weight.rows);
 #pragma unroll
   for (int r = 0; r < 2; r++)
-    store_if(p.row(r) < a.rows && own >= first && own < min(first + 2 * tile.panels, count),
+    store_if(p.row(r) < a.rows && own >= first && own < min(first + 2 * panels, count),
              a.logit_tiles + p.row(r) * count + own, p.logit_tiles[r]);
 }
 
-DEVICE void store_floats(const LinearArgs &a, Patch &p, Ring &ring) {
+template <class Floats>
+DEVICE void store_floats(const LinearArgs &a, Patch &p, Floats floats) {
 #pragma unroll
-  for (int first = 0; first < QUADS; first += STAGE_QUADS) {
-    char *stage = ring.await_full();
+  for (int first = 0; first < QUADS; first += HALF_QUADS) {
+    floats.template open<false>(a, p, first);
 #pragma unroll
-    for (int i = 0; i < 2 * STAGE_QUADS; i++) {
+    for (int i = 0; i < 2 * HALF_QUADS; i++) {
       int r = i % 2, q = first + i / 2;
-      p.staged(stage, r, q) = {{p.at(r, q, 0), p.at(r, q, 1), p.at(r, q, 2), p.at(r, q, 3)}};
+      floats.at(p, r, q) = {{p.at(r, q, 0), p.at(r, q, 1), p.at(r, q, 2), p.at(r, q, 3)}};
     }
-    ring.store(p.feature + first / STAGE_QUADS * STAGE_FLOATS, p.first_row);
+    floats.close(a, p, first);
     if (a.logit_tiles) summarize_logits(p, 0, first), summarize_logits(p, 1, first);
   }
 }
 
-template <class T, bool FP8>
-DEVICE void finish_patch(const LinearArgs &a, const PanelConstants &c, Patch &p, Ring &ring) {
+template <class T, bool FP8, class Floats>
+DEVICE void finish_patch(const LinearArgs &a, const PanelConstants &c, Patch &p, Floats floats) {
 #pragma unroll
   for (int q = 0; q < QUADS; q++) {
     auto scale = c.read(c.SCALE, q), gain = c.read(c.GAIN, q), bias = c.read(c.BIAS, q);
@@ -172,22 +178,21 @@ DEVICE void finish_patch(const LinearArgs &a, const PanelConstants &c, Patch &p,
     }
   }
   if (a.weight.base.gated) return store_gated<T>(a, p);
-  if (a.activation != ACTIVATION_NONE) activate_all(a.activation, p.y);
-  if (a.out.type == DTYPE_F32) return store_floats(a, p, ring);
+  if (a.activation != ACTIVATION_NONE) activate_all<true>(a.activation, p.y);
+  if (a.out.type == DTYPE_F32) return store_floats(a, p, floats);
   store_activations<T, FP8>(a, a.out, p);
 }
 
-template <class T, bool FP8>
+template <class T, bool FP8, class Floats>
 DEVICE void finish_residual_patch(const LinearArgs &a, const PanelConstants &c, Patch &p,
-                                  Ring &ring) {
+                                  Floats floats) {
   float2 totals[2] = {};
-  char *stage;
 #pragma unroll
   for (int q = 0; q < QUADS; q++) {
     auto scale = c.read(c.SCALE, q), gain = c.read(c.GAIN, q), bias = c.read(c.BIAS, q),
          next_gain = c.read(c.NEXT_GAIN, q);
-    if (q % STAGE_QUADS == 0) stage = ring.await_full();
-    Pack<float, 4> x[2] = {p.staged(stage, 0, q), p.staged(stage, 1, q)};
+    if (q % HALF_QUADS == 0) floats.template open<true>(a, p, q);
+    Pack<float, 4> x[2] = {floats.at(p, 0, q), floats.at(p, 1, q)};
 #pragma unroll
     for (int j = 0; j < 8; j++) {
       int r = j / 4, i = j % 4;
@@ -196,9 +201,8 @@ DEVICE void finish_residual_patch(const LinearArgs &a, const PanelConstants &c, 
       totals[r].x += y, totals[r].y += y * y;
       p.at(r, q, i) = y * next_gain[i];
     }
-    p.staged(stage, 0, q) = x[0], p.staged(stage, 1, q) = x[1];
-    if (q % STAGE_QUADS == STAGE_QUADS - 1)
-      ring.store(p.feature + q / STAGE_QUADS * STAGE_FLOATS, p.first_row);
+    floats.at(p, 0, q) = x[0], floats.at(p, 1, q) = x[1];
+    if (q % HALF_QUADS == HALF_QUADS - 1) floats.close(a, p, q + 1 - HALF_QUADS);
   }
 #pragma unroll
   for (int r = 0; r < 2 && a.new_moments.sums; r++)
@@ -208,4 +212,11 @@ DEVICE void finish_residual_patch(const LinearArgs &a, const PanelConstants &c, 
   if (a.shadow.data) store_activations<T, FP8>(a, a.shadow, p);
 }
 
-#endif
+template <class T, class Input, bool RESIDUAL, class Floats>
+DEVICE void finish_panel(const LinearArgs &a, const PanelConstants &c, Patch &p, Floats floats) {
+  constexpr bool FP8 = std::is_same_v<Input, fp8>;
+  if constexpr (RESIDUAL)
+    finish_residual_patch<T, FP8>(a, c, p, floats);
+  else
+    finish_patch<T, FP8>(a, c, p, floats);
+}

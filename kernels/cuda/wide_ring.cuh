@@ -4,12 +4,13 @@
 #pragma once
 
 #include "kernels/cuda/hopper.cuh"
-#include "kernels/cuda/linear.h"
 #include "kernels/cuda/tensor_map.h"
+#include "kernels/cuda/wide_epilogue.cuh"
 
 // A stage is a box of rows and a box of weights for each panel; or two boxes of an fp32 output.
 enum { BOX = WIDE_TILE * BOX_BYTES, RING_BOXES = 12, MAX_STAGES = RING_BOXES / 2 };
-enum { BOX_FLOATS = BOX_BYTES / sizeof(float), STAGE_FLOATS = 2 * BOX_FLOATS, WARP_ROWS = 16 };
+enum { BOX_FLOATS = BOX_BYTES / sizeof(float) };
+static_assert(2 * BOX_FLOATS == HALF_PANEL);
 // Tiles go down a band of so many pairs before they move to the next features, so that the band's
 // rows stay in L2.
 enum { BAND = 8 };
@@ -20,6 +21,7 @@ struct Layout {
   int panels, stages, steps;
   int row_pairs, pairs;  // of tiles
   Divisor band_pairs, last_height;
+  bool backward;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -36,7 +38,8 @@ struct Tile {
     int across = whole ? place / BAND : layout.last_height.quotient(place),
         down = whole ? place % BAND : layout.last_height.remainder(place);
     exists = pair < layout.pairs;
-    row = (2 * (top + down) + blockIdx.x % 2) * WIDE_TILE;
+    int row_pair = layout.backward ? layout.row_pairs - 1 - top - down : top + down;
+    row = (2 * row_pair + blockIdx.x % 2) * WIDE_TILE;
     feature = across * layout.panels * WIDE_TILE;
     panels = feature + WIDE_TILE < a.weight.rows ? layout.panels : 1;
   }
@@ -108,6 +111,28 @@ struct Ring {
   }
 };
 
+struct StagedFloats {
+  Ring &ring;
+  char *stage;
+
+  template <bool RESIDUAL>
+  __device__ __forceinline__ void open(const LinearArgs &, const Patch &, int) {
+    stage = ring.await_full();
+  }
+
+  // The boxes are swizzled.
+  __device__ __forceinline__ Pack<float, 4> &at(const Patch &p, int r, int q) {
+    int piece = (threadIdx.x % 4 * 2 + q % 2) ^ (p.first_row & 7),
+        own = p.first_row & (WIDE_TILE - 1);
+    return reinterpret_cast<Pack<float, 4> *>(stage + q / 2 % 2 * BOX +
+                                              (own + 8 * r) * BOX_BYTES)[piece];
+  }
+
+  __device__ __forceinline__ void close(const LinearArgs &, const Patch &p, int first) {
+    ring.store(p.feature + first / HALF_QUADS * HALF_PANEL, p.first_row);
+  }
+};
+
 template <class Input>
 DEVICE void feed_operands(const LinearArgs &a, const Tile &tile, Ring &ring) {
   constexpr int SCALE_BYTES = std::is_same_v<Input, fp8> ? sizeof ring.state.scales[0] : 0;
@@ -129,7 +154,7 @@ DEVICE void feed_operands(const LinearArgs &a, const Tile &tile, Ring &ring) {
 
 DEVICE void feed_output_stages(const LinearArgs &a, const Tile &tile, Ring &ring) {
 #pragma unroll 1
-  for (int column = 0; column < tile.panels * WIDE_TILE; column += STAGE_FLOATS, ring.advance()) {
+  for (int column = 0; column < tile.panels * WIDE_TILE; column += HALF_PANEL, ring.advance()) {
     Barrier *full = ring.await_empty();
     full->expect(a.residual ? 2 * BOX : 0);
     for (int i = 0; a.residual && i < 2; i++)

@@ -10,7 +10,7 @@ enum {
   CASE_TYPELESS = 8,  // all fp32, so one back end of each kind is enough
   CASE_REPEAT = 16,   // run many times, to catch a race
   CASE_EACH = 32,     // never left out of the sample for fp16, whatever the weights
-  CASE_WIDE = 64,     // sized for the kernel that takes many rows on Hopper, which it must reach
+  CASE_WIDE = 64,     // sized for the kernels that take many rows, which it must reach
 };
 
 typedef void CaseBuilder(Rig *, const void *shape);

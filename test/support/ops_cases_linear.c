@@ -172,8 +172,9 @@ static void add_many_row_cases(Cases *table) {
   add_linear(table, CASE_WIDE | CASE_EACH, 520, (Size){4096, 1816}, &FORMS[9]);
   add_linear(table, CASE_WIDE | CASE_EACH, 1100, (Size){136, 1001}, &WITH_NAN);
   add_linear(table, CASE_WIDE | CASE_EACH, 1100, (Size){136, 1000}, &WITH_BARE_NAN);
-  add_linear(table, CASE_WIDE | CASE_SMALL, 520, (Size){72, 1816}, &FORMS[4]);
-  add_linear(table, CASE_WIDE | CASE_SMALL, 520, (Size){72, 1816}, &FORMS[1]);
+  add_linear(table, CASE_WIDE | CASE_EACH | CASE_SMALL, 520, (Size){72, 1816}, &FORMS[4]);
+  add_linear(table, CASE_WIDE | CASE_EACH | CASE_SMALL, 520, (Size){72, 1816}, &FORMS[1]);
+  add_linear(table, CASE_WIDE | CASE_EACH, 1030, (Size){40, 1032}, &FORMS[2]);
   static const LinearShape LAYERS[] = {{2200, {392, 520}, &FORMS[6]},
                                        {4500, {400, 512}, &FORMS[16]}};
   for (const LinearShape *s = LAYERS; s < LAYERS + COUNT_OF(LAYERS); s++)
