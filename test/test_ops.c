@@ -27,6 +27,7 @@ enum { REPEATS = 100, MAX_RESTARTS = 12, MAX_DEVICES = 8, CPU_THREADS = 9 };  //
 // On a card, every program of several ops runs in each launch mode, and one in so many of the
 // others.
 enum { MODES_ONE_IN = 8, PORTABLE_ONE_IN = 4 };
+enum { SPARE_ROWS = 8192 };  // enough for every product to be sized as a wide one
 
 typedef struct {
   DType type, weights;
@@ -205,10 +206,11 @@ static bool run_case(const Variant *variant, const Case *test, const char *title
   rig_reset(&rig, variant->type, variant->weights, seed_of(test->name));
   rig.round_count = suite.devices[0].backend->calls->round_count;
   test->build(&rig, test->shape);
+  if (test->flags & CASE_MIXED) rig.spare_rows = SPARE_ROWS;
   char *initial = memcpy(must_allocate(rig.used, 2), rig.arena, rig.used);
   for (int step = 0; step < rig.steps; step++) reference_run(&rig);
   suite.reference_seconds += machine_seconds() - start;
-  bool wide_bytes = test->flags & CASE_WIDE && dtype_is_8bit(variant->weights);
+  bool wide_bytes = test->flags & (CASE_WIDE | CASE_MIXED) && dtype_is_8bit(variant->weights);
   bool on_all = !suite.cuda || wide_bytes || is_sampled(title, PORTABLE_ONE_IN, 2);
   int devices = on_all ? suite.device_count : 1;
   Trial trial = {&rig, title, initial, initial + rig.used, false};

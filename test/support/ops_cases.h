@@ -11,6 +11,7 @@ enum {
   CASE_REPEAT = 16,   // run many times, to catch a race
   CASE_EACH = 32,     // never left out of the sample for fp16, whatever the weights
   CASE_WIDE = 64,     // sized for the kernels that take many rows, which it must reach
+  CASE_MIXED = 128,   // its products take different kernels, or others than at the plan's capacity
 };
 
 typedef void CaseBuilder(Rig *, const void *shape);

@@ -173,13 +173,19 @@ static void build_chain(Rig *rig, const void *data) {
   rig->chained = true;
 }
 
+enum { MIXED = CASE_BIG | CASE_EACH | CASE_MIXED };
+
 static const ChainShape CHAINS[] = {
     {CASE_SMALL | CASE_REPEAT, &MARIAN, 2, 64, 1, 4},
     {CASE_BIG, &MARIAN, 8, 64, 1, 4},
     {CASE_REPEAT, &MARIAN, 4, 64, 8, 4},
-    {CASE_BIG, &MARIAN, 4, 64, 32, 4},
+    {MIXED, &MARIAN, 4, 64, 32, 4},
     {0, &MARIAN, 1, 64, 100, 4},
     {CASE_BIG, &MARIAN, 4, 64, 280, 4},
+    {MIXED, &MARIAN, 8, 64, 560, 4},
+    {MIXED, &T5, 8, 64, 300, 4},
+    {MIXED, &T5, 8, 64, 220, 0},
+    {MIXED, &MARIAN, 8, 64, 220, 0},
     {CASE_SMALL, &MARIAN, 3, 10, 5, 3},
     {CASE_SMALL, &T5, 2, 64, 5, 4},
     {0, &T5, 2, 32, 13, 5},
@@ -190,7 +196,7 @@ static const ChainShape CHAINS[] = {
     {0, &LLAMA, 2, 6, 4, 1},
     {CASE_SMALL | CASE_REPEAT, &MARIAN, 2, 64, 1, 0},
     {CASE_BIG, &MARIAN, 4, 64, 50, 0},
-    {CASE_BIG, &LLAMA, 4, 64, 300, 0},
+    {MIXED, &LLAMA, 4, 64, 300, 0},
     {0, &T5, 2, 64, 8, 0},
     {0, &T5, 3, 7, 5, 0},
     {0, &GPT2, 2, 32, 30, 0},

@@ -47,7 +47,9 @@ bool device_load(Device *device, const Rig *rig, const char *initial, Error *err
   device->search = rig->search;
   relocate(device, rig, ops, rig->op_count * sizeof *ops);
   relocate(device, rig, &device->search, sizeof device->search);
-  device->plan = backend->calls->compile(backend, ops, rig->op_count, rig->extent, error);
+  Extent capacity = rig->extent;
+  capacity.rows += rig->spare_rows;
+  device->plan = backend->calls->compile(backend, ops, rig->op_count, capacity, error);
   return device->plan != NULL;
 }
 

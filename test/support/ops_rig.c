@@ -6,7 +6,7 @@
 
 #include "kernels/search_select.h"
 
-enum { ARENA_BYTES = 128 << 20, GUARD_BYTES = 1024, PARALLEL_VALUES = 1 << 15 };
+enum { ARENA_BYTES = 512 << 20, GUARD_BYTES = 1024, PARALLEL_VALUES = 1 << 15 };
 
 static _Noreturn void run_out_of(const char *what) {
   (void)fprintf(stderr, "the test rig ran out of %s\n", what);

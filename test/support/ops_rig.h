@@ -46,6 +46,7 @@ typedef struct {
   Extent extent;
   int steps;              // times that the program is run
   bool chained;           // errors build up from op to op
+  int spare_rows;         // of the plan, beyond those that are run
   bool exact_inputs;      // rounding the inputs of products to 8 bits loses nothing
   bool rough_logits;      // OP_SELECT may rank close tokens differently from the reference
   bool rows_stand_alone;  // running fewer rows must not change the CPU's bits
