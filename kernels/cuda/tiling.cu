@@ -117,11 +117,14 @@ static bool rounds_inputs(const LinearOp &op) {
 }
 
 // With fewer tiles the tiled kernel, which can split the inputs, is faster. Weights that must be
-// widened first need more rows to pay for that. Loads and stores take eight values at a time.
+// widened first need more rows to pay for that. Blocks work in pairs, so three tiles of rows
+// cost as much as four, which only 8-bit tensor cores make up for. Loads and stores take eight
+// values at a time.
 static bool suits_wide(const LinearOp &op, int rows) {
   const DeviceMatrix &w = device_matrix(op.weight);
+  int down = ceil_div(rows, WIDE_TILE), least_tiles = down == 3 && !w.scales ? 100 : 72;
   bool many = rows > (w.scales && !rounds_inputs(op) ? 512 : 192) &&
-              ceil_div(rows, WIDE_TILE) * ceil_div(w.rows, WIDE_TILE) >= 72;
+              down * ceil_div(w.rows, WIDE_TILE) >= least_tiles;
   return many && w.base.inputs % 8 == 0 && aligned(op.out, 16) &&
          (w.rows % 8 == 0 || (op.out.type == DTYPE_F32 && !op.residual));
 }
