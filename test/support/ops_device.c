@@ -2,19 +2,66 @@
 
 #include <string.h>
 
-// Changes each pointer in a struct that points into the rig to the device's counterpart. They are
-// found by value, which spares a list of every op's fields.
-static void relocate(const Device *device, const Rig *rig, void *record, size_t bytes) {
-  for (char *at = record; at < (char *)record + bytes; at += sizeof(uintptr_t)) {
-    uintptr_t word;
-    memcpy(&word, at, sizeof word);
-    uintptr_t offset = word - (uintptr_t)rig->arena;
-    if (offset < rig->used) word = (uintptr_t)(device->arena + offset);
-    if (word == (uintptr_t)&rig->search) word = (uintptr_t)&device->search;
-    for (int i = 0; i < rig->matrix_count; i++)
-      if (word == (uintptr_t)&rig->matrices[i]) word = (uintptr_t)device->matrices[i];
-    memcpy(at, &word, sizeof word);
+// Changes a pointer into the rig to the device's counterpart.
+static void relocate(const Device *device, const Rig *rig, void *field) {
+  uintptr_t word;
+  memcpy(&word, field, sizeof word);
+  uintptr_t offset = word - (uintptr_t)rig->arena;
+  if (offset < rig->used) word = (uintptr_t)(device->arena + offset);
+  if (word == (uintptr_t)&rig->search) word = (uintptr_t)&device->search;
+  for (int i = 0; i < rig->matrix_count; i++)
+    if (word == (uintptr_t)&rig->matrices[i]) word = (uintptr_t)device->matrices[i];
+  memcpy(field, &word, sizeof word);
+}
+
+static void relocate_all(const Device *device, const Rig *rig, void *const *fields) {
+  for (; *fields; fields++) relocate(device, rig, *fields);
+}
+
+// Pointers are listed, since a search by value would also find a number whose padding holds half of
+// an old pointer. A Rows begins with its pointer.
+#define RELOCATE(...) relocate_all(device, rig, (void *[]){__VA_ARGS__, NULL})
+
+static void relocate_op(const Device *device, const Rig *rig, Op *op) {
+  EmbedOp *e = &op->embed;
+  LinearOp *l = &op->linear;
+  AttendOp *a = &op->attend;
+  AttendCacheOp *c = &op->attend_cache;
+  switch (op->kind) {
+  case OP_EMBED:
+    RELOCATE(&e->table, &e->map.slots, &e->tokens, &e->positions, &e->position_table, &e->bias,
+             &e->out);
+    break;
+  case OP_LINEAR:
+    RELOCATE(&l->in, &l->norm.scale, &l->norm.bias, &l->weight, &l->bias, &l->residual_norm.scale,
+             &l->residual_norm.bias, &l->out);
+    break;
+  case OP_NORM:
+    RELOCATE(&op->norm.in, &op->norm.out, &op->norm.norm.scale, &op->norm.norm.bias);
+    break;
+  case OP_ATTEND:
+    RELOCATE(&a->heads.bias, &a->heads.rotation, &a->q, &a->k, &a->v, &a->out, &a->query_starts,
+             &a->key_starts, &a->positions);
+    break;
+  case OP_ATTEND_CACHE:
+    RELOCATE(&c->heads.bias, &c->heads.rotation, &c->map.slots, &c->q, &c->k, &c->v, &c->out,
+             &c->keys, &c->values, &c->lengths, &c->cells);
+    break;
+  case OP_MOVE:
+    RELOCATE(&op->move.from, &op->move.to, &op->move.from_index, &op->move.to_index);
+    break;
+  case OP_POOL: RELOCATE(&op->pool.in, &op->pool.out, &op->pool.starts); break;
+  case OP_SCORE: RELOCATE(&op->score.logits, &op->score.targets, &op->score.out); break;
+  case OP_SELECT:
+  case OP_ADVANCE: RELOCATE(&op->search.logits, &op->search.map.slots, &op->search.search); break;
   }
+}
+
+static void relocate_search(const Device *device, const Rig *rig, Search *s) {
+  RELOCATE(&s->suppressed, &s->first_suppressed, &s->banned, &s->banned_starts, &s->length_divisors,
+           &s->stops, &s->texts, &s->stop_starts, &s->text_starts, &s->slots, &s->pages, &s->live,
+           &s->lengths, &s->tokens, &s->history, &s->cells, &s->saved_logits, &s->candidates,
+           &s->pool, &s->pool_ids, &s->outcomes, &s->results, &s->result_ids);
 }
 
 static Matrix *pack(Backend *backend, const Rig *rig, const RigMatrix *matrix, Error *error) {
@@ -45,8 +92,8 @@ bool device_load(Device *device, const Rig *rig, const char *initial, Error *err
   Op ops[RIG_OPS];
   memcpy(ops, rig->ops, sizeof ops);
   device->search = rig->search;
-  relocate(device, rig, ops, rig->op_count * sizeof *ops);
-  relocate(device, rig, &device->search, sizeof device->search);
+  for (int i = 0; i < rig->op_count; i++) relocate_op(device, rig, &ops[i]);
+  relocate_search(device, rig, &device->search);
   Extent capacity = rig->extent;
   capacity.rows += rig->spare_rows;
   device->plan = backend->calls->compile(backend, ops, rig->op_count, capacity, error);
