@@ -89,7 +89,8 @@ static bool choose_instructions(Card *card, const char *instructions, Error *err
   int architecture = *card->weight_fault;
   *card->weight_fault = 0;
   if (architecture == 0) return FAIL(error, "%s cannot run this build's kernels", card->base.name);
-  // On capability 9 to 11, a warp's 8-bit products are no faster than cuBLASLt's in 16 bits.
+  // On capability 9 to 11, cuBLASLt has larger instructions than a warp's. An H100 runs its 16-bit
+  // products as fast as a warp's 8-bit ones.
   card->mma_int8 = instructions || card->capability < 90 || card->capability >= 120;
   card->mma_fp8 = card->mma_int8 && BUILDS_FP8_MMA && (architecture < 0 || architecture >= 890);
   if (instructions) return true;

@@ -117,9 +117,9 @@ static bool rounds_inputs(const LinearOp &op) {
 }
 
 // With fewer tiles the tiled kernel, which can split the inputs, is faster. Weights that must be
-// widened first need more rows to pay for that. Blocks work in pairs, so three tiles of rows
-// cost as much as four, which only 8-bit tensor cores make up for. Loads and stores take eight
-// values at a time.
+// widened first need more rows to pay for that. Blocks work in pairs, so three tiles of rows cost
+// as much as four, and in 16 bits need more tiles to win. Loads and stores take eight values at a
+// time.
 static bool suits_wide(const LinearOp &op, int rows) {
   const DeviceMatrix &w = device_matrix(op.weight);
   int down = ceil_div(rows, WIDE_TILE), least_tiles = down == 3 && !w.scales ? 100 : 72;
