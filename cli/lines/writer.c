@@ -72,7 +72,8 @@ static bool write_chunk(Pipeline *pipeline, Chunk chunk, const Line *lines, int 
 
 static bool write_lines(Pipeline *pipeline, Line *lines, int count, Error *error) {
   Chunk chunks[CHUNKS_AT_ONCE];
-#pragma omp parallel for schedule(dynamic) \
+  // Even shares keep the memory level, as in the reader.
+#pragma omp parallel for schedule(static, 1) \
     num_threads(count > CHUNK_LINES ? pipeline->text_threads : 1)
   for (int at = 0; at < count; at += CHUNK_LINES)
     chunks[at / CHUNK_LINES] =
