@@ -103,12 +103,12 @@ static bool prepare_first_lines(Reader *reader, Window *window, int *prepared, E
   return true;
 }
 
+// The threads get even shares: each one's malloc arena stays as large as the largest share it ever
+// had, so with dynamic ones the memory would creep up over a long file.
 static bool prepare_window(Reader *reader, Window *window, Error *error) {
   const Pipeline *pipeline = reader->pipeline;
   int prepared = 0;
   if (!prepare_first_lines(reader, window, &prepared, error)) return false;
-  // Even shares: each thread's malloc arena stays as large as the largest share it ever had, so
-  // with dynamic ones the memory would creep up over a long file.
 #pragma omp parallel for schedule(static, LINES_A_TASK) \
     num_threads(window->count > 4 * LINES_A_TASK ? pipeline->text_threads : 1)
   for (int i = prepared; i < window->count; i++) prepare_line(pipeline->work, &window->lines[i]);
