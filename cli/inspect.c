@@ -1,7 +1,7 @@
 // xfrun inspect: a summary of a model, then its description as the weight file stores it.
 #include "cli/commands.h"
 #include "cli/setup.h"
-#include "engine/text/language.h"
+#include "text/language.h"
 #include "weights/native/description.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "cli/json_values.h"
 
-#include "engine/text/text.h"
+#include "base/text.h"
 
 #include <float.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 // JSON values for xfrun's outputs. Each function gives NULL if memory runs out.
 #pragma once
 
-#include "engine/settings.h"
+#include "engine/model/settings.h"
 
 #include <jansson.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/options.h"
-#include "engine/settings.h"
+#include "engine/model/settings.h"
 
 // `search` comes in as the checkpoint's or the task's, and leaves checked. Options that need a
 // tokenizer (--ban, --stop, --target-prefix) and bench's list of beams are the caller's to apply.

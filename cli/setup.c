@@ -2,7 +2,7 @@
 
 #include "base/machine.h"
 #include "cli/report.h"
-#include "engine/text/language.h"
+#include "text/language.h"
 #include "weights/load.h"
 
 #include <stdio.h>

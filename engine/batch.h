@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/arena.h"
-#include "engine/model.h"
+#include "engine/model/model.h"
 
 typedef struct {
   int32_t *tokens, *positions;

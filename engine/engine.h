@@ -4,7 +4,7 @@
 // the calls, never on the clock, so the same calls give the same bits.
 #pragma once
 
-#include "engine/model.h"
+#include "engine/model/model.h"
 #include "kernels/backend.h"
 
 enum { MAX_SEQUENCE = 1 << 17 };  // tokens in any one input or output

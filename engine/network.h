@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/arena.h"
-#include "engine/model.h"
+#include "engine/model/model.h"
 
 typedef struct {
   const Matrix *weight;  // NULL if the model has no such product

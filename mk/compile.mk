@@ -20,8 +20,8 @@ LIBS = $(PACKAGE_LIBS) $(RUN_PATHS) $(CUDA_LIBS) -fopenmp -lstdc++ -lm -ldl -lpt
 objects = $(1:%=$(BUILD)/%.o)
 GENERATED := $(patsubst %.proto,$(BUILD)/%.pb-c.c,$(wildcard proto/*.proto))
 # The slowest files come first, so that parallel builds end together.
-LIBRARY_SOURCES := $(call find,kernels,*.cu) $(call find,kernels engine weights base,*.c) \
-  $(call find,engine,*.cc)
+LIBRARY_SOURCES := $(call find,kernels,*.cu) $(call find,kernels engine text weights base,*.c) \
+  $(call find,text,*.cc)
 LIBRARY_SOURCES := $(filter-out $(if $(WITH_CUDA),kernels/no_cuda.c,kernels/cuda/%),$(LIBRARY_SOURCES))
 LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES)) $(GENERATED:%=%.o)
 CLI_OBJECTS := $(call objects,$(call find,cli,*.c))

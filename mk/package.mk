@@ -36,7 +36,7 @@ deb:
 	scripts/make_deb.sh $(BUILD)/deb $(VERSION) $(BUILD)
 
 SOURCE_TREE = $(wildcard .ci .clang-format .clang-tidy .gitignore LICENSE Makefile *.ini *.md *.toml \
-  base cli docs engine kernels mk proto scripts test weights)
+  base cli docs engine kernels mk proto scripts test text weights)
 dist:
 	@mkdir -p $(BUILD)
 	tar -czf $(BUILD)/xfrun-$(VERSION).tar.gz --sort=name --owner=0 --group=0 --numeric-owner \

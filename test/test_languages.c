@@ -1,6 +1,6 @@
 // --from and --to, for each way in which a model takes its languages.
-#include "engine/text/language.h"
 #include "test/support/tokenizer_case.h"
+#include "text/language.h"
 
 #include <stdlib.h>
 

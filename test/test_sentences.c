@@ -1,6 +1,6 @@
 // Where a line is cut into sentences, and how the results are joined.
-#include "engine/text/sentences.h"
 #include "test/support/tokenizer_case.h"
+#include "text/sentences.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 // Every tokenizer in test/tokenizers against what transformers does with it.
-#include "engine/text/language.h"
 #include "test/support/tokenizer_case.h"
+#include "text/language.h"
 
 #include <glob.h>
 #include <jansson.h>

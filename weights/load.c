@@ -1,9 +1,9 @@
 #include "weights/load.h"
 
 #include "base/names.h"
+#include "text/tokenizer/import/files.h"
 #include "weights/checkpoint/checkpoint.h"
 #include "weights/checkpoint/state_dict.h"
-#include "weights/tokenizer_files.h"
 #include "weights/weight_file.h"
 
 #include <errno.h>

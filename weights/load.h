@@ -1,7 +1,7 @@
 // From whatever the user names to a checked Model.
 #pragma once
 
-#include "engine/model.h"
+#include "engine/model/model.h"
 
 typedef struct {
   const char *tokenizer;  // a file or folder whose tokenizer replaces the model's, or NULL

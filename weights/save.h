@@ -1,7 +1,7 @@
 // Writes a Model as one of xfrun's own weight files.
 #pragma once
 
-#include "engine/model.h"
+#include "engine/model/model.h"
 
 typedef enum { CONTAINER_NONE, CONTAINER_PROTOBUF, CONTAINER_GZIP, CONTAINER_HDF5 } Container;
 

@@ -2,7 +2,7 @@
 // A shape's weights are the same on every machine and in every type, up to that type's rounding.
 #pragma once
 
-#include "engine/model.h"
+#include "engine/model/model.h"
 
 typedef struct {
   DType type;   // of the matrices: fp32, fp16 or bf16

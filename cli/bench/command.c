@@ -7,7 +7,7 @@
 #include "cli/lines/output.h"
 #include "cli/same_file.h"
 #include "cli/setup.h"
-#include "engine/text/language.h"
+#include "text/language.h"
 
 #include <errno.h>
 #include <fcntl.h>

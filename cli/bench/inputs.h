@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/bench/cell.h"
-#include "engine/text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 typedef struct {
   const Model *model;

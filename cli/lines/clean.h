@@ -1,7 +1,7 @@
 // Makes a line of a file what its writer meant, and finds places in it again afterwards.
 #pragma once
 
-#include "engine/text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 // Fails with the place of the first byte that is not UTF-8, and the likely cause.
 bool clean_check(const Text *, Error *);

@@ -1,6 +1,6 @@
 #include "cli/lines/fingerprint.h"
 
-#include "engine/text/printing.h"
+#include "base/printing.h"
 #include "weights/native/description.h"
 #include "weights/native/record.h"
 

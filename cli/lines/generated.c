@@ -1,6 +1,6 @@
 #include "cli/lines/generated.h"
 
-#include "engine/text/sentences.h"
+#include "text/sentences.h"
 
 #include <stdlib.h>
 #include <string.h>

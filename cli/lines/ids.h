@@ -1,7 +1,7 @@
 // Token ids as text: decimal numbers separated by spaces.
 #pragma once
 
-#include "engine/text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 #include <stdio.h>
 

@@ -3,8 +3,8 @@
 #include "cli/lines/clean.h"
 #include "cli/lines/ids.h"
 #include "cli/lines/record.h"
-#include "engine/text/language.h"
-#include "engine/text/sentences.h"
+#include "text/language.h"
+#include "text/sentences.h"
 
 #include <stdlib.h>
 #include <string.h>

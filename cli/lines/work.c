@@ -3,7 +3,7 @@
 #include "base/names.h"
 #include "cli/lines/ids.h"
 #include "cli/search_options.h"
-#include "engine/text/language.h"
+#include "text/language.h"
 
 #include <stdio.h>
 #include <stdlib.h>

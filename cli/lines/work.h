@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cli/options.h"
-#include "engine/text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 typedef enum { FORMAT_TEXT, FORMAT_JSONL, FORMAT_NPY } Format;
 typedef enum { LONG_FAIL, LONG_TRUNCATE, LONG_SPLIT } LongLines;

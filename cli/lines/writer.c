@@ -1,10 +1,10 @@
 // The writer's thread: turns finished windows into output, in order, and shows the progress.
 #include "base/machine.h"
+#include "base/printing.h"
 #include "cli/interrupt.h"
 #include "cli/lines/pipeline.h"
 #include "cli/lines/results.h"
 #include "cli/report.h"
-#include "engine/text/printing.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

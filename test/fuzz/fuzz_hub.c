@@ -1,8 +1,8 @@
 // libFuzzer target: the hub's replies, through to the cache. libcurl's transfers are replaced, so
 // nothing is sent anywhere. An input's first line names a file to fetch. Then come replies, each
 // ended by a form feed: header lines, an empty line and a body.
-#include "weights/hub.h"
 #include "weights/hub/http.h"
+#include "weights/hub/hub.h"
 
 #include <curl/curl.h>
 #include <ftw.h>

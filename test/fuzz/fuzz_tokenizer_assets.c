@@ -1,8 +1,8 @@
 // Text through every fixture tokenizer and the sentence splitter, and damage to the assets that a
 // weight file would hold. It runs from the repository's root and needs no seeds.
-#include "engine/text/sentences.h"
 #include "test/fuzz/tokenizer_exercise.h"
-#include "weights/tokenizer_files.h"
+#include "text/sentences.h"
+#include "text/tokenizer/import/files.h"
 
 #include <glob.h>
 

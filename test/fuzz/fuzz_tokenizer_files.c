@@ -1,7 +1,7 @@
 // libFuzzer target: each file of each kind of tokenizer, through to encoding and decoding.
 #include "test/fuzz/fixture_folder.h"
 #include "test/fuzz/tokenizer_exercise.h"
-#include "weights/tokenizer_files.h"
+#include "text/tokenizer/import/files.h"
 
 static bool try_path(const char *path) {
   Error error;

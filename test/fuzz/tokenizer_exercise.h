@@ -1,7 +1,7 @@
 // What both tokenizer fuzz targets do with a model's assets: every call that takes text or ids.
 #pragma once
 
-#include "engine/text/language.h"
+#include "text/language.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 #include "test/support/tokenizer_case.h"
 
-#include "weights/tokenizer_files.h"
+#include "text/tokenizer/import/files.h"
 
 Model *tokenizer_case_model(const char *stacks) {
   Error error;

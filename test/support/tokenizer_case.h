@@ -1,7 +1,7 @@
 // A tokenizer on a model without weights, for tests that run from the repository's root.
 #pragma once
 
-#include "engine/text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

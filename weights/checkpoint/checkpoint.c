@@ -1,9 +1,9 @@
 #include "weights/checkpoint/checkpoint.h"
 
+#include "text/tokenizer/import/files.h"
 #include "weights/checkpoint/generation.h"
 #include "weights/checkpoint/sentence_modules.h"
 #include "weights/families/family.h"
-#include "weights/tokenizer_files.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 // A Hugging Face checkpoint as published: its configuration, weights and tokenizer.
 #pragma once
 
-#include "engine/model.h"
+#include "engine/model/model.h"
 #include "weights/checkpoint/folder.h"
 
 // Fills a model fresh from model_create. `weights` is a file to read in place of the folder's own

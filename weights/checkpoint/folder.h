@@ -1,7 +1,7 @@
 // A Hugging Face folder, on disk or on the hub. Hub files are fetched as they are asked for.
 #pragma once
 
-#include "weights/hub.h"
+#include "weights/hub/hub.h"
 
 #include <limits.h>
 

@@ -1,7 +1,7 @@
 // A checkpoint's search defaults and tasks, from transformers' generation settings.
 #pragma once
 
-#include "engine/model.h"
+#include "engine/model/model.h"
 #include "weights/checkpoint/config.h"
 
 // Reads generation_config.json, or if there is none the same keys of `config`; then the tasks of

@@ -2,7 +2,7 @@
 // and a limit on the input's length.
 #pragma once
 
-#include "engine/model.h"
+#include "engine/model/model.h"
 #include "weights/checkpoint/folder.h"
 
 // Changes nothing if the folder has no modules.json.

@@ -1,7 +1,7 @@
 // A checkpoint's tensors under the names that its files give them, as views of those files.
 #pragma once
 
-#include "engine/model.h"
+#include "engine/model/model.h"
 #include "weights/checkpoint/folder.h"
 
 // A vector has one row. A tensor that xfrun could never use is still listed, since checkpoints

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/wire.h"
-#include "engine/model.h"
+#include "engine/model/model.h"
 #include "weights/container/array.h"
 
 // The top-level items of a file. Payloads live as long as the model.

@@ -1,5 +1,5 @@
 // The model families of Hugging Face checkpoints. A family turns config.json into a description,
-// and gives its tensors the names of engine/model.h. It has no forward pass of its own.
+// and gives its tensors the names of engine/model/model.h. It has no forward pass of its own.
 #pragma once
 
 #include "weights/checkpoint/config.h"

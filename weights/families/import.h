@@ -1,6 +1,6 @@
-// Moves a checkpoint's tensors into a model, under the names of engine/model.h. Tensors stay in the
-// mapped file unless they must be rearranged. As with Config, the first failure is kept and later
-// calls do nothing. Shapes are left to model_check.
+// Moves a checkpoint's tensors into a model, under the names of engine/model/model.h. Tensors stay
+// in the mapped file unless they must be rearranged. As with Config, the first failure is kept and
+// later calls do nothing. Shapes are left to model_check.
 #pragma once
 
 #include "weights/checkpoint/state_dict.h"

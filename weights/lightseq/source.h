@@ -1,7 +1,7 @@
 // A LightSeq file apart from its container: a schema, and values found by part and name.
 #pragma once
 
-#include "engine/model.h"
+#include "engine/model/model.h"
 #include "weights/container/array.h"
 
 typedef enum {

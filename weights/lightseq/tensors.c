@@ -1,5 +1,5 @@
-// A LightSeq file's tensors under the names of engine/model.h. LightSeq stores a product's matrix
-// as [inputs, outputs], often several side by side, so each is cut out and transposed.
+// A LightSeq file's tensors under the names of engine/model/model.h. LightSeq stores a product's
+// matrix as [inputs, outputs], often several side by side, so each is cut out and transposed.
 #include "weights/lightseq/source.h"
 
 #include "base/machine.h"

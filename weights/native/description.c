@@ -2,7 +2,7 @@
 // default must mean what files without it have always meant.
 #include "weights/native/description.h"
 
-#include "engine/text/printing.h"
+#include "base/printing.h"
 
 #include <ctype.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 // fields serves both containers and `inspect`.
 #pragma once
 
-#include "engine/model.h"
+#include "engine/model/model.h"
 
 typedef struct {
   const char *name, *value;

@@ -2,7 +2,7 @@
 // closing count. docs/weight-format.md defines it.
 #pragma once
 
-#include "engine/model.h"
+#include "engine/model/model.h"
 
 #define FORMAT_NAME "xfrun"
 enum { FORMAT_VERSION = 1, MAX_RECORDS = 1 << 16 };

@@ -1,0 +1,124 @@
+// A model in host memory, whatever file it came from: a description, search defaults, named
+// tensors and the tokenizer's files. Families differ only in this data.
+//
+// Tensor names, with S = "encoder" or "decoder", N a layer number from 0, and D the stack's width.
+// Matrices are [outputs, inputs]; vectors have one row. Brackets mark optional tensors.
+//
+//   S.embedding                    [vocabulary, D]; without the decoder's, the encoder's serves
+//   [S.embedding_bias]             added to every input row (BERT's token type 0)
+//   [S.positions]                  [position_offset + max_positions, D]; sinusoids are tabulated
+//   [S.relative_bias]              [buckets, heads], T5's, for every layer's self-attention
+//   [S.rotary_frequencies]         radians a position, for each pair of rotated elements
+//   [S.embedding_norm] [S.final_norm]       norms: NAME.scale and [NAME.bias]
+//   S.N.self.norm  S.N.ff.norm              before the sub-layer, or after it with `post_norm`
+//   S.N.self.{q,k,v,out}                    products: NAME.weight and [NAME.bias]
+//   S.N.ff.up  [S.N.ff.gate]  S.N.ff.down   down(act(up x)), or down(act(gate x) * up x)
+//   decoder.N.cross.{norm,q,k,v,out}        only with an encoder, whose width k and v take in
+//   [decoder.output.weight]        without it, the decoder's embedding serves
+//   [decoder.output.bias]
+//   [head.dense] [head.output]     products after an encoder; see HeadKind
+//   [head.crf.start] [head.crf.end] [head.crf.transitions]    the last is [to, from]
+#pragma once
+
+#include "engine/model/settings.h"
+#include "kernels/ops.h"
+
+typedef struct {
+  int vocabulary;  // 0: the model has no such stack
+  int layers, width, heads, kv_heads, head_size, ff_size;
+  int max_positions;    // the longest sequence; 0: no limit
+  int position_offset;  // the row of S.positions for position 0
+  float embedding_scale;
+  float attention_scale;  // multiplies q.k
+} StackSpec;
+
+typedef enum {
+  HEAD_NONE,
+  HEAD_VECTOR,    // head.dense after pooling, as part of the embedding
+  HEAD_SEQUENCE,  // [head.dense] and head.output on the first token
+  HEAD_TOKEN,     // head.output on every token
+  HEAD_CRF,       // the same, then the best path
+} HeadKind;
+
+typedef struct {
+  StackSpec encoder, decoder;
+  NormKind norm;
+  float norm_epsilon;
+  bool post_norm;
+  Activation activation;
+  bool attention_scale_by_layer;  // layer N's attention scores are also divided by N + 1
+  float output_scale;             // multiplies the logits, before their bias
+  int relative_max_distance;      // with S.relative_bias
+  float rotary_scale;             // multiplies the cosines and sines
+  // This token takes the row of S.positions with its own number, and uses up no position
+  // (RoBERTa, M2M100). -1: none.
+  int32_t position_pad_id;
+  // This token is left out of an encoder's input but uses up a position (LightSeq). -1: none.
+  int32_t masked_id;
+  HeadKind head;
+  Activation head_activation;  // after head.dense
+  Pooling pooling;             // what `embed` does by default
+  bool normalize;              // and whether it then scales to length 1
+  int max_input_tokens;        // the tokenizer's or the folder's own limit; 0: none
+  bool overflows_fp16;         // so that half precision means bf16
+  bool dequantize;             // stored 8-bit weights are widened unless quantisation is asked for
+} ModelSpec;
+
+// A file that travels with the weights, such as "spiece.model".
+typedef struct {
+  const char *name;
+  const void *data;
+  size_t size;
+} Asset;
+
+// A task that the checkpoint knows by a text prefix, such as T5's "translation_en_to_de".
+typedef struct {
+  const char *name, *prefix;
+  SearchSettings search;  // complete: the model's defaults with the task's on top
+} Task;
+
+typedef struct Model {
+  const char *format;  // of the file it came from, for people
+  const char *family;  // for people: nothing in the engine looks at it
+  ModelSpec spec;
+  SearchSettings search;
+  Tensor *tensors;
+  Asset *assets;
+  Task *tasks;
+  const char **labels;    // of the head's outputs; may be none
+  const char **warnings;  // what the loader wants the user to know
+  int tensor_count, asset_count, task_count, label_count, warning_count;
+  struct ModelStore *store;
+} Model;
+
+// An empty model with neutral values: scales of 1, ids of -1, search_defaults().
+Model *model_create(Error *);
+void model_destroy(Model *);
+
+// Memory and read-only file mappings that live as long as the model. Memory is zeroed.
+void *model_allocate(Model *, size_t bytes, Error *);
+char *model_copy_string(Model *, const char *text, Error *);
+bool model_copy_ids(Model *, const int32_t *ids, int count, IdList *copy, Error *);
+const void *model_map_file(Model *, const char *path, size_t *size, Error *);
+
+// These copy names and strings. Data, scales and id lists must already live as long as the model.
+// A second tensor or asset of one name is an error. Adding moves the array that it adds to.
+bool model_add_tensor(Model *, Tensor, Error *);
+bool model_add_asset(Model *, Asset, Error *);
+bool model_add_task(Model *, Task, Error *);
+bool model_add_label(Model *, const char *label, Error *);
+bool model_add_warning(Model *, const char *text, Error *);
+
+// NULL if there is none. The name is a printf format.
+const Tensor *model_tensor(const Model *, const char *name, ...)
+    __attribute__((format(printf, 2, 3)));
+const Asset *model_asset(const Model *, const char *name);
+
+// Checks the description's ranges, and that the tensors are exactly those it calls for, in the
+// right shapes. Every loader ends with this, and the engine relies on it.
+bool model_check(const Model *, Error *);
+
+// Whether `--quantize` applies to this tensor: the matrices of products and embeddings.
+bool model_tensor_quantizes(const Tensor *);
+// Whether it is one of those that rounding to 8 bits would harm too much, and is left as it is.
+bool model_tensor_is_fragile(const Model *, const Tensor *);

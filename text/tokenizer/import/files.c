@@ -1,0 +1,153 @@
+// Finds a tokenizer's files, has text/tokenizer/import/ make a draft of them, and stores the
+// result.
+#include "text/tokenizer/import/files.h"
+
+#include "text/tokenizer/import/draft.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+const char *const TOKENIZER_FILES[] = {"tokenizer.json", "tokenizer_config.json",
+                                       "special_tokens_map.json", "added_tokens.json", NULL};
+const char *const TOKENIZER_OLDER_FILES[] = {"vocab.json",      "merges.txt",
+                                             "vocab.txt",       "source.spm",
+                                             "target.spm",      "target_vocab.json",
+                                             "tokenizer.model", "sentencepiece.bpe.model",
+                                             "spiece.model",    NULL};
+
+static bool is_listed(const char *const *names, const char *name) {
+  while (*names && strcmp(*names, name) != 0) names++;
+  return *names != NULL;
+}
+
+static bool recognise(Draft *draft, const char *path, const char *name) {
+  Slice bytes;
+  bytes.bytes = model_map_file(draft->mappings, path, &bytes.length, draft->error);
+  if (!bytes.bytes) return false;
+  const char *extension = strrchr(name, '.');
+  if (extension && strcmp(extension, ".txt") == 0)
+    draft->chosen_role = ROLE_WORD_LIST;
+  else if ((extension && strcmp(extension, ".json") == 0) ||
+           slice_starts_with(bytes, slice_of("{")))
+    draft->chosen_role = ROLE_TOKENIZER_JSON;
+  else
+    draft->chosen_role = ROLE_SENTENCEPIECE;
+  return true;
+}
+
+// A file under its usual name is read with the settings beside it. Any other stands alone.
+static bool choose_files(Draft *draft, const char *path) {
+  static const char *const PARTS[] = {"vocab.json", "merges.txt", "source.spm", "target.spm", NULL};
+  struct stat status;
+  if (stat(path, &status) != 0) return FAIL(draft->error, "%s: %s", path, strerror(errno));
+  if (S_ISDIR(status.st_mode)) {
+    snprintf(draft->folder, sizeof draft->folder, "%s", path);
+    return true;
+  }
+  const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+  if (is_listed(TOKENIZER_FILES, name) || is_listed(TOKENIZER_OLDER_FILES, name))
+    snprintf(draft->folder, sizeof draft->folder, "%.*s.", (int)(name - path), path);
+  if (is_listed(TOKENIZER_FILES + 1, name)) return true;  // settings stand for their folder
+  draft->chosen = path;
+  return is_listed(PARTS, name) || recognise(draft, path, name);
+}
+
+// A configuration that lists its added tokens is recent enough to need no map of special tokens.
+static bool read_config(Draft *draft) {
+  if (!draft_read_json(draft, "tokenizer_config.json", &draft->config)) return false;
+  if (!draft->config) draft->config = json_object();
+  if (!draft->config) return FAIL_MEMORY(draft->error);
+  if (json_object_get(draft->config, "added_tokens_decoder")) return true;
+  json_t *map;
+  bool ok = draft_read_json(draft, "special_tokens_map.json", &map) &&
+            (!map || json_object_update(draft->config, map) == 0 || FAIL_MEMORY(draft->error));
+  json_decref(map);
+  return ok;
+}
+
+static bool build(Draft *draft) {
+  json_t *model_config = NULL;
+  bool ok = draft_read_json(draft, "config.json", &model_config) && read_config(draft) &&
+            draft_set(draft, "version", "i", RECIPE_VERSION) &&
+            choice_build(draft,
+                         field_text(draft->config, "tokenizer_class",
+                                    field_text(model_config, "tokenizer_class", "")),
+                         field_text(model_config, "model_type", ""));
+  json_decref(model_config);
+  if (!ok && draft->path[0]) error_prepend(draft->error, "%s", draft->path);
+  return ok;
+}
+
+static bool store(Model *model, const char *name, Slice bytes, Error *error) {
+  void *copy = model_allocate(model, bytes.length, error);
+  if (copy && bytes.length) memcpy(copy, bytes.bytes, bytes.length);
+  return copy && model_add_asset(model, (Asset){name, copy, bytes.length}, error);
+}
+
+static bool store_all(const Draft *draft, Model *model) {
+  Error *error = draft->error;
+  const struct {
+    const char *name;
+    Slice bytes;
+  } tables[] = {{ASSET_VOCABULARY, text_slice(&draft->vocabulary)},
+                {ASSET_TARGET_VOCABULARY, text_slice(&draft->target_vocabulary)},
+                {ASSET_SCORES, text_slice(&draft->scores)},
+                {ASSET_MERGES, text_slice(&draft->merges)},
+                {ASSET_CHARSMAP, text_slice(&draft->charsmap)},
+                {ASSET_SENTENCEPIECE, draft->sentencepiece},
+                {ASSET_TARGET_SENTENCEPIECE, draft->target_sentencepiece}};
+  model->asset_count = 0;
+  char *recipe = json_dumps(draft->recipe, JSON_COMPACT);
+  bool ok = recipe ? store(model, ASSET_RECIPE, slice_of(recipe), error) : FAIL_MEMORY(error);
+  free(recipe);
+  for (size_t i = 0; ok && i < sizeof tables / sizeof *tables; i++)
+    if (tables[i].bytes.length) ok = store(model, tables[i].name, tables[i].bytes, error);
+  if (!model->spec.max_input_tokens)
+    model->spec.max_input_tokens =
+        field_number(draft->config, "model_max_length", field_number(draft->config, "max_len", 0));
+  return ok;
+}
+
+// A model whose own tokenizer is beyond xfrun still runs on ids, or with another tokenizer.
+static bool warn_of_refusal(Model *model, Error *error) {
+  char warning[sizeof error->message + 64];
+  snprintf(warning, sizeof warning, "%s, so the model is loaded without a tokenizer",
+           error->message);
+  return model_add_warning(model, warning, error);
+}
+
+static bool attach(Draft *draft, Model *model, const char *path, bool required) {
+  if (!choose_files(draft, path)) return false;
+  if (!choice_has_vocabulary(draft))
+    return !required ||
+           FAIL(draft->error,
+                "%s: no tokenizer.json, SentencePiece model, vocab.json or vocab.txt is there",
+                path);
+  if (build(draft)) return store_all(draft, model);
+  return draft->unsupported && !required && warn_of_refusal(model, draft->error);
+}
+
+static void draft_free(Draft *draft) {
+  json_t *values[] = {draft->config, draft->file, draft->own_specials, draft->recipe, draft->added};
+  Text texts[] = {draft->vocabulary, draft->target_vocabulary, draft->scores, draft->merges,
+                  draft->charsmap};
+  for (size_t i = 0; i < sizeof values / sizeof(json_t *); i++) json_decref(values[i]);
+  for (size_t i = 0; i < sizeof texts / sizeof *texts; i++) free(texts[i].bytes);
+  vocabulary_close(&draft->index);
+  model_destroy(draft->mappings);
+}
+
+bool tokenizer_files_attach(Model *model, const char *path, bool required, Error *error) {
+  Draft draft = {.model = model,
+                 .mappings = model_create(error),
+                 .own_specials = json_array(),
+                 .recipe = json_object(),
+                 .added = json_object(),
+                 .error = error};
+  bool ready = draft.mappings && draft.own_specials && draft.recipe && draft.added;
+  bool ok = ready ? attach(&draft, model, path, required) : FAIL_MEMORY(error);
+  draft_free(&draft);
+  return ok;
+}

@@ -1,0 +1,16 @@
+// Reads a tokenizer as Hugging Face stores it, and gives it to a model as the assets that
+// text/tokenizer/ opens. All that is particular to a tokenizer class is reduced to data here.
+#pragma once
+
+#include "engine/model/model.h"
+
+// The files of a hub repository to fetch, where it has them. Both lists end with NULL. The second
+// is needed only by a repository without tokenizer.json.
+extern const char *const TOKENIZER_FILES[];
+extern const char *const TOKENIZER_OLDER_FILES[];
+
+// `path` is a folder, or one tokenizer file (tokenizer.json, a SentencePiece model, vocab.txt, or
+// vocab.json beside merges.txt). Call this once the model's family and description are set. It
+// replaces the model's assets, and sets spec.max_input_tokens from `model_max_length` if that is
+// still 0. A folder without a tokenizer is an error if `required`, and otherwise changes nothing.
+bool tokenizer_files_attach(Model *, const char *path, bool required, Error *);

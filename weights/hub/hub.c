@@ -1,0 +1,219 @@
+// Decides, for each file, between the cache and the network, and explains the hub's refusals.
+#include "weights/hub/hub.h"
+
+#include "weights/hub/cache.h"
+#include "weights/hub/download.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
+
+// Every model has this file, so asking for it tells the commit.
+static const char FIRST_FILE[] = "config.json";
+
+enum { MAX_NAME = 96, MAX_ETAG = 128, SOURCE_SIZE = 8 * CACHE_NAME_MAX };
+
+struct Hub {
+  char repository[2 * MAX_NAME + 2], revision[CACHE_NAME_MAX], commit[SHA1_DIGITS + 1];
+  char snapshot[PATH_MAX];
+  HubEnvironment environment;
+  LoadOptions options;
+  Cache cache;
+  Http *http;   // made on first use
+  bool usable;  // the commit's weights were cached before, so it can do without the hub
+  bool offline;
+  Error why_offline;
+};
+
+// Whether this names something below a folder, in plain steps that all lead down.
+static bool is_plain_path(const char *path) {
+  if (strlen(path) >= CACHE_NAME_MAX) return false;
+  for (const char *c = path; *c; c++)
+    if ((unsigned char)*c < ' ' || *c == '\\') return false;
+  for (;;) {
+    size_t length = strcspn(path, "/");
+    if (length <= 2 && strspn(path, ".") == length) return false;
+    if (!path[length]) return true;
+    path += length + 1;
+  }
+}
+
+// Skips an owner's or a model's name, or gives NULL. "--" would be ambiguous in the cache.
+static const char *skip_name(const char *name) {
+  size_t length = strspn(name, NAME_CHARACTERS);
+  bool ok = length > 0 && length <= MAX_NAME && !strchr(".-", name[0]) &&
+            !strchr(".-", name[length - 1]) && !memmem(name, length, "--", 2) &&
+            !memmem(name, length, "..", 2);
+  return ok ? name + length : NULL;
+}
+
+bool hub_is_id(const char *name) {
+  const char *rest = skip_name(name);
+  if (rest && *rest == '/') rest = skip_name(rest + 1);
+  return rest && (!*rest || (*rest == '@' && is_plain_path(rest + 1)));
+}
+
+static char *append_escaped(char *out, const char *text, const char *kept) {
+  for (; *text; text++)
+    out += sprintf(out, strchr(kept, *text) ? "%c" : "%%%02X", (unsigned char)*text);
+  return out;
+}
+
+static void locate(const Hub *hub, const char *revision, const char *file,
+                   char source[SOURCE_SIZE]) {
+  char *end = stpcpy(stpcpy(source, hub->repository), "/resolve/");
+  end = stpcpy(append_escaped(end, revision, NAME_CHARACTERS), "/");
+  append_escaped(end, file, NAME_CHARACTERS "/");
+}
+
+static bool says(const Reply *reply, const char *code) { return !strcmp(reply->error_code, code); }
+
+// Mirrors often give no error code.
+static bool file_is_absent(const Reply *reply) {
+  return reply->status == 404 && (says(reply, "EntryNotFound") || !*reply->error_code);
+}
+
+// Replaces the bare status in `error` where there is something more useful to say.
+static bool explain(const Hub *hub, const Reply *reply, Error *error) {
+  const char *token = *hub->environment.token ? "check that your token (HF_TOKEN) gives access"
+                                              : "set HF_TOKEN to a token that gives access";
+  if (says(reply, "GatedRepo"))
+    return FAIL(error, "the model is gated: accept its terms on its hub page, and %s", token);
+  if (says(reply, "RevisionNotFound"))
+    return FAIL(error, "the hub has no revision '%s' of this model", hub->revision);
+  if (says(reply, "EntryNotFound")) return FAIL(error, "the model has no %s", FIRST_FILE);
+  if (reply->status == 401 || reply->status == 404)
+    return FAIL(
+        error, "not found, as a file, a folder or a model on the hub; if it is a private model, %s",
+        token);
+  if (reply->status == 403)
+    return FAIL(error, "the hub denies access (HTTP status 403); %s", token);
+  return false;
+}
+
+// Asks what a file is. With a cached model to fall back on, one try is enough.
+static bool ask(Hub *hub, const char *revision, const char *file, Reply *reply, Error *error) {
+  *reply = (Reply){0};
+  if (!hub->http && !(hub->http = http_create(&hub->environment, error))) return false;
+  char source[SOURCE_SIZE];
+  locate(hub, revision, file, source);
+  for (int failures = 1; !http_head(hub->http, source, reply, error); failures++)
+    if (hub->usable || !http_back_off(reply, failures)) return false;
+  return true;
+}
+
+static bool store(Hub *hub, const char *file, const Reply *reply, Error *error) {
+  const char *etag = reply->etag;
+  size_t length = strspn(etag, NAME_CHARACTERS);
+  if (length == 0 || length > MAX_ETAG || etag[length] || etag[0] == '.')
+    return FAIL(error, "%s: the hub's reply has no valid ETag", file);
+  int lock = cache_lock_blob(&hub->cache, etag, error);
+  if (lock < 0) return false;
+  char source[SOURCE_SIZE], blob[PATH_MAX];
+  locate(hub, hub->commit, file, source);
+  Download download = {source, file, etag, reply->size,
+                       cache_path(&hub->cache, blob, "blobs/%s", etag)};
+  bool ok =
+      (access(blob, F_OK) == 0 || download_file(hub->http, &download, &hub->options, error)) &&
+      cache_link(&hub->cache, hub->commit, file, etag, error);
+  close(lock);
+  return ok || FAIL_IN(error, "%s", file);
+}
+
+static bool is_cached(const Hub *hub, const char *area, const char *file) {
+  char path[PATH_MAX];
+  return access(cache_path(&hub->cache, path, "%s/%s/%s", area, hub->commit, file), F_OK) == 0;
+}
+
+static void go_offline(Hub *hub, const Error *why) {
+  hub->offline = true;
+  hub->why_offline = *why;
+}
+
+static bool settle_commit(Hub *hub, Error *error) {
+  bool pinned = is_hash(hub->revision, SHA1_DIGITS);
+  if (pinned) memcpy(hub->commit, hub->revision, sizeof hub->commit);
+  hub->usable = (pinned || cache_read_ref(&hub->cache, hub->revision, hub->commit)) &&
+                cache_has_weights(&hub->cache, hub->commit);
+  if (hub->environment.offline) {
+    go_offline(hub, &(Error){FAULT_FAILED, "offline mode (HF_HUB_OFFLINE) forbids downloads"});
+    return hub->usable || FAIL(error, "no such file or folder, not in the cache %s, and %s",
+                               hub->cache.root, hub->why_offline.message);
+  }
+  if (pinned && hub->usable) return true;
+  Reply reply;
+  if (!ask(hub, hub->revision, FIRST_FILE, &reply, error)) {
+    explain(hub, &reply, error);
+  } else if (!is_hash(reply.commit, SHA1_DIGITS)) {
+    error_format(error, FAULT_FAILED,
+                 "the hub's reply names no valid commit; check HF_ENDPOINT and any proxy");
+  } else {
+    if (!pinned) memcpy(hub->commit, reply.commit, sizeof hub->commit);
+    hub->usable = cache_has_weights(&hub->cache, hub->commit);
+    return is_cached(hub, "snapshots", FIRST_FILE) || store(hub, FIRST_FILE, &reply, error);
+  }
+  go_offline(hub, error);
+  return hub->usable && !says(&reply, "RevisionNotFound");
+}
+
+static bool start(Hub *hub, const char *id, Error *error) {
+  if (!hub_is_id(id)) return FAIL(error, "not a hub id, which is [OWNER/]NAME[@REVISION]");
+  int length = (int)strcspn(id, "@");
+  snprintf(hub->repository, sizeof hub->repository, "%.*s", length, id);
+  snprintf(hub->revision, sizeof hub->revision, "%s", id[length] ? id + length + 1 : "main");
+  return hub_environment(&hub->environment, error) &&
+         cache_init(&hub->cache, hub->environment.cache, hub->repository, error) &&
+         settle_commit(hub, error);
+}
+
+static void destroy(Hub *hub) {
+  if (hub) http_destroy(hub->http);
+  free(hub);
+}
+
+Hub *hub_open(const char *id, const LoadOptions *options, Error *error) {
+  Hub *hub = calloc(1, sizeof *hub);
+  if (hub) hub->options = *options;
+  if ((hub || FAIL_MEMORY(error)) && start(hub, id, error)) {
+    cache_path(&hub->cache, hub->snapshot, "snapshots/%s", hub->commit);
+    return hub;
+  }
+  error_prepend(error, "%s", id);
+  destroy(hub);
+  return NULL;
+}
+
+void hub_close(Hub *hub) {
+  // The name moves last, so that a failed update leaves the older commit usable offline.
+  if (strcmp(hub->revision, hub->commit) != 0 && cache_has_weights(&hub->cache, hub->commit))
+    cache_write_ref(&hub->cache, hub->revision, hub->commit);
+  destroy(hub);
+}
+
+const char *hub_folder(const Hub *hub) { return hub->snapshot; }
+
+bool hub_fetch(Hub *hub, const char *file, bool *found, Error *error) {
+  if (!is_plain_path(file)) return FAIL(error, "the path '%s' leaves the model's folder", file);
+  if (found) *found = true;
+  if (is_cached(hub, "snapshots", file)) return true;
+  bool absent = is_cached(hub, ".no_exist", file);
+  if (!absent && !hub->offline) {
+    Reply reply;
+    if (ask(hub, hub->commit, file, &reply, error)) return store(hub, file, &reply, error);
+    absent = file_is_absent(&reply);
+    // A mirror's bare 404 may only mean that it lacks the file, so that is not remembered.
+    if (says(&reply, "EntryNotFound")) cache_note_absent(&hub->cache, hub->commit, file);
+    if (!absent) {
+      explain(hub, &reply, error);
+      if (!hub->usable) return FAIL_IN(error, "%s", file);
+      go_offline(hub, error);
+    }
+  }
+  if (found) *found = false;
+  if (found) return true;
+  if (absent) return FAIL(error, "%s is missing from the model on the hub", file);
+  return FAIL(error, "%s is not in the cache: %s", file, hub->why_offline.message);
+}
