@@ -1,7 +1,8 @@
 """Translates many copies of newstest2014, text file to text file, in the default precision.
 
-The parts: xfrun's rate and how busy it keeps the card; transformers' rate on one copy; a second
-run; fixed batches; ten times the lines; and other batch sizes.
+The parts: xfrun's rate and how busy it keeps the card; what the defaults cost against --raw;
+transformers' rate on one copy; a second run; fixed batches; ten times the lines; and other batch
+sizes.
 """
 
 import importlib
@@ -12,7 +13,7 @@ from harness import Run, Study, integers, make_parser, read_lines, write_lines
 from translation import DIRECTION, TestSet, add_options, count_equal
 from usage import Usage, run_watched
 
-PARTS = ["rate", "repeat", "fixed", "scaling", "batches", "transformers"]
+PARTS = ["rate", "raw", "repeat", "fixed", "scaling", "batches", "transformers"]
 
 
 @dataclass
@@ -53,6 +54,20 @@ class Corpus:
         if whole.usage.busy_seconds:
             share = 100 * whole.usage.busy_seconds / whole.run.seconds
             self.study.figure("card busy after loading, % by NVML", share, least=90)
+
+    @cached_property
+    def whole_raw(self) -> Pass:
+        return self.translate("raw", self.copies, "--raw")
+
+    def raw(self) -> None:
+        """By time for the same lines, since the defaults also write more tokens."""
+        usual, raw = self.whole.run, self.whole_raw.run
+        self.study.figure("xfrun --raw, tokens a second", raw.rate, f"{raw.seconds:.2f} s")
+        bleu = self.test.bleu(self.whole_raw.lines[: len(self.test.sources)])
+        self.study.figure("xfrun --raw, BLEU", bleu)
+        note = f"{usual.seconds:.2f} s against {raw.seconds:.2f} s"
+        share = 100 * raw.seconds / usual.seconds
+        self.study.figure("lines a second by default, % of --raw's", share, note, least=95)
 
     def repeat(self) -> None:
         lines, again = self.whole.lines, self.translate("again", self.copies, "--verbose")
@@ -106,7 +121,8 @@ class Corpus:
         note = "; ".join(f"batch {batch}: {rate:,.0f}" for batch, rate in rates.items())
         self.study.figure(f"transformers {dtype} on one copy, tokens a second", rates[best], note)
         self.study.figure("transformers, BLEU", self.test.bleu(texts[best]))
-        self.study.figure("speed-up over transformers", self.whole.run.rate / rates[best], least=10)
+        speedup = self.whole_raw.run.rate / rates[best]
+        self.study.figure("speed-up over transformers, with --raw", speedup, least=10)
 
 
 def main() -> None:

@@ -55,7 +55,7 @@ class Comparison:
         if engine == "xfrun":
             files = ["-m", self.args.model, "-i", self.source, "-o", self.output]
             quantize = ["--quantize", "int8"] if precision == "int8" else []
-            return self.study.command("translate", *files, *DIRECTION, *quantize)
+            return self.study.command("translate", *files, *DIRECTION, "--raw", *quantize)
         own = ["--converted", converted(self.study, precision)] if engine == "CTranslate2" else []
         return [sys.executable, PEER, self.args.model, self.source, self.output, *own]
 

@@ -1,5 +1,8 @@
 """Translates newstest2014 at beam 4 with transformers in fp32 and with xfrun in each precision.
 
+Those runs pass --raw. The part `defaults` measures what cutting into sentences, protecting and
+repairing do to BLEU, with one sentence a line and with four.
+
 transformers' output is saved, and used again while the weights and the lines are the same.
 """
 
@@ -10,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from harness import Json, Study, make_parser, read_records, write_json, write_lines
-from translation import DIRECTION, TestSet, add_options, count_equal
+from translation import DIRECTION, TestSet, add_options, count_equal, joined
 
 # For each of xfrun's parts: the weight files, the options and how much BLEU it may lose.
 RUNS = {
@@ -19,6 +22,7 @@ RUNS = {
     "int8": (["pb"], ["--quantize", "int8"], 0.3),
     "fp8": (["pb"], ["--quantize", "fp8"], 0.5),
 }
+PARAGRAPH = 4  # sentences
 
 
 class Newstest:
@@ -57,7 +61,7 @@ class Newstest:
         for form in forms:
             output = self.study.scratch / f"{part}-{form}.jsonl"
             files = ["-m", self.files[form].result(), "-i", self.source, "-o", output]
-            run = self.study.xfrun("translate", *files, *DIRECTION, *options)
+            run = self.study.xfrun("translate", *files, *DIRECTION, "--raw", *options)
             self.study.keep(form, run.stderr)
             texts = [record["text"] for record in read_records(output)]
             name = f"xfrun {part} from .{form}"
@@ -70,15 +74,40 @@ class Newstest:
                 share, note = 100 * equal / len(texts), f"{equal} of {len(texts)}"
                 self.study.figure(f"{name}, % of lines equal", share, note, **goal)
 
+    def translate(self, name: str, lines: list[str], *options: str) -> list[str]:
+        source = write_lines(self.study.scratch / f"{name}.en", lines)
+        output = source.with_suffix(".jsonl")
+        files = ["-m", self.files["pb"].result(), "-i", source, "-o", output]
+        self.study.keep(name, self.study.xfrun("translate", *files, *DIRECTION, *options).stderr)
+        return [record["text"] for record in read_records(output)]
+
+    def defaults(self) -> None:
+        test, figure = self.test, self.study.figure
+        raw, apart = (
+            self.translate("raw", test.sources, "--raw"),
+            self.translate("apart", test.sources),
+        )
+        figure("a sentence a line with --raw, BLEU", test.bleu(raw))
+        note = f"{len(raw) - count_equal(raw, apart)} of {len(raw)} lines differ from --raw"
+        figure("a sentence a line, BLEU", test.bleu(apart), note, least=test.bleu(raw) - 0.1)
+        paragraphs = joined(test.sources, PARAGRAPH)
+        goal = test.bleu(joined(apart, PARAGRAPH), PARAGRAPH)
+        figure("run apart and then joined in fours, BLEU", goal)
+        together = self.translate("joined", paragraphs)
+        figure("four sentences a line, BLEU", test.bleu(together, PARAGRAPH), least=goal - 1)
+        uncut = self.translate("joined-raw", paragraphs, "--raw")
+        figure("four sentences a line with --raw, BLEU", test.bleu(uncut, PARAGRAPH))
+
 
 def main() -> None:
-    parser = make_parser(__doc__, ["transformers", *RUNS])
+    parser = make_parser(__doc__, ["transformers", *RUNS, "defaults"])
     add_options(parser)
     parser.add_argument("--reference", type=Path, help="where transformers' output is saved")
     parser.add_argument("--peer-batch", type=int, default=512)
     study = Study("newstest", parser.parse_args())
     test = Newstest(study)
-    study.run({"transformers": test.transformers} | {p: partial(test.xfrun, p) for p in RUNS})
+    precisions = {part: partial(test.xfrun, part) for part in RUNS}
+    study.run({"transformers": test.transformers, **precisions, "defaults": test.defaults})
     study.finish()
 
 

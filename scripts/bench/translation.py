@@ -32,10 +32,15 @@ class TestSet:
         self.sources = [unicodedata.normalize("NFC", line.rstrip()) for line in lines]
         self.references = read_lines(args.data / "newstest2014.de")[: args.lines]
 
-    def bleu(self, outputs: list[str]) -> float:
-        if len(outputs) != len(self.references):
-            raise RuntimeError(f"{len(outputs)} lines for {len(self.references)}")
-        return float(sacrebleu.corpus_bleu(outputs, [self.references]).score)
+    def bleu(self, outputs: list[str], sentences_a_line: int = 1) -> float:
+        references = joined(self.references, sentences_a_line)
+        if len(outputs) != len(references):
+            raise RuntimeError(f"{len(outputs)} lines for {len(references)}")
+        return float(sacrebleu.corpus_bleu(outputs, [references]).score)
+
+
+def joined(lines: list[str], count: int) -> list[str]:
+    return [" ".join(lines[at : at + count]) for at in range(0, len(lines), count)]
 
 
 def count_equal(one: list[str], other: list[str]) -> int:

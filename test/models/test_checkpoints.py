@@ -39,9 +39,9 @@ def checkpoints(quick: list[str], others: list[str]) -> Any:
 
 
 def xfrun(command: str, name: str, texts: list[str], *options: object) -> list[dict[str, Any]]:
-    """JSON strings are taken exactly, as the reference takes them."""
+    """With --raw the model gets each text as the reference gives it."""
     lines = "".join(json.dumps({"text": text}) + "\n" for text in texts)
-    arguments = ["-m", name, "--dtype", "fp32", "--input-format", "jsonl", *options]
+    arguments = ["-m", name, "--raw", "--dtype", "fp32", "--input-format", "jsonl", *options]
     return run_jsonl(command, *arguments, stdin=lines, timeout=3600)
 
 
