@@ -1,5 +1,8 @@
 // How a failure travels: a function returns false or NULL and leaves one sentence in an Error.
 // Only cli/ prints it or exits.
+//
+// Outside cli/ a message knows no flags. It names a setting in backticks, as `max_memory` or with a
+// value as `device=cpu`, and the command line shows that as --max-memory or --device cpu.
 #pragma once
 
 #include <stdbool.h>

@@ -1,5 +1,6 @@
 // `xfrun doctor`: what this build is made of, what the machine has, what is wrong and the fix.
 #include "cli/commands.h"
+#include "cli/flag_names.h"
 #include "cli/help.h"
 #include "cli/self_check.h"
 #include "weights/hub/environment.h"
@@ -42,7 +43,9 @@ __attribute__((format(printf, 2, 3))) static void row(const char *name, const ch
 
 // The sections that can find problems return how many.
 static int problem(const Error *error) {
-  row("PROBLEM", "%s", error->message);
+  Error shown = *error;
+  flags_show(shown.message);
+  row("PROBLEM", "%s", shown.message);
   return 1;
 }
 
@@ -120,6 +123,7 @@ static int check_cuda(void) {
   show_cuda_version("driver", "supports CUDA ", info.driver_version);
   if (!usable) {
     if (info.driver_version || has_nvidia_hardware()) return problem(&error);
+    flags_show(error.message);
     row("cards", "none: %s", error.message);
     return 0;
   }

@@ -1,6 +1,7 @@
 #include "cli/report.h"
 
 #include "base/machine.h"
+#include "cli/flag_names.h"
 
 #include <pthread.h>
 #include <stdarg.h>
@@ -30,6 +31,7 @@ static void erase_status(void) {
 }
 
 static void print_line(const char *kind, char *message) {
+  flags_show(message);
   replace_controls(message);
   pthread_mutex_lock(&lock);
   erase_status();

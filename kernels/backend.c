@@ -7,7 +7,7 @@
 bool backend_charge(Backend *backend, size_t bytes, Error *error) {
   if (backend->limit && bytes > backend->limit - backend->used) {
     error_format(error, FAULT_MEMORY,
-                 "needs more than the %.1f MiB that free memory and --max-memory allow",
+                 "needs more than the %.1f MiB that free memory and `max_memory` allow",
                  (double)backend->limit / (1 << 20));
     return false;
   }

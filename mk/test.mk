@@ -1,5 +1,6 @@
 # The test suites, the GPU bundle, the speed-up table and the linters.
-.PHONY: test test-programs run-tests run-pytest test-gpu gpu-bundle test-models speedup-table lint
+.PHONY: test test-programs run-tests run-pytest test-gpu gpu-bundle pack-gpu-bundle
+.PHONY: test-models speedup-table lint
 PYTEST ?= pytest
 C_TESTS := $(basename $(wildcard test/test_*.c))
 DEVICE_TESTS := $(basename $(shell grep -ls XFRUN_DEVICE test/test_*.c))
@@ -57,7 +58,11 @@ $(BUILD)/bundle/test/%: $(BUILD)/test/%.c.o $(TEST_INPUTS)
 	$(call link,$(call bundled,../lib)) $(TEST_LIBS)
 
 BUNDLE_FILES ?= Makefile mk pytest.ini scripts test
-gpu-bundle: $(BUILD)/bundle/xfrun $(DEVICE_TESTS:%=$(BUILD)/bundle/%)
+gpu-bundle:
+	@$(DEPENDENCIES) install build test
+	@$(MAKE) pack-gpu-bundle
+
+pack-gpu-bundle: $(BUILD)/bundle/xfrun $(DEVICE_TESTS:%=$(BUILD)/bundle/%)
 	$(if $(WITH_CUDA),,$(error a GPU bundle needs CUDA: $(WHY_NO_CUDA)))
 	@scripts/gpu_bundle.sh $(BUILD) '$(^:$(BUILD)/%=%)' $(BUNDLE_FILES)
 

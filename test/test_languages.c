@@ -41,7 +41,7 @@ static void tasks(void **state) {
   (void)state;
   Error error;
   TokenizerCase c = OPEN("t5");
-  refuse(c, "en", "de", "--from: this model names no languages");
+  refuse(c, "en", "de", "`from`: this model names no languages");
   assert_described(c, "");
   assert_ok(
       model_add_task(c.model, (Task){.name = "summarization", .prefix = "S: "}, &error) &&
@@ -50,7 +50,7 @@ static void tasks(void **state) {
   assert_null(direct(c, NULL, NULL).task);
   assert_ptr_equal(direct(c, "en", "de").task, &c.model->tasks[1]);
   assert_string_equal(direct(c, NULL, "fra").prefix, "F: ");
-  refuse(c, "en", NULL, "needs both --from and --to; choose from en to de, en to fr");
+  refuse(c, "en", NULL, "needs both `from` and `to`; choose from en to de, en to fr");
   refuse(c, "de", "en", "does not translate from de to en; choose from en to de, en to fr");
   assert_described(c, "en to de, en to fr");
   assert_false(language_translates(c.tokenizer));
@@ -62,8 +62,8 @@ static void one_pair(void **state) {
   TokenizerCase c = OPEN("marian");
   assert_null(direct(c, NULL, NULL).prefix);
   assert_null(direct(c, "eng", "DE").prefix);
-  refuse(c, "fr", "de", "--from fr: this model translates only from en");
-  refuse(c, "en", "fr", "--to fr: this model translates only to de");
+  refuse(c, "fr", "de", "`from` fr: this model translates only from en");
+  refuse(c, "en", "fr", "`to` fr: this model translates only to de");
   assert_described(c, "en to de");
   assert_true(language_translates(c.tokenizer));
   tokenizer_case_close(&c);
@@ -76,14 +76,14 @@ static void tags(void **state) {
   assert_string_equal(direct(c, "en", ">>fra<<").prefix, ">>fra<<");
   assert_string_equal(direct(c, "en", "pt").prefix, ">>por<<");
   assert_string_equal(direct(c, "en", "pt-br").prefix, ">>pt_BR<<");
-  refuse(c, "en", "de", "--to de: this model has no such language; choose from fra, por, pt_BR");
+  refuse(c, "en", "de", "`to` de: this model has no such language; choose from fra, por, pt_BR");
   assert_described(c, "en to fra, por, pt_BR");
   Error error;
   Tokens tokens = {0};
   assert_ok(tokenizer_encode(c.tokenizer, ">>por<< a", 9, (EncodeOptions){0}, &tokens, &error));
   assert_false(tokenizer_encode(c.tokenizer, "a", 1, (EncodeOptions){0}, &tokens, &error));
   assert_int_equal(error.fault, FAULT_USAGE);
-  assert_holds(error.message, "needs --to; choose from fra, por, pt_BR");
+  assert_holds(error.message, "needs `to`; choose from fra, por, pt_BR");
   tokens_free(&tokens);
   tokenizer_case_close(&c);
 }
@@ -96,8 +96,8 @@ static void forced_first_token(void **state) {
   assert_token(c, direction.forced_first_id, "zho_Hans");
   assert_int_equal(direction.start_id, -1);
   assert_token(c, direct(c, "eng", "zh-Hant").forced_first_id, "zho_Hant");
-  refuse(c, NULL, "de", "needs --from; choose from arb_Arab, deu_Latn, eng_Latn");
-  refuse(c, "en", NULL, "needs --to; choose from arb_Arab");
+  refuse(c, NULL, "de", "needs `from`; choose from arb_Arab, deu_Latn, eng_Latn");
+  refuse(c, "en", NULL, "needs `to`; choose from arb_Arab");
   refuse(c, "en", "deu_Latm", "no such language; choose from deu_Latn");
   refuse(c, "ks", "de", "more than one such language; choose from kas_Arab, kas_Deva");
 
@@ -110,7 +110,7 @@ static void forced_first_token(void **state) {
   assert_ok(language_input_direction(c.model, c.tokenizer, "en", NULL, &direction, &error));
   options.role = TEXT_TARGET;
   assert_false(tokenizer_encode(c.tokenizer, "a", 1, options, &tokens, &error));
-  assert_holds(error.message, "needs --to");
+  assert_holds(error.message, "needs `to`");
   tokens_free(&tokens);
   tokenizer_case_close(&c);
 }

@@ -115,3 +115,12 @@ def test_completion_of_commands_and_values():
     assert complete("translate", "--dtype", "fp") == ["fp32", "fp16"]
     assert complete("translate", "--dtype", "=", "b") == ["bf16"]
     assert complete("translate", "--beam", "") == []
+
+
+def test_a_gpu_bundle_asks_for_what_its_tests_link(tools, tmp_path):
+    fake(tools, "apt-get", "exit 1")
+    fake(tools, "sudo", "exit 1")
+    fake(tools, "pkg-config", 'case "$*" in *cmocka*) exit 1;; esac; exec /usr/bin/pkg-config "$@"')
+    done = make(tools, "gpu-bundle")
+    assert done.returncode != 0 and "apt-get install libcmocka-dev" in done.stderr
+    assert not list(tmp_path.rglob("*.o"))

@@ -292,7 +292,7 @@ static void a_prompt_that_does_not_fit_fails_alone(void **state) {
   finish(rig);
   assert_as_alone(rig, &rig->items[0]);
   assert_non_null(rig->items[1].request.failure);
-  assert_non_null(strstr(rig->items[1].request.failure, "--max-memory"));
+  assert_non_null(strstr(rig->items[1].request.failure, "`max_memory`"));
 }
 
 static void draw_settings(Rig *rig, int32_t *end_ids) {

@@ -103,7 +103,7 @@ static const Language *language_with_id(const Languages *languages, int32_t id) 
 
 static bool direct_by_tokens(const Model *model, const Languages *languages, const char *from,
                              const char *to, bool decoding, Direction *direction, Error *error) {
-  const Language *source = find_language(languages, "--from", from, error);
+  const Language *source = find_language(languages, "`from`", from, error);
   if (!source) return false;
   direction->source_id = source->id;
   // A checkpoint tuned for one target language has it among its search settings.
@@ -111,7 +111,7 @@ static bool direct_by_tokens(const Model *model, const Languages *languages, con
   int32_t own = starts ? model->search.start_id : model->search.forced_first_id;
   const Language *target = to ? NULL : language_with_id(languages, own);
   if (!target && !to && !decoding) return true;
-  if (!target) target = find_language(languages, "--to", to, error);
+  if (!target) target = find_language(languages, "`to`", to, error);
   if (!target) return false;
   direction->target_id = target->id;
   *(starts ? &direction->start_id : &direction->forced_first_id) = target->id;
@@ -121,19 +121,19 @@ static bool direct_by_tokens(const Model *model, const Languages *languages, con
 static bool is_single(const char *code) { return code && language_code_is_single(code); }
 
 // A model for a family of languages does not say which they are, so then any is let through.
-static bool check_side(const char *flag, const char *asked, const char *own, Error *error) {
+static bool check_side(const char *side, const char *asked, const char *own, Error *error) {
   if (!asked || !is_single(own) || agreement(asked, own)) return true;
-  return FAIL_USAGE(error, "%s %s: this model translates only %s %s", flag, asked, flag + 2, own);
+  return FAIL_USAGE(error, "`%s` %s: this model translates only %s %s", side, asked, side, own);
 }
 
 static bool direct_by_tag(const Languages *languages, const char *from, const char *to,
                           Direction *direction, Error *error) {
-  if (!check_side("--from", from, languages->source, error)) return false;
+  if (!check_side("from", from, languages->source, error)) return false;
   if (!to) return true;
-  if (!languages->count) return check_side("--to", to, languages->target, error);
+  if (!languages->count) return check_side("to", to, languages->target, error);
   bool own = is_single(languages->target) && agreement(to, languages->target);
   if (own && !best_agreement(languages, to)) return true;
-  const Language *target = find_language(languages, "--to", to, error);
+  const Language *target = find_language(languages, "`to`", to, error);
   if (target) direction->prefix = target->token;
   return target != NULL;
 }
@@ -175,9 +175,9 @@ static bool direct_by_task(const Model *model, const char *from, const char *to,
   }
   if (matches == 1) return true;
   if (!pairs)
-    return FAIL_USAGE(error, "%s: this model names no languages", from ? "--from" : "--to");
+    return FAIL_USAGE(error, "%s: this model names no languages", from ? "`from`" : "`to`");
   if (matches)
-    (void)FAIL_USAGE(error, "this model needs both --from and --to");
+    (void)FAIL_USAGE(error, "this model needs both `from` and `to`");
   else
     (void)FAIL_USAGE(error, "this model does not translate%s%s%s%s", from ? " from " : "",
                      from ? from : "", to ? " to " : "", to ? to : "");
@@ -217,7 +217,7 @@ bool language_prefix(const Tokenizer *tokenizer, const Direction *direction, Sli
     return true;
   }
   bool optional = languages->count < 2 || is_single(languages->target);
-  return **prefix || optional || fail_language(languages, "--to", NULL, error);
+  return **prefix || optional || fail_language(languages, "`to`", NULL, error);
 }
 
 bool language_translates(const Tokenizer *tokenizer) {
@@ -242,7 +242,7 @@ bool language_describe(const Model *model, const Tokenizer *tokenizer, Text *tex
 // OPUS-MT names a model by two-letter codes where they exist, and a group by a name of its own.
 static bool add_opus_name(const char *flag, const char *asked, Text *id, Error *error) {
   static const char LETTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_-";
-  if (!asked) return FAIL_USAGE(error, "without -m, both --from and --to are needed");
+  if (!asked) return FAIL_USAGE(error, "without -m, both `from` and `to` are needed");
   if (strcspn(asked, "_-") < 2 || asked[strspn(asked, LETTERS)])
     return FAIL_USAGE(error, "%s %s: not a language code", flag, asked);
   LanguageCode code = language_code_parse(asked);
@@ -252,9 +252,9 @@ static bool add_opus_name(const char *flag, const char *asked, Text *id, Error *
 bool language_opus_model(const char *from, const char *to, char *id, size_t size, Error *error) {
   Text name = {0};
   bool ok = text_add_string(&name, "Helsinki-NLP/opus-mt", error) &&
-            add_opus_name("--from", from, &name, error) &&
-            add_opus_name("--to", to, &name, error) &&
-            (name.length < size || FAIL_USAGE(error, "--from and --to are too long"));
+            add_opus_name("`from`", from, &name, error) &&
+            add_opus_name("`to`", to, &name, error) &&
+            (name.length < size || FAIL_USAGE(error, "`from` and `to` are too long"));
   if (ok) memcpy(id, name.bytes, name.length + 1);
   free(name.bytes);
   return ok;

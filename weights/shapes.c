@@ -300,7 +300,7 @@ Model *shape_create(const char *name, const ShapeOptions *options, Error *error)
     if (strcmp(name, SHAPES[i].name) == 0) return make(&SHAPES[i], options, error);
     names_add(names, sizeof names, SHAPES[i].name);
   }
-  (void)FAIL_USAGE(error, "--shape must be one of %s, not '%s'", names, name);
+  (void)FAIL_USAGE(error, "`shape` must be one of %s, not '%s'", names, name);
   return NULL;
 }
 

@@ -161,7 +161,7 @@ static const BackendCalls CALLS = {
 
 static bool check_options(const BackendOptions *options, const Kernels *kernels, Error *error) {
   if (options->type != DTYPE_NONE && options->type != DTYPE_F32)
-    return FAIL(error, "the CPU computes in fp32, not %s; use --dtype fp32, or --quantize int8",
+    return FAIL(error, "the CPU computes in fp32, not %s; use `dtype=fp32`, or `quantize=int8`",
                 dtype_name(options->type));
   return kernels || FAIL(error, "this processor has no '%s' instructions", options->instructions);
 }

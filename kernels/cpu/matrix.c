@@ -161,7 +161,7 @@ static bool check_source(const MatrixSource *source, int64_t rows, Error *error)
                 (long long)rows, (long long)first->columns);
   // Weights that are stored in FP8 are widened, but rounding to it here would only lose precision.
   if (source->quantize == DTYPE_FP8 && first->type != DTYPE_FP8)
-    return FAIL(error, "the CPU has no FP8 arithmetic; use --quantize int8");
+    return FAIL(error, "the CPU has no FP8 arithmetic; use `quantize=int8`");
   return true;
 }
 

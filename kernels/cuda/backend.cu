@@ -24,7 +24,7 @@ bool cuda_succeeded(cudaError_t status, const char *call, Error *error) {
 
 static bool explain_no_card(cudaError_t status, const CudaInfo *info, Error *error) {
   if (info->driver_version == 0)
-    return FAIL(error, "no NVIDIA driver was found; install one, or use --device cpu");
+    return FAIL(error, "no NVIDIA driver was found; install one, or use `device=cpu`");
   if (status == cudaErrorInsufficientDriver)
     return FAIL(error,
                 "the NVIDIA driver supports CUDA %d.%d, but xfrun was built with CUDA %d; update "
@@ -32,14 +32,14 @@ static bool explain_no_card(cudaError_t status, const CudaInfo *info, Error *err
                 info->driver_version / 1000, info->driver_version % 1000 / 10,
                 CUDART_VERSION / 1000);
   if (status == cudaSuccess || status == cudaErrorNoDevice)
-    return FAIL(error, "no CUDA card is visible; check CUDA_VISIBLE_DEVICES, or use --device cpu");
-  return FAIL(error, "CUDA cannot start: %s; use --device cpu", cudaGetErrorString(status));
+    return FAIL(error, "no CUDA card is visible; check CUDA_VISIBLE_DEVICES, or use `device=cpu`");
+  return FAIL(error, "CUDA cannot start: %s; use `device=cpu`", cudaGetErrorString(status));
 }
 
 static bool check_supported(const CardInfo *card, Error *error) {
   return card->major * 10 + card->minor >= LEAST_CAPABILITY ||
          FAIL(error,
-              "%s has compute capability %d.%d, and xfrun needs 8.0 or later; use --device cpu",
+              "%s has compute capability %d.%d, and xfrun needs 8.0 or later; use `device=cpu`",
               card->name, card->major, card->minor);
 }
 

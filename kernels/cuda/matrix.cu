@@ -75,7 +75,7 @@ static bool upload_part(Card *card, const DeviceMatrix *matrix, const Tensor *te
   int fault = *card->weight_fault;
   *card->weight_fault = 0;
   if (fault == OVERFLOWING_WEIGHT)
-    return FAIL(error, "tensor %s holds a value too large for fp16; use --dtype bf16",
+    return FAIL(error, "tensor %s holds a value too large for fp16; use `dtype=bf16`",
                 tensor->name);
   return !fault || FAIL(error, "tensor %s holds a value that is not finite", tensor->name);
 }
@@ -86,7 +86,7 @@ static bool fill(Card *card, DeviceMatrix *matrix, const MatrixSource *source, E
   if (rows > 1 << 21) return FAIL(error, "tensor %s has too many rows", source->parts[0]->name);
   if (source->quantize == DTYPE_FP8 && card->capability < 89)
     return FAIL(error,
-                "FP8 needs an Ada or Hopper card or a later one, not %s; use --quantize int8",
+                "FP8 needs an Ada or Hopper card or a later one, not %s; use `quantize=int8`",
                 card->base.name);
   matrix->base = {int(source->gated ? rows / 2 : rows), int(source->parts[0]->columns),
                   source->gated};

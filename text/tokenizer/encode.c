@@ -186,7 +186,7 @@ static bool fill_template(Encoder *encoder, TextRole role, Direction direction, 
       tokens->closing = template.count - 1 - i;
       if (!encode_text(encoder, prefix, text)) return false;
     } else if (slot == SLOT_LANGUAGE && language < 0) {
-      return FAIL_USAGE(encoder->error, "this model needs %s", input ? "--from" : "--to");
+      return FAIL_USAGE(encoder->error, "this model needs %s", input ? "`from`" : "`to`");
     } else if (!emit_alone(encoder, slot == SLOT_LANGUAGE ? language : slot)) {
       return false;
     }

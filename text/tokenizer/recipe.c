@@ -284,7 +284,7 @@ bool tokenizer_present(const Model *model) { return model_asset(model, ASSET_REC
 
 Tokenizer *tokenizer_open(const Model *model, Error *error) {
   if (!tokenizer_present(model)) {
-    (void)FAIL(error, "the model has no tokenizer: name one with --tokenizer, or use --ids");
+    (void)FAIL(error, "the model has no tokenizer: name one with `tokenizer`, or use `ids`");
     return NULL;
   }
   Tokenizer *tokenizer = calloc(1, sizeof *tokenizer);

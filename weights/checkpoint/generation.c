@@ -129,7 +129,7 @@ void generation_read(Model *model, const Folder *folder, Config *config) {
   // The shape of the output is the caller's to choose, not the checkpoint's.
   if (config_size(source, "num_return_sequences", 1) > 1 && !source->failed)
     source->failed = !model_add_warning(
-        model, "num_return_sequences is not applied: ask for more outputs with --n-best",
+        model, "num_return_sequences is not applied: ask for more outputs with `n_best`",
         source->error);
   config->failed |= !config_close(&own);
   read_tasks(model, config);
