@@ -35,9 +35,11 @@ const Command COMMANDS[COMMAND_COUNT] = {
     [COMMAND_CLASSIFY] =
         {"classify", "-m MODEL [OPTION]... [TEXT]...", "Label a text, or each of its tokens",
          "Prints the label of each line, or with a token or CRF head one tag for each\n"
-         "token. JSON Lines output adds scores, and entities with their character spans.\n",
+         "token. JSON Lines output adds scores, and entities with their character spans.\n"
+         "A head with one output, such as a reranker's, prints its score.\n",
          "xfrun classify -m dslim/bert-base-NER --format jsonl \"Ada lives in London.\"\n"
-         "xfrun classify -m sentiment.pb -i reviews.txt -o labels.txt\n",
+         "xfrun classify -m sentiment.pb -i reviews.txt -o labels.txt\n"
+         "xfrun classify -m reranker.pb -i queries.txt --pair passages.txt\n",
          true, command_lines},
     [COMMAND_TOKENIZE] =
         {"tokenize", "-m MODEL [OPTION]... [TEXT]...", "Show a model's exact input ids",

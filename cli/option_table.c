@@ -62,6 +62,8 @@ const Option OPTIONS[] = {
      WORD(VALUE_CHOICE, input_format, "text|jsonl", "default: by the file's extension")},
     {"Input", "target", 0, SCORE,
      WORD(VALUE_PATH, target, "FILE", "the texts to score, one for each input line")},
+    {"Input", "pair", 0, CLASSIFY | EMBED | TOKENIZE,
+     WORD(VALUE_PATH, target, "FILE", "the second text of a pair, one for each input line")},
     {"Input", "ids", 0, JOBS,
      FLAG(ids, "lines are the model's exact input as token ids, and results are ids too")},
     {"Input", "decode", 0, TOKENIZE, FLAG(decode, "turn lines of ids into text")},

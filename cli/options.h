@@ -50,7 +50,8 @@ typedef struct {
   int threads;
   size_t max_memory;
 
-  const char *input, *input_format, *prefix, *from, *to, *target;
+  const char *input, *input_format, *prefix, *from, *to;
+  const char *target;  // the file whose lines go with the input's: --target or --pair
   bool ids, raw, decode;
   const char *output, *format;
 

@@ -48,6 +48,9 @@ typedef struct Request {
   // JOB_SCORE: the tokens to score. Without an encoder they follow `input`; if there are none,
   // `input` itself is scored from its second token.
   IdList target;
+  // JOB_EMBED and JOB_CLASSIFY, if model_has_segments: where in `input` the second starts; 0:
+  // nowhere.
+  int second_segment;
   int32_t start_id, forced_first_id;  // -1: the job's
   int max_tokens;                     // 0: the job's
   uint64_t seed, stream;              // draws depend on these two and the step alone

@@ -39,6 +39,25 @@ static const float *load_floats(Loader *loader, const Tensor *tensor) {
   return upload_and_free(loader, values, tensor->rows * tensor->columns);
 }
 
+// With segments the table is doubled, and its second half also holds the second segment's
+// difference from the first. A pair then needs nothing of the kernels but other positions.
+static const float *load_positions(Loader *loader, const char *side) {
+  const Tensor *table = model_tensor(loader->model, "%s.positions", side);
+  const Tensor *second = model_tensor(loader->model, "%s.second_segment", side);
+  if (!second) return load_floats(loader, table);
+  int64_t width = table->columns, size = table->rows * width;
+  float *values = host_floats(loader, 2 * (size + width));
+  if (!values) return NULL;
+  float *segments = values + 2 * size;
+  read_finite(loader, table, values);
+  read_finite(loader, model_tensor(loader->model, "%s.embedding_bias", side), segments);
+  read_finite(loader, second, segments + width);
+  for (int64_t row = 0; row < size; row += width)
+    for (int64_t i = 0; i < width; i++)
+      values[size + row + i] = values[row + i] + (segments[width + i] - segments[i]);
+  return upload_and_free(loader, values, 2 * size);
+}
+
 static Norm load_norm(Loader *loader, const char *stem, const char *name) {
   const Model *model = loader->model;
   const Tensor *scale = model_tensor(model, "%s.%s.scale", stem, name);
@@ -129,7 +148,7 @@ static void load_stack(Loader *loader, Stack *stack, const StackSpec *spec, cons
   stack->spec = *spec;
   if (embedding) stack->embedding = load_matrix(loader, &embedding, 1, false);
   stack->embedding_bias = load_floats(loader, model_tensor(model, "%s.embedding_bias", side));
-  stack->positions = load_floats(loader, model_tensor(model, "%s.positions", side));
+  stack->positions = load_positions(loader, side);
   stack->relative_bias = load_relative_bias(loader, model_tensor(model, "%s.relative_bias", side),
                                             spec == &model->spec.encoder);
   stack->rotary_frequencies = model_tensor(model, "%s.rotary_frequencies", side);

@@ -95,6 +95,16 @@ static void *create(Job *job) {
   return p;
 }
 
+// The second segment's positions are the second half of the table.
+static void add_source(Pass *p, const Request *request) {
+  const StackSpec *encoder = &p->job->engine->model->spec.encoder;
+  int first = request->second_segment ? request->second_segment : request->input.count;
+  batch_begin_sequence(&p->source);
+  batch_add(&p->source, request->input.ids, first);
+  p->source.position += encoder->position_offset + encoder->max_positions;
+  batch_add(&p->source, request->input.ids + first, request->input.count - first);
+}
+
 // Each token but the last is fed, and each of the target's is scored by the row before it.
 // Returns the number of scored tokens in the batch so far.
 static int add_target(Pass *p, const Request *request, int scored) {
@@ -127,10 +137,7 @@ static void fill(Pass *p, Turn *turn) {
   batch_clear(&p->target);
   while (next_fits(p, turn)) {
     Request *request = job_take(p->job);
-    if (p->encoder.plan) {
-      batch_begin_sequence(&p->source);
-      batch_add(&p->source, request->input.ids, request->input.count);
-    }
+    if (p->encoder.plan) add_source(p, request);
     int start = turn->starts[turn->count];
     turn->requests[turn->count++] = request;
     turn->starts[turn->count] = p->score       ? add_target(p, request, start)

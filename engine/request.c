@@ -131,6 +131,9 @@ static bool check_prompt(const Job *job, const Request *request, Error *error) {
 bool request_check(const Job *job, const Request *request, Error *error) {
   JobKind kind = job->settings.kind;
   if (request->input.count == 0) return FAIL(error, "the input has no tokens");
+  if (request->second_segment < 0 || request->second_segment > request->input.count ||
+      (request->second_segment && !model_has_segments(job->engine->model)))
+    return FAIL(error, "the model has no second segment, or it starts outside the input");
   if (has_encoder(job) && !check_source(spec_of(job), request->input, error)) return false;
   return kind == JOB_EMBED || kind == JOB_CLASSIFY || check_prompt(job, request, error);
 }

@@ -173,7 +173,7 @@ def test_score_and_perplexity(tmp_path: Path) -> None:
 def test_score_of_an_empty_target_is_not_the_inputs(tmp_path: Path) -> None:
     target = write_lines(tmp_path / "target", [""])
     (record,) = run_jsonl("score", "-m", GPT2, "--target", target, PROMPT)
-    assert record == {"line": 1, "score": 0, "token_scores": []}
+    assert record == {"line": 1, "score": None, "token_scores": []}
 
 
 def test_embed_as_text_and_as_an_array(tmp_path: Path) -> None:

@@ -176,7 +176,7 @@ def test_lost_repeated_and_foreign_records(tmp_path: Path) -> None:
         (encode(*decode(whole)[:-1]), "cut off"),
         (whole[:-20], "cut off"),
         (whole + whole, "damaged"),
-        (file_of(records, version=2), "format version 2"),
+        (file_of(records, version=3), "format version 3"),
     ):
         assert words in refusal(crafted(tmp_path, content))
 

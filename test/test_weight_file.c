@@ -73,7 +73,9 @@ static void randomise_spec(ModelSpec *spec) {
   randomise_flag(&spec->post_norm);
   randomise_flag(&spec->attention_scale_by_layer);
   randomise_flag(&spec->normalize);
-  randomise_flag(&spec->overflows_fp16);
+  randomise_flag(&spec->regression);
+  randomise_flag(&spec->truncates_left);
+  spec->overflows_fp16 = below(2);
   spec->dequantize = below(2);
 }
 

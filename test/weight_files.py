@@ -124,7 +124,7 @@ def read_records(path: Path) -> dict[str, Record]:
     return records
 
 
-def file_of(records: dict[str, Record], version: int = 1) -> bytes:
+def file_of(records: dict[str, Record], version: int = 2) -> bytes:
     total = sum(record.checksum(name) for name, record in records.items())
     body = b"".join(record.encode(name) for name, record in records.items())
     end = encode((1, len(records))) + fixed32(2, total)

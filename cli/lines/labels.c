@@ -14,8 +14,9 @@ const char *label_name(const Model *model, int32_t label, LabelBuffer *buffer) {
   return buffer->number;
 }
 
-double label_probability(const Request *request, int row) {
+double label_score(const Model *model, const Request *request, int row) {
   const float *logits = request->values + (size_t)row * (size_t)request->value_columns;
+  if (model->spec.regression) return logits[request->tags[row]];
   if (request->value_columns == 1) return 1 / (1 + exp(-(double)logits[0]));
   double sum = 0;
   for (int i = 0; i < request->value_columns; i++)
@@ -87,7 +88,7 @@ static bool read_entities(const Model *model, Reading *reading) {
     if (span.start >= span.end || request->tags[i] < 0) continue;
     if (continues_word(reading, last_end, span))
       reading->span.end = span.end;
-    else if (!read_word(reading, model, request->tags[i], span, label_probability(request, i)))
+    else if (!read_word(reading, model, request->tags[i], span, label_score(model, request, i)))
       return false;
     last_end = span.end;
   }

@@ -10,8 +10,9 @@ typedef struct {
 // The model's name for the label, or else its number, written in the buffer.
 const char *label_name(const Model *, int32_t label, LabelBuffer *);
 
-// Of the label chosen for this row: a softmax, or a sigmoid where there is only one label.
-double label_probability(const Request *, int row);
+// Of the label chosen for this row: a softmax, or a sigmoid where there is only one label, unless
+// the model asks for something else.
+double label_score(const Model *, const Request *, int row);
 
 // An array of {label, text, start, end, score} for a line whose one piece has spans. NULL if memory
 // ran out.

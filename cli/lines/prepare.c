@@ -24,6 +24,7 @@ typedef struct {
 
 static bool is_blank(const Work *work, const Record *record) {
   if (record->has_ids) return !record->ids.count;
+  if (record->has_pair && clean_trimmed_length(&record->pair)) return false;
   if (!record->exact) return !record->text.length;
   // An empty prompt is a real request to a language model, and tokenize shows whatever it is given.
   CommandId command = work->options->command;
@@ -84,12 +85,35 @@ static bool make_pieces(Line *line, int count, Error *error) {
   return true;
 }
 
+static bool refuse_length(int count, int limit, LongLines rule, Error *error) {
+  return FAIL(error, "%d tokens are more than the limit of %d%s", count, limit,
+              rule == LONG_FAIL ? "; see --long-lines and --max-input-tokens" : "");
+}
+
+static bool encode_pair(Draft *draft, Tokens *tokens, LongLines rule, Error *error) {
+  const Work *work = draft->work;
+  const Record *record = &draft->record;
+  int limit = work->options->command == COMMAND_TOKENIZE ? INT32_MAX : work->input_limit;
+  int dropped = 0;
+  Text first = {0};
+  bool ok = work_check_pairs(work, error) &&
+            text_add_string(&first, work->options->prefix ? work->options->prefix : "", error) &&
+            text_add(&first, record->text.bytes, record->text.length, error) &&
+            tokenizer_encode_pair(work->tokenizer, text_slice(&first), text_slice(&record->pair),
+                                  limit, tokens, &dropped, error);
+  free(first.bytes);
+  if (ok && dropped && rule != LONG_TRUNCATE)
+    return refuse_length(tokens->count + dropped, limit, rule, error);
+  draft->line->truncated = dropped > 0;
+  return ok;
+}
+
 static bool apply_limit(Draft *draft, Tokens *tokens, LongLines rule, Error *error) {
   int limit = draft->work->input_limit;
   if (tokens->count <= limit) return true;
-  if (rule != LONG_TRUNCATE || tokens->opening + tokens->closing >= limit)
-    return FAIL(error, "%d tokens are more than the limit of %d%s", tokens->count, limit,
-                rule == LONG_FAIL ? "; see --long-lines and --max-input-tokens" : "");
+  // In ids, nothing says where the two texts of a pair end.
+  if (rule != LONG_TRUNCATE || tokens->opening + tokens->closing >= limit || tokens->second_segment)
+    return refuse_length(tokens->count, limit, rule, error);
   draft->line->truncated = true;
   tokens_truncate(tokens, limit);
   return true;
@@ -138,6 +162,7 @@ static bool encode_input(Draft *draft, Error *error) {
     return encode_sentences(draft, rule, error);
   if (!make_pieces(draft->line, 1, error)) return false;
   Tokens *input = &draft->line->pieces[0].input;
+  if (record->has_pair) return encode_pair(draft, input, rule, error);
   if (record->has_ids) {
     *input = record->ids;
     record->ids = (Tokens){0};
@@ -175,7 +200,7 @@ static bool encode_target(Draft *draft, Error *error) {
   if (line->variant->job.kind == JOB_GENERATE)
     return prepare_target_prefix(work, &draft->direction, draft->record.target_prefix,
                                  &line->target, error);
-  if (!work->options->target) return true;
+  if (!work->options->target || work_takes_pairs(work)) return true;
   Text *text = &line->target_text;
   bool ok = clean_check(text, error) && (work->options->raw || clean_text(text, text, error)) &&
             encode_output(work, &draft->direction, text, TEXT_TARGET, &line->target, error);
@@ -191,6 +216,7 @@ static void fill_requests(const Draft *draft) {
     Request *request = &piece->request;
     *request = request_empty();
     request->input = (IdList){piece->input.ids, piece->input.count};
+    request->second_segment = piece->input.second_segment;
     if (i == 0) request->target = (IdList){line->target.ids, line->target.count};
     request->start_id = draft->direction.start_id;
     request->forced_first_id = draft->direction.forced_first_id;

@@ -55,6 +55,41 @@ static bool read_id_array(const Work *work, const json_t *array, Record *record,
   return whole || FAIL(error, "\"ids\" must be an array of whole numbers");
 }
 
+// As transformers' tokenizers give them: a 0 for each id of the first text, then ones.
+static bool read_segments(Record *record, Error *error) {
+  const json_t *types = field(record, "token_type_ids");
+  if (!types) return true;
+  int count = record->ids.count, zeros = 0;
+  bool sound = json_is_array(types) && json_array_size(types) == (size_t)count;
+  for (int i = 0; sound && i < count; i++) {
+    const json_t *type = json_array_get(types, (size_t)i);
+    zeros += zeros == i && json_integer_value(type) == 0;
+    sound = json_is_integer(type) && zeros && json_integer_value(type) == (i >= zeros);
+  }
+  record->ids.second_segment = zeros < count ? zeros : 0;
+  return sound ||
+         FAIL(error, "\"token_type_ids\" must have an entry for each id: zeros, then ones");
+}
+
+static bool read_pair(const Work *work, const Line *line, Record *record, Error *error) {
+  const json_t *own = field(record, "text_pair");
+  bool from_file = work->options->target != NULL;
+  if (!work_takes_pairs(work)) return true;
+  if (record->has_ids && !own && !from_file) return read_segments(record, error);
+  if (!own && !from_file) return true;
+  if (record->has_ids) return FAIL(error, "a pair is two texts, and does not go with \"ids\"");
+  if (own && from_file) return FAIL(error, "the record has a \"text_pair\", and so has --pair");
+  if (own && !json_is_string(own)) return FAIL(error, "\"text_pair\" must be a string");
+  record->has_pair = true;
+  if (own)
+    return line_text_set(&record->pair, json_string_value(own), json_string_length(own), error);
+  const Text *given = &line->target_text;
+  bool ok = clean_check(given, error) &&
+            (work->options->raw ? line_text_set(&record->pair, given->bytes, given->length, error)
+                                : clean_text(given, &record->pair, error));
+  return ok || FAIL_IN(error, "the second text");
+}
+
 static bool read_content(const Work *work, Line *line, Record *record, Error *error) {
   const json_t *text = field(record, "text"), *ids = field(record, "ids");
   bool wants_ids = work->options->ids || work->options->decode;
@@ -79,7 +114,8 @@ static bool read_json(const Work *work, Line *line, Record *record, Error *error
   return read_string(record, "from", &record->from, error) &&
          read_string(record, "to", &record->to, error) &&
          read_string(record, "target_prefix", &record->target_prefix, error) &&
-         read_numbers(record, error) && read_content(work, line, record, error);
+         read_numbers(record, error) && read_content(work, line, record, error) &&
+         read_pair(work, line, record, error);
 }
 
 bool record_read(const Work *work, Line *line, Record *record, Error *error) {
@@ -99,12 +135,14 @@ bool record_read(const Work *work, Line *line, Record *record, Error *error) {
                      &record->ids, error);
   record->exact = options->argument_count > 0;
   record->cleaned = !record->exact && !options->raw;
-  return record->cleaned ? clean_text(given, &record->text, error)
-                         : line_text_set(&record->text, given->bytes, given->length, error);
+  bool ok = record->cleaned ? clean_text(given, &record->text, error)
+                            : line_text_set(&record->text, given->bytes, given->length, error);
+  return ok && read_pair(work, line, record, error);
 }
 
 void record_free(Record *record) {
   tokens_free(&record->ids);
   free(record->text.bytes);
+  free(record->pair.bytes);
   json_decref(record->json);
 }

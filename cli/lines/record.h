@@ -10,6 +10,9 @@ typedef struct {
   bool exact;    // an argument or a JSON string, which is never cleaned
   bool cleaned;  // so `text` may differ from the line's
 
+  bool has_pair;
+  Text pair;  // the second text
+
   // The line's own where it has them, else the command's.
   const char *from, *to, *target_prefix;
   bool own_languages;

@@ -6,6 +6,7 @@
 #include "cli/lines/labels.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -40,11 +41,12 @@ static bool put_hypothesis(Result *result, json_t *object, const Generated *gene
                                          [FINISH_LENGTH] = "length",
                                          [FINISH_STOP] = "stop"};
   const Text *text = &generated->text;
+  bool ran = result->line->piece_count > 0;
   return (!result->work->writes_text ||
           put(result, object, "text", json_stringn(text->bytes, text->length))) &&
          put(result, object, "ids", json_ids((IdList){generated->ids.ids, generated->ids.count})) &&
-         put(result, object, "logprob", json_number_or_null(generated->logprob)) &&
-         put(result, object, "score", json_number_or_null(generated->score)) &&
+         put(result, object, "logprob", json_number_or_null(ran ? generated->logprob : NAN)) &&
+         put(result, object, "score", json_number_or_null(ran ? generated->score : NAN)) &&
          put(result, object, "finish", json_string(finishes[generated->finish]));
 }
 
@@ -87,13 +89,22 @@ static bool write_generated(Result *result) {
 static bool write_score(Result *result) {
   const Request *request = result->request;
   int count = request->value_rows * request->value_columns;
-  double sum = 0;
+  double sum = count ? 0 : NAN;  // 0 would be the best score there is
   for (int i = 0; i < count; i++) sum += request->values[i];
   if (result->record)
     return put(result, result->record, "score", json_number_or_null(sum)) &&
            put(result, result->record, "token_scores", json_floats(request->values, count));
-  if (result->line->piece_count) fprintf(result->out, "%.6f", sum);
+  if (count) fprintf(result->out, "%.6f", sum);
   return true;
+}
+
+static bool put_rows(Result *result, const char *name) {
+  const Request *request = result->request;
+  int width = request->value_columns;
+  json_t *rows = json_array();
+  for (int i = 0; i < request->value_rows; i++)
+    rows = json_appended(rows, json_floats(request->values + (size_t)i * (size_t)width, width));
+  return put(result, result->record, name, rows);
 }
 
 static bool write_vectors(Result *result) {
@@ -108,10 +119,7 @@ static bool write_vectors(Result *result) {
   }
   if (!option_is(result->work->options->pooling, "none"))
     return put(result, result->record, "vector", json_floats(request->values, (int)width));
-  json_t *rows = json_array();
-  for (int i = 0; i < request->value_rows; i++)
-    rows = json_appended(rows, json_floats(request->values + (size_t)i * width, (int)width));
-  return put(result, result->record, "vectors", rows);
+  return put_rows(result, "vectors");
 }
 
 static bool put_tags(Result *result) {
@@ -122,16 +130,26 @@ static bool put_tags(Result *result) {
   for (int i = 0; i < result->request->value_rows; i++)
     tags = json_appended(tags,
                          json_lenient_string(label_name(model, result->request->tags[i], &buffer)));
-  if (!put(result, result->record, "tags", tags)) return false;
+  if (!put(result, result->record, "tags", tags) || !put_rows(result, "logits")) return false;
   if (line->piece_count ? !line->pieces[0].input.spans : !result->work->writes_text) return true;
   return put(result, result->record, "entities",
              line->piece_count ? label_entities(model, line) : json_array());
+}
+
+// Without an exponent, which `sort -n` would misread, and with all its digits however small it is.
+static void print_score(FILE *out, double score) {
+  int zeros = score == 0 ? 0 : -1 - (int)floor(log10(fabs(score)));
+  fprintf(out, "%.*f", DIGITS + (int)fmin(fmax(zeros, 0), 40), score);
 }
 
 static bool write_labels(Result *result) {
   const Request *request = result->request;
   const Model *model = result->work->model;
   LabelBuffer buffer;
+  if (!result->record && !result->work->tags_tokens && request->value_columns == 1) {
+    print_score(result->out, label_score(model, request, 0));
+    return true;
+  }
   if (!result->record) {
     for (int i = 0; i < request->value_rows; i++) {
       const char *name = label_name(model, request->tags[i], &buffer);
@@ -145,13 +163,25 @@ static bool write_labels(Result *result) {
   const char *name = blank ? "" : label_name(model, request->tags[0], &buffer);
   return put(result, result->record, "label", json_lenient_string(name)) &&
          put(result, result->record, "score",
-             json_number_or_null(blank ? 0 : label_probability(request, 0)));
+             json_number_or_null(blank ? NAN : label_score(model, request, 0))) &&
+         put(result, result->record, "logits",
+             json_floats(request->values, request->value_columns));
+}
+
+static bool put_segments(Result *result) {
+  const Request *request = result->request;
+  if (!request->second_segment) return true;
+  json_t *types = json_array();
+  for (int i = 0; i < request->input.count; i++)
+    types = json_appended(types, json_integer(i >= request->second_segment));
+  return put(result, result->record, "token_type_ids", types);
 }
 
 static bool write_tokens(Result *result) {
   IdList ids = result->request->input;
   if (!result->work->options->decode) {
-    if (result->record) return put(result, result->record, "ids", json_ids(ids));
+    if (result->record)
+      return put(result, result->record, "ids", json_ids(ids)) && put_segments(result);
     ids_print(result->out, ids);
     return true;
   }
@@ -199,7 +229,8 @@ static bool print_record(const Line *line, const json_t *record, FILE *out) {
 static bool write_record(Result *result, Line *line) {
   result->record = json_object();
   if (!result->record) return false;
-  if (!line->failed && !write_result(result)) line_fail(line, result->error.message);
+  bool marked = !line->truncated || put(result, result->record, "truncated", json_true());
+  if (!line->failed && !(marked && write_result(result))) line_fail(line, result->error.message);
   if (line->failed) json_object_clear(result->record);
   bool ok = !line->failed ||
             put(result, result->record, "error", json_lenient_string(line_failure(line)));

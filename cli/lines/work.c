@@ -124,12 +124,32 @@ static bool choose_input_limit(Work *work, Error *error) {
   if (positions && asked > positions)
     return FAIL_USAGE(error, "--max-input-tokens %d is above the model's %d positions", asked,
                       positions);
-  int limit = spec->max_input_tokens ? spec->max_input_tokens : DEFAULT_INPUT_LIMIT;
-  if (asked || positions) limit = asked ? asked : positions;
+  int own = spec->max_input_tokens, limit = positions ? positions : own ? own : DEFAULT_INPUT_LIMIT;
+  // A checkpoint's own limit says where to cut a text. It is no reason to refuse a longer prompt.
+  bool decodes = generates(work->options) || work->options->command == COMMAND_SCORE;
+  bool cuts = !decodes || work_long_lines(work, work->options->to != NULL) != LONG_FAIL;
+  if (own && cuts) limit = MIN(limit, own);
+  if (asked) limit = asked;
   // A prompt must leave a position for the first new token.
   if (limit == positions && !work->has_encoder && generates(work->options)) limit--;
   work->input_limit = MIN(limit, MAX_SEQUENCE);
   return true;
+}
+
+bool work_takes_pairs(const Work *work) {
+  return !generates(work->options) && work->options->command != COMMAND_SCORE;
+}
+
+bool work_check_pairs(const Work *work, Error *error) {
+  if (work->options->ids || work->options->decode)
+    return FAIL_USAGE(error, "a pair is two texts, and does not go with ids");
+  if (work->tags_tokens) return FAIL_USAGE(error, "a model that tags tokens takes no pairs");
+  if (!work->tokenizer) return FAIL(error, "this model has no tokenizer: give --tokenizer PATH");
+  return tokenizer_check_pairs(work->tokenizer, error);
+}
+
+static bool check_pair_file(const Work *work, Error *error) {
+  return !work->options->target || !work_takes_pairs(work) || work_check_pairs(work, error);
 }
 
 static bool add_ban(Work *work, const char *space, const char *text, Error *error) {
@@ -232,8 +252,8 @@ bool work_set_model(Work *work, const Model *model, Error *error) {
   const Tensor *dense = spec->head == HEAD_VECTOR ? model_tensor(model, "head.dense.weight") : NULL;
   work->vector_width = dense ? (int)dense->rows : spec->encoder.width;
   return check_model_fits(work, error) && open_tokenizer(work, error) &&
-         choose_direction(work, error) && choose_input_limit(work, error) &&
-         collect_bans(work, error) && make_variants(work, error);
+         check_pair_file(work, error) && choose_direction(work, error) &&
+         choose_input_limit(work, error) && collect_bans(work, error) && make_variants(work, error);
 }
 
 void work_end(Work *work) {

@@ -48,6 +48,9 @@ bool work_direction(const Work *, const char *from, const char *to, Direction *,
 const Variant *work_variant(const Work *, const Direction *);
 // `names_target` says that the line, or --to, names a target language.
 LongLines work_long_lines(const Work *, bool names_target);
+// Whether a second text, from a record or from --pair, is part of this command's input.
+bool work_takes_pairs(const Work *);
+bool work_check_pairs(const Work *, Error *);
 // Of the ids that the model reads, and of those that it writes.
 int work_input_vocabulary(const Work *);
 int work_output_vocabulary(const Work *);

@@ -132,6 +132,18 @@ static void expect_positions(Check *check, const StackSpec *stack, const char *s
     require(check, 2 * rotary->columns <= stack->head_size, side, "rotation is wider than a head");
 }
 
+// Segments are folded into the position table, so positions may have no other use.
+static void expect_segments(Check *check) {
+  const Model *model = check->model;
+  if (expect(check, OPTIONAL, 1, model->spec.encoder.width, "encoder.second_segment"))
+    require(check,
+            model_tensor(model, "encoder.embedding_bias") &&
+                model_tensor(model, "encoder.positions") &&
+                !model_tensor(model, "encoder.relative_bias") &&
+                !model_tensor(model, "encoder.rotary_frequencies"),
+            "encoder", "second segment needs a first, and positions from a table alone");
+}
+
 static void expect_stack(Check *check, const StackSpec *stack, const char *side) {
   const ModelSpec *spec = &check->model->spec;
   check_sizes(check, stack, side);
@@ -193,6 +205,7 @@ bool model_check(const Model *model, Error *error) {
   if (!check.seen) return FAIL_MEMORY(error);
   check_description(&check);
   if (spec->encoder.vocabulary) expect_stack(&check, &spec->encoder, "encoder");
+  if (spec->encoder.vocabulary) expect_segments(&check);
   if (spec->decoder.vocabulary) {
     expect_stack(&check, &spec->decoder, "decoder");
     expect(&check, OPTIONAL, spec->decoder.vocabulary, spec->decoder.width,

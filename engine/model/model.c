@@ -190,6 +190,10 @@ const Asset *model_asset(const Model *model, const char *name) {
   return NULL;
 }
 
+bool model_has_segments(const Model *model) {
+  return model_tensor(model, "encoder.second_segment") != NULL;
+}
+
 // Heads are tiny and decide the answer directly, so they keep their precision.
 bool model_tensor_quantizes(const Tensor *tensor) {
   return strncmp(tensor->name, "head.", 5) != 0 &&

@@ -6,6 +6,7 @@
 //
 //   S.embedding                    [vocabulary, D]; without the decoder's, the encoder's serves
 //   [S.embedding_bias]             added to every input row (BERT's token type 0)
+//   [encoder.second_segment]       takes its place in the second segment of a pair (type 1)
 //   [S.positions]                  [position_offset + max_positions, D]; sinusoids are tabulated
 //   [S.relative_bias]              [buckets, heads], T5's, for every layer's self-attention
 //   [S.rotary_frequencies]         radians a position, for each pair of rotated elements
@@ -57,9 +58,11 @@ typedef struct {
   int32_t masked_id;
   HeadKind head;
   Activation head_activation;  // after head.dense
+  bool regression;             // the head's outputs are values, and no probabilities
   Pooling pooling;             // what `embed` does by default
   bool normalize;              // and whether it then scales to length 1
   int max_input_tokens;        // the tokenizer's or the folder's own limit; 0: none
+  bool truncates_left;         // a longer text loses its start, not its end
   bool overflows_fp16;         // so that half precision means bf16
   bool dequantize;             // stored 8-bit weights are widened unless quantisation is asked for
 } ModelSpec;
@@ -113,6 +116,7 @@ bool model_add_warning(Model *, const char *text, Error *);
 const Tensor *model_tensor(const Model *, const char *name, ...)
     __attribute__((format(printf, 2, 3)));
 const Asset *model_asset(const Model *, const char *name);
+bool model_has_segments(const Model *);
 
 // Checks the description's ranges, and that the tensors are exactly those it calls for, in the
 // right shapes. Every loader ends with this, and the engine relies on it.

@@ -16,13 +16,13 @@ line_seed() { { echo "$1" && cat; } >"$corpus/seed-$(cksum <<<"$1" | tr ' ' -)";
 
 seed_state_dict() { copy_seeds test/fuzz/state_dicts; }
 
-seed_weight_file() { copy_seeds test/fixtures/lightseq test/fixtures/version-1 -name '*.pb*'; }
+seed_weight_file() { copy_seeds test/fixtures/lightseq test/fixtures/version-* -name '*.pb*'; }
 
-seed_hdf5() { copy_seeds test/fixtures/lightseq test/fixtures/version-1 -name '*.h*5'; }
+seed_hdf5() { copy_seeds test/fixtures/lightseq test/fixtures/version-* -name '*.h*5'; }
 
 seed_checkpoint() {
   folder_seeds test/fixtures -name '*.json' ! -name 'token*' ! -name 'vocab*' \
-    ! -path '*/lightseq/*' ! -path '*/version-1/*'
+    ! -path '*/lightseq/*' ! -path '*/version-*/*' ! -name inputs.json
 }
 
 seed_tokenizer_files() { folder_seeds test/tokenizers; }

@@ -41,6 +41,10 @@ static inline void exercise_text(const Model *model, const Tokenizer *tokenizer,
     exercise_decoding(tokenizer, (IdList){tokens.ids, tokens.count});
     tokens_truncate(&tokens, 3);
   }
+  int dropped;
+  if (tokenizer_encode_pair(tokenizer, text, text, 9, &tokens, &dropped, &error) &&
+      tokens.count > 9)
+    abort();
   tokens_free(&tokens);
 }
 

@@ -197,7 +197,8 @@ static bool fill_template(Encoder *encoder, TextRole role, Direction direction, 
 bool tokenizer_encode(const Tokenizer *tokenizer, const char *bytes, size_t length,
                       EncodeOptions options, Tokens *tokens, Error *error) {
   Slice text = {length ? bytes : "", length};
-  tokens->count = tokens->opening = tokens->closing = tokens->unknown = 0;
+  tokens->count = tokens->opening = tokens->closing = tokens->unknown = tokens->second_segment = 0;
+  tokens->cuts_left = tokenizer->model->spec.truncates_left;
   if (length > MAX_TEXT_BYTES)
     return FAIL(error, "the text is longer than %d bytes", MAX_TEXT_BYTES);
   if (!utf8_is_valid(text)) return FAIL(error, "the text is not UTF-8");
@@ -220,9 +221,11 @@ bool tokens_truncate(Tokens *tokens, int limit) {
   if (kept < tokens->opening) kept = tokens->opening;
   int dropped = tokens->count - tokens->closing - kept;
   if (dropped <= 0) return false;
-  size_t closing = (size_t)tokens->closing;
-  memmove(tokens->ids + kept, tokens->ids + kept + dropped, closing * sizeof *tokens->ids);
-  if (tokens->spans) memset(tokens->spans + kept, 0, closing * sizeof *tokens->spans);
+  int gap = tokens->cuts_left ? tokens->opening : kept;
+  size_t after = (size_t)(tokens->count - gap - dropped);
+  memmove(tokens->ids + gap, tokens->ids + gap + dropped, after * sizeof *tokens->ids);
+  if (tokens->spans)
+    memmove(tokens->spans + gap, tokens->spans + gap + dropped, after * sizeof *tokens->spans);
   tokens->count -= dropped;
   return true;
 }

@@ -200,24 +200,30 @@ static bool read_added_tokens(Tokenizer *tokenizer, json_t *list, Error *error) 
          index_set(&tokenizer->added_normalized, error);
 }
 
-static bool read_template(json_t *list, Template *template, Error *error) {
+static bool read_template(json_t *list, bool pair, Template *template, Error *error) {
   if (json_array_size(list) > MAX_TEMPLATE)
     return FAIL(error, "a template has more than %d parts", MAX_TEMPLATE);
-  int texts = 0;
+  int texts = 0, second_texts = 0;
   for (size_t i = 0; i < json_array_size(list); i++) {
     const json_t *part = json_array_get(list, i);
     const char *name = json_is_string(part) ? json_string_value(part) : "";
     json_int_t slot = json_is_integer(part) ? json_integer_value(part) : -1;
     if (strcmp(name, "text") == 0)
       slot = SLOT_TEXT;
-    else if (strcmp(name, "language") == 0)
+    else if (!pair && strcmp(name, "language") == 0)
       slot = SLOT_LANGUAGE;
+    else if (pair && strcmp(name, "second_text") == 0)
+      slot = SLOT_SECOND_TEXT;
+    else if (pair && strcmp(name, "segment") == 0)
+      slot = SLOT_SEGMENT;
     else if (!check_id(slot, 0, error))
       return false;
     texts += slot == SLOT_TEXT;
+    second_texts += slot == SLOT_SECOND_TEXT;
     template->slots[template->count++] = (int32_t)slot;
   }
-  return texts == 1 || FAIL(error, "a template must hold the text once");
+  return (texts == 1 && second_texts == pair) ||
+         FAIL(error, "a template must hold %s text once", pair ? "each" : "the");
 }
 
 static bool read_languages(Languages *languages, json_t *object, Error *error) {
@@ -258,13 +264,13 @@ static bool parse_recipe(Tokenizer *tokenizer, Error *error) {
 }
 
 static bool read_recipe(Tokenizer *tokenizer, Error *error) {
-  json_t *version, *words, *input, *output;
+  json_t *version, *words, *input, *output, *pair = NULL;
   json_t *normalize = NULL, *cut = NULL, *decode = NULL, *added = NULL, *languages = NULL;
   json_int_t empty_prompt = -1;
-  if (!unpack(tokenizer->recipe, error, "{s:o, s:o, s:o, s:o, s?o, s?o, s?o, s?o, s?o, s?I}",
+  if (!unpack(tokenizer->recipe, error, "{s:o, s:o, s:o, s:o, s?o, s?o, s?o, s?o, s?o, s?I, s?o}",
               "version", &version, "words", &words, "input", &input, "output", &output, "normalize",
               &normalize, "cut", &cut, "decode", &decode, "added_tokens", &added, "languages",
-              &languages, "empty_prompt", &empty_prompt) ||
+              &languages, "empty_prompt", &empty_prompt, "pair", &pair) ||
       !check_id(empty_prompt, -1, error))
     return false;
   tokenizer->empty_prompt_id = (int32_t)empty_prompt;
@@ -275,8 +281,9 @@ static bool read_recipe(Tokenizer *tokenizer, Error *error) {
          read_steps(tokenizer, cut, encoding, error) &&
          read_steps(tokenizer, decode, &tokenizer->decoding, error) &&
          read_added_tokens(tokenizer, added, error) &&
-         read_template(input, &tokenizer->input, error) &&
-         read_template(output, &tokenizer->output, error) &&
+         read_template(input, false, &tokenizer->input, error) &&
+         read_template(output, false, &tokenizer->output, error) &&
+         (!pair || read_template(pair, true, &tokenizer->pair, error)) &&
          read_languages(&tokenizer->languages, languages, error);
 }
 

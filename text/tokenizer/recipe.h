@@ -88,7 +88,7 @@ typedef struct {
   Vocabulary vocabulary;
 } TokenSet;
 
-enum { SLOT_TEXT = -1, SLOT_LANGUAGE = -2 };
+enum { SLOT_TEXT = -1, SLOT_LANGUAGE = -2, SLOT_SECOND_TEXT = -3, SLOT_SEGMENT = -4 };
 
 typedef struct {
   int32_t slots[MAX_TEMPLATE];
@@ -120,7 +120,7 @@ struct Tokenizer {
   Words words;
   TokenSet added, added_raw, added_normalized;  // all, and those to look for at each stage
   uint8_t *flags;                               // for each id below added.vocabulary.size
-  Template input, output;
+  Template input, output, pair;                 // the last may be empty
   int32_t empty_prompt_id;
   Languages languages;
 };

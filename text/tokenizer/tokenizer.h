@@ -55,6 +55,8 @@ typedef struct {
   int count, capacity;
   int opening, closing;  // how many ids at each end are the template's
   int unknown;           // how many ids are the unknown token
+  int second_segment;    // of a pair: the first id that has segment 1; 0: none has
+  bool cuts_left;        // the tokenizer truncates a text at its start
 } Tokens;
 
 // Replaces the contents of `tokens`. Text that is not UTF-8 fails. An empty prompt for a model
@@ -62,8 +64,14 @@ typedef struct {
 // that takes one either from --to or as ">>xxx<<" in the text, is FAULT_USAGE.
 bool tokenizer_encode(const Tokenizer *, const char *text, size_t length, EncodeOptions, Tokens *,
                       Error *);
-// Drops the text's last tokens until at most `limit` ids are left, keeping the template's closing
-// ones. Returns whether any were dropped.
+// Fails, saying why, if the model cannot take a pair of texts.
+bool tokenizer_check_pairs(const Tokenizer *, Error *);
+// The model's exact input for two texts, without spans. `*dropped` of their tokens are left out, so
+// that at most `limit` ids remain.
+bool tokenizer_encode_pair(const Tokenizer *, Slice first, Slice second, int limit, Tokens *,
+                           int *dropped, Error *);
+// Drops a single text's last tokens, or with `cuts_left` its first, until at most `limit` ids are
+// left. The template's stay. Returns whether any were dropped.
 bool tokens_truncate(Tokens *, int limit);
 // For a list without spans.
 bool tokens_append(Tokens *, int32_t id, Error *);

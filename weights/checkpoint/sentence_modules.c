@@ -18,9 +18,23 @@ static bool tokenizer_lowers_case(const Folder *folder, Config *asker) {
   return lowers;
 }
 
+// These override the tokenizer's own settings, and `max_seq_length` too.
+static void read_tokenizer_arguments(ModelSpec *spec, Config *config, const char *key) {
+  Config arguments = config_enter(config, config_get(config, key), key);
+  spec->max_input_tokens = config_size(&arguments, "model_max_length", spec->max_input_tokens);
+  spec->truncates_left |= strcmp(config_string(&arguments, "truncation_side", ""), "left") == 0;
+  config_leave(config, &arguments);
+}
+
 static bool read_input_rules(Model *model, const Folder *folder, Error *error) {
   Config config = config_open(folder, "sentence_bert_config.json", error);
   model->spec.max_input_tokens = config_size(&config, "max_seq_length", 0);
+  read_tokenizer_arguments(&model->spec, &config, "tokenizer_args");
+  read_tokenizer_arguments(&model->spec, &config, "processor_kwargs");
+  const json_t *processing = config_get(&config, "processing_kwargs");
+  if (json_object_size(json_object_get(processing, "text")) ||
+      json_object_size(json_object_get(processing, "common")))
+    config_refuse(&config, "processing_kwargs");
   if (config_flag(&config, "do_lower_case", false) && !tokenizer_lowers_case(folder, &config))
     config_refuse(&config, "do_lower_case");
   if (!config_close(&config)) return false;

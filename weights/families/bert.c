@@ -84,7 +84,9 @@ static void import(Import *import, Config *config, unsigned traits) {
   if (traits == DISTILBERT) {
     import_layers(import, "encoder", "transformer.layer", spec->encoder.layers, DISTILBERT_LAYER);
   } else {
-    import_rows(import, "encoder.embedding_bias", "embeddings.token_type_embeddings.weight", 1);
+    const char *segments = "embeddings.token_type_embeddings.weight";
+    import_row(import, "encoder.embedding_bias", segments, 0);
+    import_row(import, "encoder.second_segment", segments, 1);
     import_layers(import, "encoder", "encoder.layer", spec->encoder.layers, BERT_LAYER);
   }
   if (spec->head == HEAD_TOKEN)

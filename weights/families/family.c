@@ -58,7 +58,9 @@ static ModelClass find_class(const Family *family, Config *config) {
 
 static void read_labels(Model *model, Config *config) {
   const char *problem = config_string(config, "problem_type", "single_label_classification");
-  if (strcmp(problem, "single_label_classification") != 0) config_refuse(config, "problem_type");
+  model->spec.regression = strcmp(problem, "regression") == 0;
+  if (!model->spec.regression && strcmp(problem, "single_label_classification") != 0)
+    config_refuse(config, "problem_type");
   Config labels = config_enter(config, config_get(config, "id2label"), "id2label");
   for (size_t i = 0; i < json_object_size(labels.json) && !labels.failed; i++) {
     char key[24];

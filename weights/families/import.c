@@ -114,13 +114,15 @@ static void add_view(Import *import, const char *ours, const StoredTensor *view)
 }
 
 void import_tensor(Import *import, const char *ours, const char *theirs) {
-  import_rows(import, ours, theirs, INT64_MAX);
+  StoredTensor view;
+  if (require(import, theirs, &view)) add_view(import, ours, &view);
 }
 
-void import_rows(Import *import, const char *ours, const char *theirs, int64_t rows) {
+void import_row(Import *import, const char *ours, const char *theirs, int64_t row) {
   StoredTensor view;
-  if (!require(import, theirs, &view)) return;
-  if (view.rows > rows) view.rows = rows;
+  if (!require(import, theirs, &view) || row >= view.rows) return;
+  view.data += row * view.row_stride * (int64_t)dtype_size(view.type);
+  view.rows = 1;
   add_view(import, ours, &view);
 }
 

@@ -34,8 +34,8 @@ typedef struct {
 // Their tensor, or NULL.
 StoredTensor *import_find(Import *, const char *theirs);
 void import_tensor(Import *, const char *ours, const char *theirs);
-// Only the first `rows` rows of their matrix.
-void import_rows(Import *, const char *ours, const char *theirs, int64_t rows);
+// One row of their matrix, if it has that many.
+void import_row(Import *, const char *ours, const char *theirs, int64_t row);
 void import_module(Import *, Module);
 // For each layer N, the table's modules from "`theirs`.N." to "`stack`.N.".
 void import_layers(Import *, const char *stack, const char *theirs, int layers,

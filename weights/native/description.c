@@ -77,9 +77,11 @@ static const Row SPEC_ROWS[] = {
     INTEGER(ModelSpec, masked_id, "-1"),
     WORD(ModelSpec, head, "none", HEADS),
     WORD(ModelSpec, head_activation, "none", ACTIVATIONS),
+    FLAG(ModelSpec, regression),
     WORD(ModelSpec, pooling, "mean", POOLINGS),
     FLAG(ModelSpec, normalize),
     INTEGER(ModelSpec, max_input_tokens, "0"),
+    FLAG(ModelSpec, truncates_left),
     FLAG(ModelSpec, overflows_fp16),
     FLAG(ModelSpec, dequantize),
     {0},
@@ -114,7 +116,7 @@ static const Row SEARCH_ROWS[] = {
     {0},
 };
 
-_Static_assert(sizeof(ModelSpec) == 152 && sizeof(SearchSettings) == 160,
+_Static_assert(sizeof(ModelSpec) == 156 && sizeof(SearchSettings) == 160,
                "a new member needs a row above, or `convert` would lose it");
 
 // A table's rows, for one struct inside a Model or a Task.

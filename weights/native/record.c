@@ -109,9 +109,10 @@ bool records_checksum(const Record *records, int count, uint32_t *checksums, Err
   return true;
 }
 
+// Each version only adds to the one before, so one reader serves them all.
 bool format_check_version(double version, Error *error) {
-  return version == FORMAT_VERSION ||
-         FAIL(error, "the file has format version %.0f, and this xfrun reads version %d", version,
+  return (version >= 1 && version <= FORMAT_VERSION) ||
+         FAIL(error, "the file has format version %.0f, and this xfrun reads 1 to %d", version,
               FORMAT_VERSION);
 }
 

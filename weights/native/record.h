@@ -5,7 +5,7 @@
 #include "engine/model/model.h"
 
 #define FORMAT_NAME "xfrun"
-enum { FORMAT_VERSION = 1, MAX_RECORDS = 1 << 16 };
+enum { FORMAT_VERSION = 2, MAX_RECORDS = 1 << 16 };
 
 typedef enum { RECORD_FIELD, RECORD_ASSET, RECORD_TENSOR, RECORD_KINDS } RecordKind;
 

@@ -11,14 +11,24 @@ static const char QWEN2_WORDS[] =
     "?[^\\s\\p{L}\\p{N}]+[\\r\\n]*"
     "|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+";
 
+static int64_t special_id(const Draft *draft, const char *key) {
+  return key ? added_find(draft, added_name(draft, key, NULL)) : -1;
+}
+
 static bool add_named_id(Draft *draft, const char *key) {
-  int64_t id = key ? added_find(draft, added_name(draft, key, NULL)) : -1;
+  int64_t id = special_id(draft, key);
   return id < 0 || draft_append(draft, "input", "I", (json_int_t)id);
 }
 
 bool classes_template(Draft *draft, const char *opening, const char *closing) {
   return add_named_id(draft, opening) && draft_append(draft, "input", "s", "text") &&
          add_named_id(draft, closing);
+}
+
+static bool both_templates(Draft *draft, const char *opening, const char *closing,
+                           const char *pair) {
+  return classes_template(draft, opening, closing) &&
+         pairs_from_layout(draft, pair, special_id(draft, opening), special_id(draft, closing));
 }
 
 // A class without a template of its own keeps that of tokenizer.json.
@@ -92,7 +102,7 @@ static bool prepare_t5(Draft *draft) {
 
 static bool build_t5(Draft *draft) {
   return classes_unigram(draft, 2) && steps_charsmap(draft) && steps_whitespace_split(draft) &&
-         classes_metaspace(draft, "always") && classes_template(draft, NULL, "eos_token");
+         classes_metaspace(draft, "always") && both_templates(draft, NULL, "eos_token", T5_PAIR);
 }
 
 // Pegasus
@@ -145,7 +155,7 @@ static bool build_xlm_roberta(Draft *draft) {
   bool prefix_space = field_flag(draft->config, "add_prefix_space", true);
   return classes_unigram(draft, 3) && steps_charsmap(draft) && steps_whitespace_split(draft) &&
          classes_metaspace(draft, prefix_space ? "always" : "never") &&
-         classes_template(draft, "bos_token", "eos_token");
+         both_templates(draft, "bos_token", "eos_token", ROBERTA_PAIR);
 }
 
 // GPT-2, RoBERTa, BART, Qwen2
@@ -165,7 +175,7 @@ static bool build_gpt2(Draft *draft) {
 }
 
 static bool build_roberta(Draft *draft) {
-  return byte_level(draft, true) && classes_template(draft, "cls_token", "sep_token");
+  return byte_level(draft, true) && both_templates(draft, "cls_token", "sep_token", ROBERTA_PAIR);
 }
 
 static bool build_qwen2(Draft *draft) {
@@ -209,7 +219,7 @@ static bool build_bert(Draft *draft) {
                                field_flag(draft->config, "do_lower_case", !cased),
                                field_flag(draft->config, "tokenize_chinese_chars", true)) &&
          steps_bert_words(draft) && steps_decode_wordpiece(draft, "##", true) &&
-         classes_template(draft, "cls_token", "sep_token");
+         both_templates(draft, "cls_token", "sep_token", BERT_PAIR);
 }
 
 #define END_OF_TEXT "<|endoftext|>"

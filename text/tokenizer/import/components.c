@@ -228,6 +228,17 @@ static bool add_template_parts(Draft *draft, const json_t *component, json_t *in
   return true;
 }
 
+// Of two templates around each other, only what they make of a single text is known here.
+static bool add_pair_template(Draft *draft, const json_t *component, const char *type,
+                              bool nested) {
+  if (nested || is(type, "TemplateProcessing"))
+    return pairs_from_processor(draft, nested ? NULL : component);
+  const json_t *single = json_object_get(draft->recipe, "input");
+  return pairs_from_layout(draft, is(type, "BertProcessing") ? BERT_PAIR : ROBERTA_PAIR,
+                           json_integer_value(json_array_get(single, 0)),
+                           json_integer_value(json_array_get(single, 2)));
+}
+
 static bool read_post_processor(Draft *draft, const json_t *component, const char *type) {
   if (is(type, "ByteLevel")) return true;  // it only trims spans
   bool general = is(type, "TemplateProcessing");
@@ -241,12 +252,13 @@ static bool read_post_processor(Draft *draft, const json_t *component, const cha
     ok = ok && add_template_id(draft, json_array_get(json_object_get(component, "cls"), 1)) &&
          add_template_text(draft, inner) &&
          add_template_id(draft, json_array_get(json_object_get(component, "sep"), 1));
+  ok = ok && add_pair_template(draft, component, type, json_array_size(inner) > 1);
   json_decref(inner);
   return ok;
 }
 
 bool components_template(Draft *draft) {
-  return draft_set(draft, "input", "[s]", "text") &&
+  return draft_set(draft, "input", "[s]", "text") && pairs_from_layout(draft, "AB", -1, -1) &&
          read_part(draft, "post_processor", "processors", read_post_processor);
 }
 

@@ -24,6 +24,7 @@ typedef struct {
   Slice merge_list;      // the JSON text of tokenizer.json's merges
   bool follows_file;     // tokenizer.json is taken as it is, not rebuilt by a class
   bool guessed;          // no file names the tokenizer's class
+  bool one_segment;      // the model is known to embed both texts of a pair alike
   bool unsupported;      // the failure is something xfrun lacks, not damage
 
   // The assets.
@@ -88,6 +89,14 @@ const char *components_model_type(const Draft *);
 bool components_follow(Draft *);
 bool components_read_charsmap(Draft *);
 bool components_template(Draft *);
+
+// pairs.c
+// In a layout, A and B are the texts, [ and ] the two tokens, and | starts the second segment.
+#define BERT_PAIR "[A]|B]"
+#define ROBERTA_PAIR "[A]]B]"
+#define T5_PAIR "A]B]"
+bool pairs_from_layout(Draft *, const char *layout, int64_t opening, int64_t closing);
+bool pairs_from_processor(Draft *, const json_t *template_processing);
 
 // added.c
 typedef struct {

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/stat.h>
 
 const char *const TOKENIZER_FILES[] = {"tokenizer.json", "tokenizer_config.json",
@@ -70,11 +71,13 @@ static bool read_config(Draft *draft) {
 static bool build(Draft *draft) {
   json_t *model_config = NULL;
   bool ok = draft_read_json(draft, "config.json", &model_config) && read_config(draft) &&
-            draft_set(draft, "version", "i", RECIPE_VERSION) &&
-            choice_build(draft,
-                         field_text(draft->config, "tokenizer_class",
-                                    field_text(model_config, "tokenizer_class", "")),
-                         field_text(model_config, "model_type", ""));
+            draft_set(draft, "version", "i", RECIPE_VERSION);
+  const char *class =
+      field_text(draft->config, "tokenizer_class", field_text(model_config, "tokenizer_class", ""));
+  const char *model_type = field_text(model_config, "model_type", "");
+  draft->one_segment = strstr(class, "DistilBert") || strcmp(model_type, "distilbert") == 0 ||
+                       field_number(model_config, "type_vocab_size", 2) < 2;
+  ok = ok && choice_build(draft, class, model_type);
   json_decref(model_config);
   if (!ok && draft->path[0]) error_prepend(draft->error, "%s", draft->path);
   return ok;
@@ -104,10 +107,15 @@ static bool store_all(const Draft *draft, Model *model) {
   free(recipe);
   for (size_t i = 0; ok && i < sizeof tables / sizeof *tables; i++)
     if (tables[i].bytes.length) ok = store(model, tables[i].name, tables[i].bytes, error);
-  if (!model->spec.max_input_tokens)
-    model->spec.max_input_tokens =
-        field_number(draft->config, "model_max_length", field_number(draft->config, "max_len", 0));
   return ok;
+}
+
+static void store_input_rules(const Draft *draft, ModelSpec *spec) {
+  if (!spec->max_input_tokens)
+    spec->max_input_tokens =
+        field_number(draft->config, "model_max_length", field_number(draft->config, "max_len", 0));
+  const char *saved = field_text(json_object_get(draft->file, "truncation"), "direction", "right");
+  spec->truncates_left |= !strcasecmp(field_text(draft->config, "truncation_side", saved), "left");
 }
 
 // A model whose own tokenizer is beyond xfrun still runs on ids, or with another tokenizer.
@@ -125,8 +133,9 @@ static bool attach(Draft *draft, Model *model, const char *path, bool required) 
            FAIL(draft->error,
                 "%s: no tokenizer.json, SentencePiece model, vocab.json or vocab.txt is there",
                 path);
-  if (build(draft)) return store_all(draft, model);
-  return draft->unsupported && !required && warn_of_refusal(model, draft->error);
+  if (!build(draft)) return draft->unsupported && !required && warn_of_refusal(model, draft->error);
+  store_input_rules(draft, &model->spec);
+  return store_all(draft, model);
 }
 
 static void draft_free(Draft *draft) {

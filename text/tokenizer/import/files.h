@@ -11,6 +11,6 @@ extern const char *const TOKENIZER_OLDER_FILES[];
 
 // `path` is a folder, or one tokenizer file (tokenizer.json, a SentencePiece model, vocab.txt, or
 // vocab.json beside merges.txt). Call this once the model's family and description are set. It
-// replaces the model's assets, and sets spec.max_input_tokens from `model_max_length` if that is
+// replaces the model's assets, and sets spec.max_input_tokens and spec.truncates_left if they are
 // still 0. A folder without a tokenizer is an error if `required`, and otherwise changes nothing.
 bool tokenizer_files_attach(Model *, const char *path, bool required, Error *);
