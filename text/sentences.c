@@ -161,7 +161,10 @@ static bool ends_sentence(Slice text, size_t stop, size_t *end) {
 
 static size_t first_sentence_end(Slice text) {
   for (size_t at = 0; at < text.length;) {
-    if (!is_one_of(STOPS, text, at) && !is_one_of(WIDE_STOPS, text, at))
+    char byte = text.bytes[at];
+    if ((uint8_t)byte < 0x80 && byte != '.' && byte != '!' && byte != '?')
+      at++;
+    else if (!is_one_of(STOPS, text, at) && !is_one_of(WIDE_STOPS, text, at))
       at = after(text, at);
     else if (ends_sentence(text, at, &at))
       return at;

@@ -6,7 +6,7 @@
 static bool fail_with_code(Error *error, int code) {
   PCRE2_UCHAR reason[200];
   pcre2_get_error_message(code, reason, sizeof reason);
-  return FAIL(error, "a regular expression of the tokenizer fails: %s", (const char *)reason);
+  return FAIL(error, "a regular expression fails: %s", (const char *)reason);
 }
 
 bool pattern_compile(Pattern *pattern, const char *regex, Error *error) {
@@ -47,7 +47,7 @@ static bool find_regex(const pcre2_code *regex, Matcher *matcher, Slice text, si
   const PCRE2_SIZE *ends = pcre2_get_ovector_pointer(matcher->data);
   *match = (Match){ends[0], ends[1], true};
   return (from <= match->start && match->start <= match->end) ||
-         FAIL(error, "a regular expression of the tokenizer matches backwards");
+         FAIL(error, "a regular expression matches backwards");
 }
 
 bool pattern_next(const Pattern *pattern, Matcher *matcher, Slice text, Match *match,

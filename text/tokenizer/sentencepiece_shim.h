@@ -17,6 +17,9 @@ bool sentencepiece_load(SentencePiece *, Error *);
 // Calls `take` with each piece of the text, and stops if it returns false.
 bool sentencepiece_encode(SentencePiece *, Slice text, bool (*take)(void *context, Slice piece),
                           void *context, Error *);
+// Adds a text that has the same ids, without the middle of any long run of unknown characters.
+// sentencepiece_encode does this by itself.
+bool sentencepiece_shorten(SentencePiece *, Slice text, Text *shorter, Error *);
 // Adds the text of some pieces.
 bool sentencepiece_decode(SentencePiece *, const Slice *pieces, size_t count, Text *, Error *);
 
