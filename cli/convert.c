@@ -1,7 +1,7 @@
 // xfrun convert: writes any model that loads as one of xfrun's own weight files.
 #include "cli/commands.h"
 #include "cli/interrupt.h"
-#include "cli/same_file.h"
+#include "cli/model_files.h"
 #include "cli/setup.h"
 #include "weights/save.h"
 
@@ -20,9 +20,8 @@ static bool check_options(const Options *options, Error *error) {
   if (options->quantize && options->dtype && !option_is(options->dtype, "auto"))
     return FAIL_USAGE(error, "--dtype and --quantize both set the matrices' type; give one");
   struct stat out;
-  if (stat(options->output, &out) == 0 && is_same_file(options->model, &out))
-    return FAIL_USAGE(error, "-o %s is the model itself; give another name", options->output);
-  return true;
+  return stat(options->output, &out) != 0 ||
+         model_files_spare(options, options->output, &out, false, error);
 }
 
 static bool save(const Model *model, const Options *options, Error *error) {

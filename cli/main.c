@@ -6,6 +6,7 @@
 #include "cli/spelling.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <jansson.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -61,7 +62,16 @@ static void *allocate_for_json(size_t bytes) {
   _exit((int)report_error(&error));
 }
 
+// The first file opened would take the number of a closed standard stream, and get what is meant
+// for that. These stand-ins are open the wrong way round, so that using them still fails.
+static void occupy_standard_streams(void) {
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+    if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) != fd)
+      _exit(EXIT_FAILED);
+}
+
 int main(int argc, char **argv) {
+  occupy_standard_streams();
   json_set_alloc_funcs(allocate_for_json, free);
   // A file size limit then shows as a failed write, which is reported like a full disk.
   signal(SIGXFSZ, SIG_IGN);

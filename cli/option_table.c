@@ -60,6 +60,8 @@ const Option OPTIONS[] = {
      WORD(VALUE_PATH, input, "FILE", "cut the rows from this text, not from random ids")},
     {"Input", "input-format", 0, LINES,
      WORD(VALUE_CHOICE, input_format, "text|jsonl", "default: by the file's extension")},
+    {"Input", "encoding", 0, LINES,
+     WORD(VALUE_TEXT, encoding, "NAME", "of the input, as iconv names it (default: UTF-8)")},
     {"Input", "target", 0, SCORE,
      WORD(VALUE_PATH, target, "FILE", "the texts to score, one for each input line")},
     {"Input", "pair", 0, CLASSIFY | EMBED | TOKENIZE,

@@ -176,14 +176,25 @@ static bool looks_like_option(const char *word) {
   return word[0] == '-' && isalpha((unsigned char)word[word[1] == '-' ? 2 : 1]);
 }
 
+// `earlier` is the option's value so far, or NULL.
+static bool check_repetition(const Option *option, const char *earlier, const char *value,
+                             Error *error) {
+  bool is_list = option->kind == VALUE_TEXTS || option->kind == VALUE_PATHS;
+  return !earlier || is_list || !strcmp(earlier, value) ||
+         FAIL_USAGE(error, "--%s is given twice, as '%.80s' and as '%.80s'; give it once",
+                    option->name, earlier, value);
+}
+
 bool options_parse(Options *options, CommandId command, int count, char **words, Error *error) {
   *options = (Options){.command = command, .arguments = words};
+  const char *values[MAX_OPTIONS] = {0};
   bool options_ended = false;
   for (int i = 0; i < count && !options->help; i++) {
     if (!options_ended && !strcmp(words[i], "--")) {
       options_ended = true;
     } else if (options_ended || !looks_like_option(words[i])) {
       words[options->argument_count++] = words[i];
+      options->literal_count += options_ended;
     } else {
       const char *value;
       const Option *option = find_option(command, words[i], &value, error);
@@ -196,6 +207,8 @@ bool options_parse(Options *options, CommandId command, int count, char **words,
       }
       if (!parse_value(option, value ? value : "", (char *)options + option->offset))
         return refuse_value(option, value, error);
+      if (value && !check_repetition(option, values[option - OPTIONS], value, error)) return false;
+      values[option - OPTIONS] = value;
       options->given[option - OPTIONS] = true;
     }
   }

@@ -41,6 +41,7 @@ typedef struct {
   CommandId command;
   char **arguments;  // those that are not options, in order
   int argument_count;
+  int literal_count;        // the last of them, which came after "--"
   bool given[MAX_OPTIONS];  // by row of the table
 
   bool help, quiet, verbose;
@@ -50,7 +51,7 @@ typedef struct {
   int threads;
   size_t max_memory;
 
-  const char *input, *input_format, *prefix, *from, *to;
+  const char *input, *input_format, *encoding, *prefix, *from, *to;
   const char *target;  // the file whose lines go with the input's: --target or --pair
   bool ids, raw, decode;
   const char *output, *format;

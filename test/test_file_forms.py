@@ -88,7 +88,6 @@ def test_blank_lines_and_gzip_output(tmp_path: Path) -> None:
     ("content", "cause"),
     [
         (TEXT.replace("\n", "\r").encode(), "CR only"),
-        (TEXT.encode("utf-16-le"), "UTF-16 without a byte-order mark"),
         (gzip.compress(TEXT.encode())[:-6], "cut off"),
         (gzip.compress(TEXT.encode())[:-8] + bytes(8), "damaged"),
         (lzma.compress(TEXT.encode()), "xz"),
@@ -105,19 +104,48 @@ def test_unreadable_form_names_the_cause(content: bytes, cause: str) -> None:
     [
         (
             "a\nschön\nb\n".encode("cp1252"),
-            "byte 4 (0xF6) is not UTF-8; convert a file in a legacy",
+            "byte 4 (0xF6) is not UTF-8; name the file's encoding, as in --encoding WINDOWS-1252",
         ),
+        (b"a\nx\0y\nb\n", "a NUL is no text"),
         ("a\nx\ud800y\nb\n".encode("utf-16", "surrogatepass"), "byte 2"),
         (b"a\n" + b"x" * (17 << 20) + b"\nb\n", "longer than the limit of 16 MiB"),
         (("a\ne" + "\u0301\u0316" * 200 + "\nb\n").encode(), "more than 256 combining marks"),
     ],
-    ids=["legacy encoding", "lone surrogate", "huge", "marks"],
+    ids=["legacy encoding", "NUL", "lone surrogate", "huge", "marks"],
 )
 def test_bad_line_fails_alone(content: bytes, cause: str) -> None:
     done = run(*TOKENIZE, stdin=content, status=3)
     assert as_lines(done.stdout) == exact_ids(["a", "", "b"])
     assert f"line 2: {cause}" in done.stderr
     assert "1 failed" in done.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_wide_text_without_a_mark_gives_no_result(encoding: str) -> None:
+    done = run(*TOKENIZE, stdin="“Hello,” she said.\nYes.\n".encode(encoding), status=3)
+    assert not done.stdout.strip()
+    assert "line 1: a NUL is no text" in done.stderr and "--encoding" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "text"),
+    [
+        ("UTF-16LE", "utf-16-le", "“Hello,” 😀\nYes."),
+        ("windows-1252", "cp1252", "schön €\r\ncafé"),
+        ("SHIFT_JIS", "shift_jis", "東京の表\n" * 20000),
+        ("CP1255", "cp1255", "a\nשלום"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_named_encoding(name: str, codec: str, text: str) -> None:
+    done = run(*TOKENIZE, "--encoding", name, stdin=text.encode(codec))
+    assert done.stdout == run(*TOKENIZE, stdin=text).stdout
+
+
+def test_a_byte_outside_the_encoding_fails_its_line_alone() -> None:
+    done = run(*TOKENIZE, "--encoding", "CP1252", stdin=b"a\nx\x81\n\xe9\n", status=3)
+    assert as_lines(done.stdout) == exact_ids(["a", "", "é"])
+    assert "iconv -l" in run(*TOKENIZE, "--encoding", "klingon", status=2).stderr
 
 
 def test_bad_records_fail_alone() -> None:

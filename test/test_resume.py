@@ -27,6 +27,17 @@ def content(output: Path) -> bytes:
     return gzip.decompress(output.read_bytes()) if output.suffix == ".gz" else output.read_bytes()
 
 
+def changed(words: Sequence[object], *change: object) -> list[object]:
+    """The command with other values for some options."""
+    result = list(words)
+    for flag, value in zip(change[::2], change[1::2], strict=True):
+        if flag in result:
+            result[result.index(flag) + 1] = value
+        else:
+            result += [flag, value]
+    return result
+
+
 def stop_at(
     words: Sequence[object], output: Path, size: int, number: int = signal.SIGKILL
 ) -> tuple[int, str]:
@@ -118,7 +129,7 @@ def test_full_disk_then_a_torn_end(options: tuple[object, ...], name: str, tmp_p
         assert content(output).endswith(b"\n")
         assert content(whole).startswith(content(output))
     output.write_bytes(output.read_bytes()[:-3])
-    assert "resuming" in run(*words, "--resume", "--batch", 9, "--threads", 2).stderr
+    assert "resuming" in run(*changed(words, "--batch", 9, "--threads", 2), "--resume").stderr
     assert content(output) == content(whole)
 
 
@@ -143,15 +154,10 @@ def test_resume_refuses_what_has_changed(tmp_path: Path) -> None:
         "--shard": ("--shard", "1/2"),
     }
     for what, change in changes.items():
-        assert f"{what} has changed" in run(*words, *change, status=1).stderr
+        assert f"{what} has changed" in run(*changed(words, *change), status=1).stderr
         assert output.read_bytes() == before
-    run(
-        *words,
-        "-i",
-        shutil.copy(source, tmp_path / "moved"),
-        "-m",
-        shutil.copytree(GPT2, tmp_path / "same"),
-    )
+    moved, same = shutil.copy(source, tmp_path / "moved"), shutil.copytree(GPT2, tmp_path / "same")
+    run(*changed(words, "-i", moved, "-m", same))
     assert len(as_lines(output.read_bytes().decode())) == 600
 
 
@@ -163,7 +169,7 @@ def test_resume_notices_any_change_to_the_model(tmp_path: Path) -> None:
     records |= {"decoder.positions": positions, "decoder.max_positions": field(rows)}
     model.write_bytes(file_of(records))
     source, output = write_lines(tmp_path / "in", sentences(600)), tmp_path / "out"
-    words = (*SAMPLE, "-m", model, "-i", source, "-o", output, "--resume")
+    words = (*changed(SAMPLE, "-m", model), "-i", source, "-o", output, "--resume")
     fill_disk(words, 3000)
     embedding = records["decoder.embedding"]
     changes = {
@@ -175,7 +181,7 @@ def test_resume_notices_any_change_to_the_model(tmp_path: Path) -> None:
         model.write_bytes(file_of({**records, name: record}))
         assert "the model has changed" in run(*words, status=1).stderr
     model.write_bytes(file_of(records))
-    assert "resuming" in run(*words, "-m", convert(model, tmp_path / "same.h5")).stderr
+    assert "resuming" in run(*changed(words, "-m", convert(model, tmp_path / "same.h5"))).stderr
 
 
 @pytest.mark.parametrize("name", ["out", "out.gz"])
@@ -186,9 +192,9 @@ def test_finished_output_is_left_alone(name: str, tmp_path: Path) -> None:
     before = (output.read_bytes(), output.stat().st_mtime_ns)
     assert "already finished" in run(*words).stderr
     write_lines(source, sentences(6))
-    assert "5 whole lines for the input's 6" in run(*words, status=1).stderr
+    assert "the input has changed" in run(*words, status=1).stderr
     assert (output.read_bytes(), output.stat().st_mtime_ns) == before
-    assert sorted(tmp_path.iterdir()) == [source, output]
+    assert sorted(tmp_path.glob("[!.]*")) == [source, output]
 
 
 def test_failures_before_the_interruption_still_count(tmp_path: Path) -> None:

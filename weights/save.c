@@ -147,7 +147,7 @@ bool model_save(const Model *model, const char *path, const SaveOptions *options
   Temporary temporary;
   if (!temporary_create(&temporary, path, error)) return FAIL_IN(error, "cannot write %s", path);
   bool ok = write_file(model, temporary.path, container, options, error) &&
-            temporary_keep(&temporary, path, error);
+            temporary_keep(&temporary, error);
   temporary_close(&temporary);
   return ok || FAIL_IN(error, "cannot write %s", path);
 }

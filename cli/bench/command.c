@@ -5,9 +5,10 @@
 #include "cli/commands.h"
 #include "cli/json_values.h"
 #include "cli/lines/output.h"
-#include "cli/same_file.h"
+#include "cli/model_files.h"
 #include "cli/setup.h"
 #include "text/language.h"
+#include "weights/container/temporary.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -31,6 +32,8 @@ typedef struct {
   Inputs inputs;
   Results results;
   Output outputs;
+  Temporary replacement;  // takes the outputs, if their file has content
+  bool replaces;
 } Bench;
 
 static bool check_options(Bench *b, Error *error) {
@@ -136,18 +139,33 @@ static bool check_cell(const Bench *b, Cell cell, Error *error) {
   return true;
 }
 
+static bool check_outputs_file(const Options *o, const struct stat *file, Error *error) {
+  bool is_read = path_leads_to(o->input, file);
+  for (int i = 0; i < o->baselines.count; i++)
+    is_read |= path_leads_to(o->baselines.values[i], file);
+  if (is_read) return FAIL_USAGE(error, "--outputs would overwrite %s", o->outputs);
+  return model_files_spare(o, o->outputs, file, false, error);
+}
+
 static bool open_outputs(Bench *b, Error *error) {
   const char *path = b->options->outputs;
-  if (!path) return true;
-  const Options *o = b->options;
+  b->outputs = output_describe(false, 0);
+  if (!output_is_file(path)) return output_open(&b->outputs, path, error);
   struct stat file;
-  if (stat(path, &file) == 0 && (is_same_file(o->input, &file) || is_same_file(o->model, &file) ||
-                                 is_same_file(o->tokenizer, &file)))
-    return FAIL_USAGE(error, "--outputs would overwrite %s", path);
-  int fd = option_is(path, "-") ? STDOUT_FILENO
-                                : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-  b->outputs = (Output){.name = option_is(path, "-") ? "standard output" : path, .fd = fd};
-  return fd >= 0 || FAIL(error, "cannot write %s: %s", path, strerror(errno));
+  bool has_content = stat(path, &file) == 0 && file.st_size;
+  if (has_content && !check_outputs_file(b->options, &file, error)) return false;
+  if (has_content && !temporary_create(&b->replacement, path, error))
+    return FAIL_IN(error, "cannot write %s", path);
+  b->replaces = has_content;
+  b->outputs.name = path;
+  b->outputs.fd =
+      open(b->replaces ? b->replacement.path : path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  return b->outputs.fd >= 0 || FAIL(error, "cannot write %s: %s", path, strerror(errno));
+}
+
+static bool keep_outputs(Bench *b, Error *error) {
+  return !b->replaces || temporary_keep(&b->replacement, error) ||
+         FAIL_IN(error, "cannot write %s", b->outputs.name);
 }
 
 static bool add_result(const Bench *b, const Request *request, json_t *record, Error *error) {
@@ -245,7 +263,8 @@ static bool run(Bench *b, Error *error) {
   plan_trial(b);
   for (int i = 0; i < count_cells(b); i++)
     if (!check_cell(b, cell_at(b, i), error)) return false;
-  return setup_engines(&b->setup, error) && open_outputs(b, error) && run_sweep(b, error);
+  return setup_engines(&b->setup, error) && open_outputs(b, error) && run_sweep(b, error) &&
+         keep_outputs(b, error);
 }
 
 ExitStatus command_bench(const Options *options) {
@@ -253,6 +272,7 @@ ExitStatus command_bench(const Options *options) {
   Error error = {0};
   bool ok = run(&bench, &error);
   output_close(&bench.outputs);
+  if (bench.replaces) temporary_close(&bench.replacement);
   results_free(&bench.results);
   inputs_free(&bench.inputs);
   if (bench.tokenizer) tokenizer_close(bench.tokenizer);

@@ -40,7 +40,7 @@ bool inputs_read(Inputs *inputs, const char *path, Error *error) {
   inputs->lines = calloc(MAX_LINES, sizeof *inputs->lines);
   if (!inputs->lines) return FAIL_MEMORY(error);
   Source source;
-  bool ok = source_open(&source, path, NULL, 0, error) && read_lines(inputs, &source, path, error);
+  bool ok = source_open(&source, path, NULL, error) && read_lines(inputs, &source, path, error);
   source_close(&source);
   return ok;
 }

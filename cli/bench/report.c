@@ -1,5 +1,6 @@
 #include "cli/bench/report.h"
 
+#include "base/text.h"
 #include "cli/json_values.h"
 
 #include <ctype.h>
@@ -59,7 +60,7 @@ static bool read_baseline(Results *results, const char *path, Error *error) {
   if (!file) return FAIL(error, "%s", fault.text);
   json_t *rows = json_object_get(file, "rows");
   bool ok = check_baseline(rows, error) &&
-            (json_object_set(results->baselines, name, rows) == 0 || FAIL_MEMORY(error));
+            (json_object_set(results->baselines, name, file) == 0 || FAIL_MEMORY(error));
   json_decref(file);
   return ok;
 }
@@ -77,16 +78,50 @@ void results_free(Results *results) {
   json_decref(results->baselines);
 }
 
+static json_int_t count_parameters(const Model *model) {
+  json_int_t count = 0;
+  for (int i = 0; i < model->tensor_count; i++)
+    count += model->tensors[i].rows * model->tensors[i].columns;
+  return count;
+}
+
+static Slice last_part(const char *path) {
+  size_t end = strlen(path);
+  while (end && path[end - 1] == '/') end--;
+  const char *slash = memrchr(path, '/', end), *start = slash ? slash + 1 : path;
+  return (Slice){start, (size_t)(path + end - start)};
+}
+
+// One model has many names, such as a hub id, a folder and a converted file, so its size decides
+// where a baseline gives that. Other engines' baselines give only a name.
+static bool check_baseline_models(const Results *results, const char *model, json_int_t parameters,
+                                  Error *error) {
+  const char *name;
+  const json_t *baseline;
+  json_object_foreach(results->baselines, name, baseline) {
+    const json_t *size = json_object_get(baseline, "parameters");
+    const char *other = json_string_value(json_object_get(baseline, "model"));
+    if (size ? json_integer_value(size) != parameters
+             : other && !slice_equals(last_part(other), last_part(model)))
+      return FAIL_USAGE(error, "--baseline %s has the times of another model (%.200s), not of %s",
+                        name, other ? other : "unnamed", model);
+  }
+  return true;
+}
+
 bool results_describe(Results *results, const Trial *trial, const char *model_name, Error *error) {
   Backend *backend = engine_backend(trial->engine);
-  if (!backend->calls->measure_rates(backend, &results->rates, error)) return false;
+  json_int_t parameters = count_parameters(trial->model);
+  if (!check_baseline_models(results, model_name, parameters, error) ||
+      !backend->calls->measure_rates(backend, &results->rates, error))
+    return false;
   DType quantization = engine_quantization(trial->engine);
-  results->document = json_pack("{s:s, s:s, s:s?, s:o, s:f, s:f, s:f, s:[]}", "device",
+  results->document = json_pack("{s:s, s:s, s:s?, s:o, s:I, s:f, s:f, s:f, s:[]}", "device",
                                 backend->name, "dtype", dtype_name(backend->type), "quantize",
                                 quantization ? dtype_name(quantization) : NULL, "model",
-                                json_lenient_string(model_name), "weights_mb",
-                                (double)engine_weight_bytes(trial->engine) / MEGABYTE, "gb_per_s",
-                                results->rates.bytes_per_second / 1e9, "gflop_per_s",
+                                json_lenient_string(model_name), "parameters", parameters,
+                                "weights_mb", (double)engine_weight_bytes(trial->engine) / MEGABYTE,
+                                "gb_per_s", results->rates.bytes_per_second / 1e9, "gflop_per_s",
                                 results->rates.operations_per_second / 1e9, "rows");
   return results->document || FAIL_MEMORY(error);
 }
@@ -113,8 +148,9 @@ static void baseline_keys(const char *name, char keys[2][CELL_SIZE]) {
 
 static bool add_baselines(const Results *results, json_t *row) {
   const char *name;
-  const json_t *rows;
-  json_object_foreach(results->baselines, name, rows) {
+  const json_t *baseline;
+  json_object_foreach(results->baselines, name, baseline) {
+    const json_t *rows = json_object_get(baseline, "rows");
     char keys[2][CELL_SIZE];
     baseline_keys(name, keys);
     double ms = baseline_ms(rows, row), speedup = ms / number(row, "ms");

@@ -8,7 +8,7 @@
 
 typedef struct {
   json_t *document;
-  json_t *baselines;  // each file's rows, by the name that its columns get
+  json_t *baselines;  // each file's document, by the name that its columns get
   Rates rates;
 } Results;
 
@@ -16,7 +16,8 @@ typedef struct {
 bool results_begin(Results *, const Options *, Error *);
 void results_free(Results *);
 
-// Measures the device's rates, and names the device and the model.
+// Measures the device's rates, and names the device and the model. Fails for a baseline that is
+// of another model.
 bool results_describe(Results *, const Trial *, const char *model_name, Error *);
 bool results_add(Results *, const Trial *, Cell, const Measurement *, Error *);
 

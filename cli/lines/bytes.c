@@ -14,25 +14,26 @@
 #include <unistd.h>
 #include <zlib.h>
 
-enum { STAGE_BYTES = 1 << 16, SIGNATURE_BYTES = 6, GZIP_WINDOW = 16 + MAX_WBITS };
+enum { BUFFER_BYTES = 1 << 16, SIGNATURE_BYTES = 6, GZIP_WINDOW = 16 + MAX_WBITS };
 
 typedef struct {
-  char data[STAGE_BYTES];
+  char data[BUFFER_BYTES];
   size_t start, end;
   bool ended;       // no more will be added
   bool recognised;  // its first bytes have been looked at
-} Stage;
+} Buffer;
 
 // Bytes go from the file to `raw`, through gzip to `plain`, and through iconv to the caller.
 struct ByteStream {
-  const char *name;
+  const char *name, *encoding;
   int fd;
   struct stat file;
   off_t origin;
-  Stage raw, plain;
+  Buffer raw, plain;
   bool gzip, inside_member, converts;
   z_stream inflater;
   iconv_t converter;
+  size_t unit;  // bytes in the encoding's smallest character
 };
 
 typedef struct {
@@ -50,38 +51,48 @@ static const Signature MARKS[] = {{"\xff\xfe\0\0", 4, "UTF-32LE"},
                                   {"\xff\xfe", 2, "UTF-16LE"},
                                   {"\xfe\xff", 2, "UTF-16BE"}};
 
-static size_t held(const Stage *stage) { return stage->end - stage->start; }
+static size_t held(const Buffer *buffer) { return buffer->end - buffer->start; }
 
-static const char *match(const Stage *stage, const Signature *signatures, size_t count) {
+static const char *match(const Buffer *buffer, const Signature *signatures, size_t count) {
   for (size_t i = 0; i < count; i++)
-    if (held(stage) >= signatures[i].size &&
-        !memcmp(stage->data, signatures[i].bytes, signatures[i].size))
+    if (held(buffer) >= signatures[i].size &&
+        !memcmp(buffer->data, signatures[i].bytes, signatures[i].size))
       return signatures[i].name;
   return NULL;
 }
 
 // A short first line on a pipe must not wait for the bytes after it.
-static bool can_recognise(const Stage *stage) {
-  return stage->ended || held(stage) >= SIGNATURE_BYTES || memchr(stage->data, '\n', stage->end);
+static bool can_recognise(const Buffer *buffer) {
+  return buffer->ended || held(buffer) >= SIGNATURE_BYTES ||
+         memchr(buffer->data, '\n', buffer->end);
 }
 
-static size_t make_room(Stage *stage) {
-  memmove(stage->data, stage->data + stage->start, held(stage));
-  stage->end -= stage->start;
-  stage->start = 0;
-  return STAGE_BYTES - stage->end;
+static size_t make_room(Buffer *buffer) {
+  memmove(buffer->data, buffer->data + buffer->start, held(buffer));
+  buffer->end -= buffer->start;
+  buffer->start = 0;
+  return BUFFER_BYTES - buffer->end;
 }
 
-static size_t take(Stage *stage, char *to, size_t room) {
-  size_t size = MIN(room, held(stage));
-  memcpy(to, stage->data + stage->start, size);
-  stage->start += size;
+static size_t take(Buffer *buffer, char *to, size_t room) {
+  size_t size = MIN(room, held(buffer));
+  memcpy(to, buffer->data + buffer->start, size);
+  buffer->start += size;
   return size;
 }
 
 static ReadResult fail(const ByteStream *bytes, const char *reason, Error *error) {
   error_format(error, FAULT_FAILED, "%s: %s", bytes->name, reason);
   return READ_FAILED;
+}
+
+// Asked after a read, so that no byte from after a change is passed on.
+static bool has_changed(const ByteStream *bytes) {
+  struct stat now;
+  const struct stat *then = &bytes->file;
+  return S_ISREG(then->st_mode) && fstat(bytes->fd, &now) == 0 &&
+         (now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
+          now.st_mtim.tv_nsec != then->st_mtim.tv_nsec);
 }
 
 // This and fill_plain give READ_SOME after any step forward, the end of the data included.
@@ -91,11 +102,12 @@ static ReadResult fill_raw(ByteStream *bytes, double deadline, Error *error) {
     double seconds = fmin(fmax(deadline - machine_seconds(), 0), 60);
     if (poll(&wanted, 1, (int)ceil(seconds * 1000)) <= 0) return READ_NOTHING_YET;
   }
-  Stage *raw = &bytes->raw;
+  Buffer *raw = &bytes->raw;
   size_t room = make_room(raw);
   ssize_t size = read(bytes->fd, raw->data + raw->end, room);
   if (size < 0 && (errno == EINTR || errno == EAGAIN)) return READ_NOTHING_YET;
   if (size < 0) return fail(bytes, strerror(errno), error);
+  if (has_changed(bytes)) return fail(bytes, "it has changed while it was being read", error);
   raw->end += (size_t)size;
   raw->ended = size == 0;
   return READ_SOME;
@@ -116,7 +128,7 @@ static ReadResult recognise_packing(ByteStream *bytes, Error *error) {
 }
 
 static ReadResult inflate_some(ByteStream *bytes, double deadline, Error *error) {
-  Stage *raw = &bytes->raw, *plain = &bytes->plain;
+  Buffer *raw = &bytes->raw, *plain = &bytes->plain;
   z_stream *stream = &bytes->inflater;
   stream->avail_out = (uInt)make_room(plain);
   stream->next_out = (Bytef *)plain->data + plain->end;
@@ -124,7 +136,7 @@ static ReadResult inflate_some(ByteStream *bytes, double deadline, Error *error)
   stream->avail_in = (uInt)held(raw);
   int status = inflate(stream, Z_SYNC_FLUSH);
   raw->start = raw->end - stream->avail_in;
-  plain->end = STAGE_BYTES - stream->avail_out;
+  plain->end = BUFFER_BYTES - stream->avail_out;
   if (status == Z_BUF_ERROR)
     return raw->ended ? fail(bytes, "the gzip data is cut off", error)
                       : fill_raw(bytes, deadline, error);
@@ -136,7 +148,7 @@ static ReadResult inflate_some(ByteStream *bytes, double deadline, Error *error)
 }
 
 static ReadResult fill_plain(ByteStream *bytes, double deadline, Error *error) {
-  Stage *raw = &bytes->raw, *plain = &bytes->plain;
+  Buffer *raw = &bytes->raw, *plain = &bytes->plain;
   if (!raw->recognised)
     return can_recognise(raw) ? recognise_packing(bytes, error) : fill_raw(bytes, deadline, error);
   if (bytes->gzip && (bytes->inside_member || held(raw)))
@@ -148,31 +160,44 @@ static ReadResult fill_plain(ByteStream *bytes, double deadline, Error *error) {
   return READ_SOME;
 }
 
-// The byte-order mark is converted with the rest, and dropped by whoever cuts lines.
-static ReadResult recognise_encoding(ByteStream *bytes, Error *error) {
-  Stage *plain = &bytes->plain;
-  plain->recognised = true;
-  const char *encoding = match(plain, MARKS, sizeof MARKS / sizeof *MARKS), *head = plain->data;
-  if (!encoding && held(plain) >= 4 && ((!head[0] && !head[2]) || (!head[1] && !head[3])))
-    return fail(bytes,
-                "it begins with NUL bytes; if it is UTF-16 without a byte-order mark, convert it "
-                "with iconv",
-                error);
+// The size of a second newline, since the first may come with a byte-order mark. It is 0 for an
+// encoding that iconv does not know.
+static size_t unit_of(const char *encoding) {
+  iconv_t probe = iconv_open(encoding, "UTF-8");
+  if ((intptr_t)probe == -1) return 0;
+  size_t size = 0;
+  for (int i = 0; i < 2; i++) {
+    char newline = '\n', encoded[16], *in = &newline, *out = encoded;
+    iconv(probe, &in, &(size_t){1}, &out, &(size_t){sizeof encoded});
+    size = (size_t)(out - encoded);
+  }
+  iconv_close(probe);
+  return size;
+}
+
+// A byte-order mark is converted with the rest, and dropped by whoever cuts lines.
+static ReadResult start_converting(ByteStream *bytes, Error *error) {
+  bytes->plain.recognised = true;
+  const char *encoding = bytes->encoding;
+  if (!encoding) encoding = match(&bytes->plain, MARKS, sizeof MARKS / sizeof *MARKS);
   if (!encoding) return READ_SOME;
+  bytes->unit = unit_of(encoding);
   bytes->converter = iconv_open("UTF-8", encoding);
   bytes->converts = (intptr_t)bytes->converter != -1;
-  return bytes->converts ? READ_SOME : fail(bytes, "this system's iconv cannot read UTF-16", error);
+  return bytes->converts ? READ_SOME : fail(bytes, "this system's iconv cannot read it", error);
 }
 
 static size_t convert(ByteStream *bytes, char *to, size_t room) {
-  Stage *plain = &bytes->plain;
+  Buffer *plain = &bytes->plain;
   char *in = plain->data + plain->start, *out = to;
   size_t left = held(plain);
-  bool stuck = iconv(bytes->converter, &in, &left, &out, &room) == (size_t)-1 && out == to;
+  // A converter may hold a letter back until it has seen whether an accent follows.
+  char **source = !left && plain->ended ? NULL : &in;
+  bool stuck = iconv(bytes->converter, source, &left, &out, &room) == (size_t)-1 && out == to;
   if (stuck && (errno == EILSEQ || plain->ended)) {
     // A byte that UTF-8 never has stands for the broken character, so that only its line fails.
     *out++ = '\xff';
-    left -= MIN(left, 2);
+    left -= MIN(left, bytes->unit);
   }
   plain->start = plain->end - left;
   return (size_t)(out - to);
@@ -180,7 +205,7 @@ static size_t convert(ByteStream *bytes, char *to, size_t room) {
 
 ReadResult bytes_read(ByteStream *bytes, char *to, size_t room, size_t *size, double deadline,
                       Error *error) {
-  Stage *plain = &bytes->plain;
+  Buffer *plain = &bytes->plain;
   ReadResult result = READ_SOME;
   while (result == READ_SOME) {
     if (plain->recognised) {
@@ -188,7 +213,7 @@ ReadResult bytes_read(ByteStream *bytes, char *to, size_t room, size_t *size, do
       if (*size) break;
       if (plain->ended) return READ_END;
     }
-    result = !plain->recognised && can_recognise(plain) ? recognise_encoding(bytes, error)
+    result = !plain->recognised && can_recognise(plain) ? start_converting(bytes, error)
                                                         : fill_plain(bytes, deadline, error);
   }
   return result;
@@ -208,10 +233,15 @@ bool bytes_rewind(ByteStream *bytes, Error *error) {
   return FAIL(error, "%s: %s", bytes->name, strerror(errno));
 }
 
-ByteStream *bytes_open(const char *path, Error *error) {
+ByteStream *bytes_open(const char *path, const char *encoding, Error *error) {
+  if (encoding && (!*encoding || !unit_of(encoding))) {
+    (void)FAIL_USAGE(error, "--encoding '%.80s' is not among those of 'iconv -l'", encoding);
+    return NULL;
+  }
   ByteStream *bytes = calloc(1, sizeof *bytes);
   if (!bytes) return (void)FAIL_MEMORY(error), NULL;
   bool standard = !path || !strcmp(path, "-");
+  bytes->encoding = encoding;
   bytes->name = standard ? "standard input" : path;
   bytes->fd = standard ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
   bool opened = bytes->fd >= 0 && fstat(bytes->fd, &bytes->file) == 0;

@@ -1,5 +1,6 @@
-// A file or a pipe as a stream of UTF-8 bytes. Gzip and UTF-16 are recognised by content and
-// undone. A pipe is never asked for more than it has, so a line is seen as soon as it is written.
+// A file or a pipe as a stream of UTF-8 bytes. Gzip is recognised by content and undone. A pipe
+// is never asked for more than it has, so a line is seen as soon as it is written. A file that
+// changes while it is open fails to read.
 #pragma once
 
 #include "base/error.h"
@@ -11,8 +12,9 @@ typedef enum { READ_SOME, READ_NOTHING_YET, READ_END, READ_FAILED } ReadResult;
 
 typedef struct ByteStream ByteStream;
 
-// NULL or "-" is standard input.
-ByteStream *bytes_open(const char *path, Error *);
+// A `path` of NULL or "-" is standard input. `encoding` is a name that iconv knows; with NULL it is
+// UTF-8, or what a byte-order mark says.
+ByteStream *bytes_open(const char *path, const char *encoding, Error *);
 void bytes_close(ByteStream *);
 
 const char *bytes_name(const ByteStream *);

@@ -9,10 +9,10 @@
 bool clean_check(const Text *text, Error *error) {
   size_t valid = utf8_valid_length(text_slice(text));
   if (valid == text->length) return true;
-  return FAIL(error,
-              "byte %zu (0x%02X) is not UTF-8; convert a file in a legacy encoding first, as in: "
-              "iconv -f WINDOWS-1252 -t UTF-8",
-              valid + 1, (unsigned char)text->bytes[valid]);
+  return FAIL(
+      error,
+      "byte %zu (0x%02X) is not UTF-8; name the file's encoding, as in `encoding=WINDOWS-1252`",
+      valid + 1, (unsigned char)text->bytes[valid]);
 }
 
 size_t clean_trimmed_length(const Text *text) { return utf8_trim_end(text_slice(text)).length; }

@@ -3,11 +3,11 @@
 #include "base/machine.h"
 #include "cli/commands.h"
 #include "cli/lines/fingerprint.h"
+#include "cli/lines/mistakes.h"
 #include "cli/lines/prepare.h"
 #include "cli/lines/replica.h"
-#include "cli/same_file.h"
+#include "cli/model_files.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -29,24 +29,32 @@ typedef struct {
   Replica replicas[MAX_REPLICAS];
 } Run;
 
-static bool check_not_read(const Run *run, const struct stat *file, const char *name,
+static bool check_not_read(const Run *run, const struct stat *file, const char *name, bool ours,
                            Error *error) {
   if (source_is_file(&run->pipeline.input, file) || source_is_file(&run->pipeline.target, file))
     return FAIL_USAGE(error, "%s is the same file as the input, which is never overwritten", name);
-  if (is_same_file(run->options->model, file) || is_same_file(run->options->tokenizer, file))
-    return FAIL_USAGE(error, "%s is the same file as the model or its tokenizer", name);
-  return true;
+  return model_files_spare(run->options, name, file, ours, error);
 }
 
 static bool check_overwriting(const Run *run, Error *error) {
   const char *output = run->options->output;
-  struct stat file;
+  struct stat file, messages;
   if (!output || !strcmp(output, "-"))
-    return fstat(STDOUT_FILENO, &file) != 0 || check_not_read(run, &file, "standard output", error);
-  char marker[PATH_MAX];
-  snprintf(marker, sizeof marker, "%s" MARKER_ENDING, output);
-  return (stat(output, &file) != 0 || check_not_read(run, &file, output, error)) &&
-         (stat(marker, &file) != 0 || check_not_read(run, &file, marker, error));
+    return fstat(STDOUT_FILENO, &file) != 0 ||
+           check_not_read(run, &file, "standard output", true, error);
+  OutputNames names;
+  if (!output_names(&names, output, error)) return false;
+  for (int i = 0; i < 2; i++) {
+    const char *name = i ? names.replacement : names.marker;
+    if (stat(name, &file) == 0 && !check_not_read(run, &file, name, true, error)) return false;
+  }
+  if (stat(output, &file) != 0) return true;
+  bool is_file = output_is_file(output);
+  if (is_file && fstat(STDERR_FILENO, &messages) == 0 && is_same_file(&messages, &file))
+    return FAIL_USAGE(error, "%s is the same file as standard error", output);
+  Receipt receipt;
+  bool ours = !is_file || access(names.marker, F_OK) == 0 || receipt_find(&receipt, names.file);
+  return check_not_read(run, &file, output, ours, error);
 }
 
 static bool open_inputs(Run *run, Error *error) {
@@ -55,9 +63,10 @@ static bool open_inputs(Run *run, Error *error) {
   bool reads_standard =
       !options->argument_count && (!options->input || option_is(options->input, "-"));
   if (reads_standard && option_is(options->target, "-"))
-    return FAIL_USAGE(error, "the input and --target cannot both be standard input");
-  if (!source_open(input, options->input, options->arguments, options->argument_count, error) ||
-      (options->target && !source_open(target, options->target, NULL, 0, error)))
+    return FAIL_USAGE(error, "the input and --target or --pair cannot both be standard input");
+  *input = source_of_arguments(options->arguments, options->argument_count);
+  if ((!options->argument_count && !source_open(input, options->input, options->encoding, error)) ||
+      (options->target && !source_open(target, options->target, options->encoding, error)))
     return false;
   if (options->shard.count && !source_is_whole(input))
     return FAIL_USAGE(error,
@@ -65,9 +74,9 @@ static bool open_inputs(Run *run, Error *error) {
   if (options->resume && !(source_is_whole(input) && source_is_whole(target)))
     return FAIL_USAGE(error,
                       "--resume has to check the input first: give a file with -i, not a pipe");
-  if (options->resume && !output_is_file(options))
+  if (options->resume && !output_is_file(options->output))
     return FAIL_USAGE(error, "--resume needs an output file: give one with -o");
-  if (run->work.output_format == FORMAT_NPY && !output_is_file(options))
+  if (run->work.output_format == FORMAT_NPY && !output_is_file(options->output))
     return FAIL_USAGE(error, "an .npy array must go to a regular file");
   return check_overwriting(run, error);
 }
@@ -83,7 +92,7 @@ static bool survey_inputs(Run *run, Error *error) {
   const Options *options = run->options;
   Pipeline *pipeline = &run->pipeline;
   Source *input = &pipeline->input, *target = &pipeline->target;
-  bool needed = output_is_file(options) || options->shard.count || options->target ||
+  bool needed = output_is_file(options->output) || options->shard.count || options->target ||
                 (!options->quiet && isatty(STDERR_FILENO));
   if (!needed || !source_is_whole(input)) return true;
   if (!source_survey(input, error)) return false;
@@ -140,21 +149,28 @@ static void size_windows(Run *run) {
 
 static bool open_output(Run *run, Error *error) {
   Pipeline *pipeline = &run->pipeline;
-  if (!output_is_file(run->options))
-    return output_open(&pipeline->output, &run->work, O_WRONLY | O_APPEND, error);
+  const Work *work = &run->work;
   char precision[32] = "";
   Engine *engine = run->setup.engines[0];
   if (engine)
     snprintf(precision, sizeof precision, "%s %s", dtype_name(engine_backend(engine)->type),
              dtype_name(engine_quantization(engine)));
   Text fingerprint = {0};
-  int64_t skipped = pipeline->first_line - 1;
-  bool ok = fingerprint_run(&run->work, &pipeline->input, &pipeline->target, precision,
-                            &fingerprint, error) &&
-            resume_open(&pipeline->marker, &pipeline->output, &run->work, fingerprint.bytes,
-                        skipped, pipeline->last_line - skipped, error);
+  bool ok =
+      !output_is_file(run->options->output) ||
+      fingerprint_run(work, &pipeline->input, &pipeline->target, precision, &fingerprint, error);
+  Order order = {
+      .name = run->options->output,
+      .fingerprint = fingerprint.bytes,
+      .repeatable = source_is_whole(&pipeline->input) && source_is_whole(&pipeline->target),
+      .resume = run->options->resume,
+      .skipped = pipeline->first_line - 1,
+      .lines = pipeline->last_line - (pipeline->first_line - 1)};
+  size_t row = work->output_format == FORMAT_NPY ? (size_t)work->vector_width * sizeof(float) : 0;
+  pipeline->output = output_describe(work->gzip_output, row);
+  ok = ok && destination_open(&pipeline->destination, &pipeline->output, &order, error);
   free(fingerprint.bytes);
-  pipeline->first_line += pipeline->marker.lines_kept;
+  pipeline->first_line += pipeline->destination.lines_kept;
   return ok;
 }
 
@@ -195,18 +211,15 @@ static void report_run(const Run *run, double seconds) {
 
 static bool run_lines(Run *run, Error *error) {
   Pipeline *pipeline = &run->pipeline;
-  Marker *marker = &pipeline->marker;
-  if (marker->was_finished) {
-    report_note("%s is already finished", pipeline->output.name);
-    return true;
-  }
-  if (marker->lines_kept)
-    report_note("resuming %s after %" PRId64 " lines", pipeline->output.name, marker->lines_kept);
-  if (marker->first_failed)
-    report_warning("some of those had failed, the first being line %" PRId64, marker->first_failed);
+  Destination *to = &pipeline->destination;
+  if (to->was_finished) report_note("%s is already finished", to->name);
+  if (to->lines_kept) report_note("resuming %s after %" PRId64 " lines", to->name, to->lines_kept);
+  if (to->first_failed)
+    report_warning("some of its lines had failed, the first being line %" PRId64, to->first_failed);
+  if (to->was_finished) return true;
   if (!run_threads(run, error)) return false;
   double seconds = machine_seconds() - pipeline->start_time;
-  if (!output_finish(&pipeline->output, error) || !resume_finish(marker, error)) return false;
+  if (!destination_finish(to, pipeline->tally.answered > 0, error)) return false;
   report_run(run, seconds);
   return true;
 }
@@ -217,8 +230,8 @@ static void end_run(Run *run) {
     pipeline_free(&run->pipeline);
     work_end(&run->work);
   }
+  destination_close(&run->pipeline.destination);
   output_close(&run->pipeline.output);
-  resume_close(&run->pipeline.marker);
   source_close(&run->pipeline.input);
   source_close(&run->pipeline.target);
   setup_end(&run->setup);
@@ -230,12 +243,12 @@ ExitStatus command_lines(const Options *options) {
   Run run = {.options = options};
   Error error = {0};
   pipeline_init(&run.pipeline, &run.work);
-  bool ok = work_begin(&run.work, options, &error) && open_inputs(&run, &error) &&
-            setup_begin(&run.setup, options, &error) && setup_load(&run.setup, &error) &&
-            work_set_model(&run.work, run.setup.model, &error) &&
+  bool ok = work_begin(&run.work, options, &error) && mistakes_check_names(options, &error) &&
+            open_inputs(&run, &error) && setup_begin(&run.setup, options, &error) &&
+            setup_load(&run.setup, &error) && work_set_model(&run.work, run.setup.model, &error) &&
             check_target_prefix(&run.work, &error) && survey_inputs(&run, &error) &&
             open_replicas(&run, &error) && open_output(&run, &error) && run_lines(&run, &error);
-  ExitStatus status = run.pipeline.marker.first_failed ? EXIT_SOME_LINES_FAILED : EXIT_DONE;
+  ExitStatus status = run.pipeline.destination.first_failed ? EXIT_SOME_LINES_FAILED : EXIT_DONE;
   if (!ok && !run.pipeline.output.reader_gone) status = report_error(&error);
   end_run(&run);
   return status;

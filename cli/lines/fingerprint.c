@@ -1,6 +1,7 @@
 #include "cli/lines/fingerprint.h"
 
 #include "base/printing.h"
+#include "cli/help.h"
 #include "weights/native/description.h"
 #include "weights/native/record.h"
 
@@ -74,6 +75,7 @@ bool fingerprint_run(const Work *work, const Source *input, const Source *target
   FILE *out = sum_model(work->model, &model, error) ? printing_begin(text, error) : NULL;
   if (!out) return false;
   const Options *options = work->options;
+  print_sum(out, add_text(0, XFRUN_VERSION), "the ", "version of xfrun");
   print_sum(out, options->command, "the ", "command");
   print_sum(out, add(input->checksum, &input->total, sizeof input->total), "the ", "input");
   print_sum(out, target->checksum, "the ", "target");

@@ -1,5 +1,7 @@
 #include "cli/lines/output.h"
 
+#include "base/path.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -15,11 +17,10 @@ enum { NPY_HEADER_BYTES = 128, BLOCK_BYTES = 1 << 16, GZIP_WINDOW = 16 + MAX_WBI
 
 static bool is_standard(const char *path) { return !path || !strcmp(path, "-"); }
 
-bool output_is_file(const Options *options) {
-  const char *path = options->output;
+bool output_is_file(const char *path) {
   if (is_standard(path)) return false;
-  // These name a stream even when a file is behind it.
-  if (!strncmp(path, "/dev/std", 8) || !strncmp(path, "/dev/fd/", 8)) return false;
+  char followed[PATH_MAX];
+  if (path_follow(path, followed) && path_is_stream(followed)) return false;
   struct stat file;
   return stat(path, &file) != 0 || S_ISREG(file.st_mode);
 }
@@ -28,16 +29,19 @@ static bool cannot_write(const Output *output, Error *error) {
   return FAIL(error, "cannot write %s: %s", output->name, strerror(errno));
 }
 
-bool output_open(Output *output, const Work *work, int flags, Error *error) {
-  const char *path = work->options->output;
-  *output = (Output){.name = "standard output", .fd = STDOUT_FILENO, .gzip = work->gzip_output};
-  if (work->output_format == FORMAT_NPY)
-    output->row_bytes = (size_t)work->vector_width * sizeof(float);
+Output output_describe(bool gzip, size_t row_bytes) {
+  return (Output){
+      .name = "standard output", .fd = STDOUT_FILENO, .gzip = gzip, .row_bytes = row_bytes};
+}
+
+bool output_open(Output *output, const char *path, Error *error) {
   if (is_standard(path)) return true;
   output->name = path;
-  output->fd = open(path, flags | O_CLOEXEC, 0666);
+  output->fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
   return output->fd >= 0 || cannot_write(output, error);
 }
+
+off_t output_header_bytes(const Output *output) { return output->row_bytes ? NPY_HEADER_BYTES : 0; }
 
 void output_close(Output *output) {
   if (output->fd > STDERR_FILENO) close(output->fd);
@@ -98,9 +102,7 @@ bool output_count(const Output *output, WholeLines *whole, Error *error) {
     whole->lines = (file.st_size - NPY_HEADER_BYTES) / (off_t)output->row_bytes;
     whole->bytes = NPY_HEADER_BYTES + whole->lines * (off_t)output->row_bytes;
   }
-  if (!ok) return FAIL(error, "cannot read %s: %s", output->name, strerror(errno));
-  whole->exact = whole->bytes == file.st_size;
-  return true;
+  return ok || FAIL(error, "cannot read %s: %s", output->name, strerror(errno));
 }
 
 // The header has a fixed size, so that the row count can be filled in at the end.

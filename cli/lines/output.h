@@ -2,8 +2,9 @@
 // the process, what is in the file can be cut back to whole lines and continued.
 #pragma once
 
-#include "cli/lines/work.h"
+#include "base/error.h"
 
+#include <stdint.h>
 #include <sys/types.h>
 
 typedef struct {
@@ -17,16 +18,20 @@ typedef struct {
 typedef struct {
   int64_t lines;
   off_t bytes;
-  bool exact;  // nothing follows them
 } WholeLines;
 
-// Whether results go to a file that can be resumed, not to standard output, a pipe or a device.
-bool output_is_file(const Options *);
+// Whether this names a file that can be resumed, not a pipe, a device or, as NULL and "-" do,
+// standard output.
+bool output_is_file(const char *path);
 
-// A file keeps its contents. `flags` are open's, such as O_RDONLY or O_RDWR | O_CREAT.
-bool output_open(Output *, const Work *, int flags, Error *);
+// Standard output. `row_bytes` is as in the Output.
+Output output_describe(bool gzip, size_t row_bytes);
+// For all that is not such a file.
+bool output_open(Output *, const char *path, Error *);
 void output_close(Output *);
 
+// What comes before the first line.
+off_t output_header_bytes(const Output *);
 bool output_count(const Output *, WholeLines *, Error *);
 // Drops all but the first `bytes` of a file, and goes on from there.
 bool output_keep(Output *, off_t bytes, Error *);

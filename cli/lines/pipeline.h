@@ -7,7 +7,7 @@
 // threads are.
 #pragma once
 
-#include "cli/lines/resume.h"
+#include "cli/lines/destination.h"
 #include "cli/lines/source.h"
 #include "cli/lines/tally.h"
 #include "cli/setup.h"
@@ -23,7 +23,7 @@ typedef struct {
   const Work *work;
   Source input, target;
   Output output;
-  Marker marker;
+  Destination destination;
   int64_t first_line, last_line;  // this run's part of the input; INT64_MAX if the end is unknown
   int replica_count;              // 0 for tokenize
   int window_lines;

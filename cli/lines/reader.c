@@ -1,7 +1,9 @@
 // The reader's thread: cuts the input into windows, and makes them ready for an engine.
 #include "base/machine.h"
+#include "cli/lines/mistakes.h"
 #include "cli/lines/pipeline.h"
 #include "cli/lines/prepare.h"
+#include "cli/lines/record_id.h"
 #include "cli/report.h"
 
 #include <inttypes.h>
@@ -21,6 +23,8 @@ typedef struct {
   Pipeline *pipeline;
   Error *error;
   bool any_prepared, warned_of_cr;
+  bool input_is_settled, target_is_settled;  // as to whether it is text
+  bool target_has_records;
 } Reader;
 
 static ReadResult wait_for_line(Reader *reader, Source *source, SourceLine *line) {
@@ -40,23 +44,67 @@ static bool read_target(Reader *reader, SourceLine *line) {
               bytes_name(pipeline->target.bytes), pipeline->input.count);
 }
 
+static bool is_blank(SourceLine line) {
+  size_t at = 0;
+  while (at < line.length && (line.text[at] == ' ' || line.text[at] == '\t')) at++;
+  return at == line.length;
+}
+
+static bool settle(bool *is_settled, const Source *source, SourceLine line, Reader *reader) {
+  if (*is_settled || is_blank(line)) return true;
+  *is_settled = true;
+  return mistakes_check_first_line(source, line, source == &reader->pipeline->target,
+                                   reader->error);
+}
+
+static void check_bytes(Line *line, SourceLine given, const char *where) {
+  const char *cause = NULL;
+  if (given.too_long)
+    cause = "longer than the limit of 16 MiB";
+  else if (given.length && memchr(given.text, '\0', given.length))
+    cause = "a NUL is no text; for UTF-16 without a byte-order mark, give --encoding UTF-16LE";
+  if (!cause) return;
+  Error failure;
+  error_format(&failure, FAULT_FAILED, "%s%s", where, cause);
+  line_fail(line, failure.message);
+}
+_Static_assert(MAX_LINE_BYTES == 16 << 20, "the message above names the limit");
+
+static bool set_target(const Reader *reader, Line *line, SourceLine target) {
+  if (!target.text) return true;
+  check_bytes(line, target, "the target: ");
+  if (!reader->target_has_records || is_blank(target))
+    return line_text_set(&line->target_text, target.text, target.length, reader->error);
+  json_t *record = json_loadb(target.text, target.length, 0, NULL);
+  const json_t *text = json_object_get(record, "text");
+  if (!json_is_string(text)) line_fail(line, "the target is no JSON record with a \"text\"");
+  bool ok = line->failed || line_text_set(&line->target_text, json_string_value(text),
+                                          json_string_length(text), reader->error);
+  json_decref(record);
+  return ok;
+}
+
 static bool add_line(Reader *reader, Window *window, SourceLine input, SourceLine target) {
-  const Source *source = &reader->pipeline->input;
+  const Pipeline *pipeline = reader->pipeline;
+  const Source *source = &pipeline->input;
+  if (!settle(&reader->input_is_settled, source, input, reader) ||
+      !settle(&reader->target_is_settled, &pipeline->target, target, reader))
+    return false;
   Line *line = window_add(window, reader->error);
   if (!line) return false;
   line->number = source->count;
   window->bytes += input.length + target.length;
-  if (input.too_long || target.too_long) line_fail(line, "longer than the limit of 16 MiB");
-  if (!reader->warned_of_cr && source->bytes && input.length &&
-      memchr(input.text, '\r', input.length - 1) && !reader->pipeline->work->options->raw) {
+  check_bytes(line, input, "");
+  if (!reader->warned_of_cr && source->bytes && input.length && !line->failed &&
+      memchr(input.text, '\r', input.length - 1) && !pipeline->work->options->raw) {
     report_warning("line %" PRId64 " has a CR inside it; only LF ends a line", line->number);
     reader->warned_of_cr = true;
   }
-  return line_text_set(&line->text, input.text, input.length, reader->error) &&
-         (!target.text ||
-          line_text_set(&line->target_text, target.text, target.length, reader->error));
+  if (!set_target(reader, line, target)) return false;
+  if (line->failed && pipeline->work->input_format == FORMAT_JSONL)
+    line->id = record_id_salvage(input.text, input.length);
+  return line_text_set(&line->text, input.text, input.length, reader->error);
 }
-_Static_assert(MAX_LINE_BYTES == 16 << 20, "the message above names the limit");
 
 static ReadResult check_end(Reader *reader) {
   Pipeline *pipeline = reader->pipeline;
@@ -117,7 +165,14 @@ static bool prepare_window(Reader *reader, Window *window, Error *error) {
 
 void *reader_run(void *context) {
   Pipeline *pipeline = context;
+  const Options *options = pipeline->work->options;
+  // A resumed run has been past its first line.
+  bool resumed = pipeline->destination.lines_kept > 0;
+  bool all_text = option_is(options->input_format, "text");
   Reader reader = {.pipeline = pipeline, .error = &pipeline->input_error};
+  reader.target_has_records = !all_text && format_choose(NULL, options->target) == FORMAT_JSONL;
+  reader.input_is_settled = resumed || all_text || pipeline->work->input_format != FORMAT_TEXT;
+  reader.target_is_settled = resumed || all_text || reader.target_has_records;
   for (ReadResult result = READ_SOME; result == READ_SOME && pipeline_wait_for_room(pipeline);) {
     Error error;
     Window *window = calloc(1, sizeof *window);

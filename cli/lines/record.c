@@ -2,6 +2,7 @@
 
 #include "cli/lines/clean.h"
 #include "cli/lines/ids.h"
+#include "cli/lines/record_id.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -126,9 +127,13 @@ bool record_read(const Work *work, Line *line, Record *record, Error *error) {
                      .target_prefix = options->target_prefix,
                      .seed = options->seed,
                      .stream = (uint64_t)line->number};
+  if (work->input_format == FORMAT_JSONL) {
+    bool ok = clean_check(given, error) &&
+              (!clean_trimmed_length(given) || read_json(work, line, record, error));
+    if (!ok && !record->json) line->id = record_id_salvage(given->bytes, given->length);
+    return ok;
+  }
   if (!clean_check(given, error)) return false;
-  if (work->input_format == FORMAT_JSONL)
-    return !clean_trimmed_length(given) || read_json(work, line, record, error);
   record->has_ids = options->ids || options->decode;
   if (record->has_ids)
     return ids_parse(given->bytes, clean_trimmed_length(given), vocabulary_of_ids(work),

@@ -1,19 +1,23 @@
 #include "cli/lines/source.h"
 
+#include "base/path.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
 
 enum { READ_BYTES = 1 << 16 };
 
-bool source_open(Source *source, const char *path, char **arguments, int argument_count,
-                 Error *error) {
-  *source = (Source){.arguments = arguments, .argument_count = argument_count, .total = -1};
-  if (argument_count) return true;
+Source source_of_arguments(char **arguments, int count) {
+  return (Source){.arguments = arguments, .argument_count = count, .total = -1};
+}
+
+bool source_open(Source *source, const char *path, const char *encoding, Error *error) {
+  *source = (Source){.total = -1};
   source->capacity = (size_t)2 * READ_BYTES;
   source->buffer = malloc(source->capacity);
   if (!source->buffer) return FAIL_MEMORY(error);
-  source->bytes = bytes_open(path, error);
+  source->bytes = bytes_open(path, encoding, error);
   return source->bytes != NULL;
 }
 
@@ -27,9 +31,7 @@ bool source_is_whole(const Source *source) {
 }
 
 bool source_is_file(const Source *source, const struct stat *file) {
-  if (!source->bytes || !S_ISREG(file->st_mode)) return false;
-  const struct stat *own = bytes_file(source->bytes);
-  return own->st_dev == file->st_dev && own->st_ino == file->st_ino;
+  return source->bytes && is_same_file(bytes_file(source->bytes), file);
 }
 
 static ReadResult read_more(Source *source, double deadline, Error *error) {
@@ -68,7 +70,8 @@ static ReadResult cut_line(Source *source, SourceLine *line, bool closed, Error 
     return READ_FAILED;
   }
   bool too_long = length > MAX_LINE_BYTES;
-  *line = (SourceLine){.text = text, .length = too_long ? 0 : length, .too_long = too_long};
+  *line =
+      (SourceLine){.text = text, .length = too_long ? READ_BYTES : length, .too_long = too_long};
   source->skipping = too_long && !closed;
   source->count++;
   return READ_SOME;

@@ -26,11 +26,12 @@ typedef struct {
 typedef struct {
   const char *text;
   size_t length;
-  bool too_long;  // then the text is empty
+  bool too_long;  // then the text is only its start
 } SourceLine;
 
-// With no arguments it reads `path`, as bytes_open does.
-bool source_open(Source *, const char *path, char **arguments, int argument_count, Error *);
+// Reads `path`, as bytes_open does.
+bool source_open(Source *, const char *path, const char *encoding, Error *);
+Source source_of_arguments(char **arguments, int count);
 void source_close(Source *);
 
 // Whether all of it is there already: it can be read twice, and never has to be waited for.

@@ -24,6 +24,7 @@ void tally_add(Tally *tally, const Work *work, const Line *line) {
   tally->lines++;
   count_case(&tally->failed, line->failed, line);
   if (line->failed) return;
+  tally->answered += line->piece_count > 0;
   bool cut_short = false;
   tally->unknown += line->target.unknown;
   for (int i = 0; i < line->piece_count; i++) {
@@ -52,11 +53,18 @@ static void print_cases(FILE *out, const Cases *cases, const char *what) {
   fputc(',', out);
 }
 
+static void warn_of(const Cases *cases, const char *what) {
+  if (cases->count)
+    report_warning("%" PRId64 " line%s %s, the first being line %" PRId64, cases->count,
+                   cases->count == 1 ? " was" : "s were", what, cases->first);
+}
+
 void tally_report(const Tally *tally, const Work *work, double seconds, const char *device) {
-  if (tally->truncated.count && !work->options->long_lines)
-    report_warning("%" PRId64 " line%s truncated to %d tokens, the first being line %" PRId64,
-                   tally->truncated.count, tally->truncated.count == 1 ? " was" : "s were",
-                   work->input_limit, tally->truncated.first);
+  char truncated[64];
+  snprintf(truncated, sizeof truncated, "truncated to %d tokens", work->input_limit);
+  if (!work->options->long_lines) warn_of(&tally->truncated, truncated);
+  // Otherwise the closing line says so.
+  if (work->options->quiet) warn_of(&tally->cut_short, "stopped by length (--max-tokens)");
   char text[1024] = "";
   FILE *out = fmemopen(text, sizeof text, "w");
   if (!out) return;

@@ -9,8 +9,9 @@ typedef struct {
 
 typedef struct {
   int64_t lines, unknown;
-  int64_t tokens;  // those generated or scored; for other commands, those read
-  double logprob;  // score
+  int64_t answered;  // lines that were neither blank nor failed
+  int64_t tokens;    // those generated or scored; for other commands, those read
+  double logprob;    // score
   Cases split, truncated, cut_short, failed;
 } Tally;
 

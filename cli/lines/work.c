@@ -12,19 +12,6 @@
 
 enum { DEFAULT_INPUT_LIMIT = 512 };
 
-// With or without ".gz" after it.
-static bool has_ending(const char *path, const char *ending) {
-  char packed[16];
-  snprintf(packed, sizeof packed, "%s.gz", ending);
-  return path_ends_with(path, ending) || path_ends_with(path, packed);
-}
-
-static Format choose_format(const char *choice, const char *path) {
-  if (choice || !path) return option_is(choice, "jsonl") ? FORMAT_JSONL : FORMAT_TEXT;
-  if (has_ending(path, ".jsonl") || has_ending(path, ".ndjson")) return FORMAT_JSONL;
-  return has_ending(path, ".npy") ? FORMAT_NPY : FORMAT_TEXT;
-}
-
 static bool generates(const Options *options) {
   return options->command == COMMAND_TRANSLATE || options->command == COMMAND_GENERATE;
 }
@@ -58,8 +45,8 @@ static bool check_splitting(const Options *options, Error *error) {
 
 bool work_begin(Work *work, const Options *options, Error *error) {
   *work = (Work){.options = options,
-                 .input_format = choose_format(options->input_format, options->input),
-                 .output_format = choose_format(options->format, options->output),
+                 .input_format = format_choose(options->input_format, options->input),
+                 .output_format = format_choose(options->format, options->output),
                  .gzip_output = options->output && path_ends_with(options->output, ".gz")};
   work->streams = options->command == COMMAND_GENERATE && options->argument_count == 1 &&
                   work->output_format == FORMAT_TEXT && !options->output && !options->ids;

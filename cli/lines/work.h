@@ -2,10 +2,10 @@
 // change afterwards, so every thread may read it.
 #pragma once
 
+#include "cli/lines/formats.h"
 #include "cli/options.h"
 #include "text/tokenizer/tokenizer.h"
 
-typedef enum { FORMAT_TEXT, FORMAT_JSONL, FORMAT_NPY } Format;
 typedef enum { LONG_FAIL, LONG_TRUNCATE, LONG_SPLIT } LongLines;
 
 // The job for the model's own search settings, or for those of one of its tasks.

@@ -22,8 +22,10 @@ typedef struct {
 static void obey_signal(const Pipeline *pipeline) {
   if (!interrupt_pending()) return;
   report_warning("interrupted with %" PRId64 " lines in %s%s",
-                 pipeline->marker.lines_kept + pipeline->tally.lines, pipeline->output.name,
-                 source_is_whole(&pipeline->input) ? "; --resume goes on from there" : "");
+                 pipeline->destination.lines_kept + pipeline->tally.lines, pipeline->output.name,
+                 source_is_whole(&pipeline->input)
+                     ? "; the same command, or --resume, goes on from there"
+                     : "");
   interrupt_obey();
 }
 
@@ -36,7 +38,7 @@ static void show_progress(const Pipeline *pipeline) {
     report_status(-1, "%" PRId64 " lines, %.1f lines/s", done, rate);
     return;
   }
-  int64_t kept = pipeline->marker.lines_kept,
+  int64_t kept = pipeline->destination.lines_kept,
           total = pipeline->last_line - pipeline->first_line + 1;
   long left = (long)((double)(total - done) / rate);
   report_status((double)(kept + done) / (double)(kept + total),
@@ -63,11 +65,11 @@ static bool write_chunk(Pipeline *pipeline, Chunk chunk, const Line *lines, int 
     Error failure;
     error_format(&failure, FAULT_FAILED, "line %" PRId64 ": %s", line->number, line_failure(line));
     report_error(&failure);
-    if (!resume_note_failure(&pipeline->marker, line->number, error)) return false;
+    if (!destination_note_failure(&pipeline->destination, line->number, error)) return false;
   }
   // Standard output may be the terminal that shows the progress, or a pipe that ends there.
-  if (!pipeline->marker.path) report_status_clear();
-  return output_write(&pipeline->output, chunk.text.bytes, chunk.text.length, error);
+  if (!pipeline->destination.is_file) report_status_clear();
+  return destination_write(&pipeline->destination, chunk.text.bytes, chunk.text.length, error);
 }
 
 static bool write_lines(Pipeline *pipeline, Line *lines, int count, Error *error) {
@@ -97,7 +99,8 @@ static bool write_window(Pipeline *pipeline, Window *window, Error *error) {
 
 // Progress would get in the way of someone who types the input, or reads a result as it comes.
 static bool wants_progress(const Pipeline *pipeline) {
-  if (pipeline->marker.path) return source_is_whole(&pipeline->input) || !isatty(STDIN_FILENO);
+  if (pipeline->destination.is_file)
+    return source_is_whole(&pipeline->input) || !isatty(STDIN_FILENO);
   return source_is_whole(&pipeline->input) ? !pipeline->work->streams
                                            : !isatty(STDIN_FILENO) && !isatty(STDOUT_FILENO);
 }
@@ -105,7 +108,7 @@ static bool wants_progress(const Pipeline *pipeline) {
 void *writer_run(void *context) {
   Pipeline *pipeline = context;
   bool shows_progress = wants_progress(pipeline);
-  if (pipeline->marker.path) interrupt_defer();  // until the writer is between two writes
+  if (pipeline->destination.is_file) interrupt_defer();  // until the writer is between two writes
   Window *window;
   for (ReadResult result; (result = pipeline_oldest(pipeline, &window)) != READ_END;) {
     if (result == READ_SOME) {

@@ -37,20 +37,27 @@ static void start_sweeper(Temporary *temporary) {
 // Unlike mkstemp, this gives the file the permissions that any new one would have.
 bool temporary_create(Temporary *temporary, const char *destination, Error *error) {
   *temporary = (Temporary){.file = -1, .sweeper = -1, .lifeline = -1};
+  struct stat old;
+  bool replaces = stat(destination, &old) == 0;
+  if (!path_follow(destination, temporary->destination) || (replaces && access(destination, W_OK)))
+    return FAIL(error, "%s", strerror(errno));
   for (int attempt = 0; temporary->file < 0; attempt++) {
-    if (asprintf(&temporary->path, "%s.%d-%d.partial", destination, (int)getpid(), attempt) < 0)
+    if (asprintf(&temporary->path, "%s.%d-%d.partial", temporary->destination, (int)getpid(),
+                 attempt) < 0)
       return FAIL_MEMORY(error);
-    temporary->file = open(temporary->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    temporary->file =
+        open(temporary->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, replaces ? 0600 : 0666);
     int cause = errno;
     if (temporary->file < 0) free(temporary->path);
     if (temporary->file < 0 && cause != EEXIST) return FAIL(error, "%s", strerror(cause));
   }
+  if (replaces) file_take_over(temporary->file, &old);
   start_sweeper(temporary);
   return true;
 }
 
-bool temporary_keep(Temporary *temporary, const char *destination, Error *error) {
-  return (fsync(temporary->file) == 0 && rename(temporary->path, destination) == 0) ||
+bool temporary_keep(Temporary *temporary, Error *error) {
+  return (fsync(temporary->file) == 0 && rename(temporary->path, temporary->destination) == 0) ||
          FAIL(error, "%s", strerror(errno));
 }
 
