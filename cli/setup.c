@@ -106,25 +106,68 @@ static void show_download(void *context, const char *file, int64_t done, int64_t
     report_status(-1, "%.1f MB  %s", (double)done / 1e6, file);
 }
 
-static bool choose_pair_model(Setup *setup, Error *error) {
+// A language that the model lacks is refused before its weights are downloaded. What may be left
+// to a record or to a line's own tag is not missed here.
+static bool check_languages(void *context, const Model *model, Error *error) {
+  const Options *options = ((const Setup *)context)->options;
+  if (!options->from && !options->to) return true;
+  Tokenizer *tokenizer = tokenizer_present(model) ? tokenizer_open(model, error) : NULL;
+  bool ok = (tokenizer || !tokenizer_present(model)) &&
+            language_check(model, tokenizer, options->from, options->to, error);
+  tokenizer_close(tokenizer);
+  return ok;
+}
+
+static bool load_named_model(Setup *setup, Miss *miss, Error *error) {
+  const Options *options = setup->options;
+  CommandId command = options->command;
+  bool scores = command == COMMAND_SCORE,
+       encodes = command == COMMAND_EMBED || command == COMMAND_CLASSIFY;
+  LoadOptions load = {.tokenizer = options->tokenizer,
+                      .ignores_search = scores || encodes || command == COMMAND_TOKENIZE,
+                      .ignores_text = options->ids && !encodes && !options->from && !options->to,
+                      .miss = miss,
+                      .preview = check_languages,
+                      .progress = show_download,
+                      .context = setup};
+  setup->model = model_load(setup->model_name, &load, error);
+  report_status_clear();
+  return setup->model != NULL;
+}
+
+static bool load_opus_model(Setup *setup, bool big, Miss *miss, Error *error) {
+  const Options *options = setup->options;
+  *miss = MISS_NONE;
+  if (!language_opus_model(options->from, options->to, big, setup->pair_model,
+                           sizeof setup->pair_model, error))
+    return false;
+  setup->model_name = setup->pair_model;
+  report_note(big ? "that one is not to be had: using %s" : "no model given: using %s",
+              setup->model_name);
+  return load_named_model(setup, miss, error);
+}
+
+static bool load_pair_model(Setup *setup, Error *error) {
   const Options *options = setup->options;
   if (!options->from || !options->to)
     return FAIL_USAGE(error, "give a model with -m: a weight file, a folder or a hub id%s",
                       options->command == COMMAND_TRANSLATE ? "; or give --from and --to" : "");
-  if (!language_opus_model(options->from, options->to, setup->pair_model, sizeof setup->pair_model,
-                           error))
-    return false;
-  setup->model_name = setup->pair_model;
-  report_note("no model given: using %s", setup->model_name);
-  return true;
+  Miss usual, big;
+  if (load_opus_model(setup, false, &usual, error)) return true;
+  if (usual == MISS_NONE) return false;
+  Error first = *error;
+  if (load_opus_model(setup, true, &big, error)) return true;
+  if (big != MISS_NONE && usual == MISS_OUT_OF_REACH) *error = first;
+  if (big != MISS_NO_SUCH_MODEL || usual != MISS_NO_SUCH_MODEL) return false;
+  return FAIL(error,
+              "the hub has no OPUS-MT model from %s to %s; name one for many languages, as in: "
+              "-m facebook/m2m100_418M --from %s --to %s",
+              options->from, options->to, options->from, options->to);
 }
 
 bool setup_load(Setup *setup, Error *error) {
-  if (!setup->model_name && !choose_pair_model(setup, error)) return false;
-  LoadOptions load = {.tokenizer = setup->options->tokenizer, .progress = show_download};
-  setup->model = model_load(setup->model_name, &load, error);
-  report_status_clear();
-  if (!setup->model) return false;
+  if (setup->model_name ? !load_named_model(setup, NULL, error) : !load_pair_model(setup, error))
+    return false;
   for (int i = 0; i < setup->model->warning_count; i++)
     report_warning("%s", setup->model->warnings[i]);
   return true;

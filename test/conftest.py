@@ -4,12 +4,14 @@ import functools
 import json
 import os
 import resource
+import socket
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
+from mock_hub import MockHub, read_folder
 
 ROOT = Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "test" / "fixtures"
@@ -91,3 +93,30 @@ def outside_data(variable: str) -> Path:
     if not folder or not Path(folder).is_dir():
         pytest.skip(f"{variable} does not name a folder")
     return Path(folder)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch) -> Path:
+    """The repository's folder in an empty cache. None of the user's own settings apply."""
+    for name in list(os.environ):
+        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+    return tmp_path / "home" / "hub" / "models--owner--tiny"
+
+
+@pytest.fixture
+def hub(cache, monkeypatch):
+    hub = MockHub()
+    hub.publish(read_folder(FIXTURES / "t5"))
+    monkeypatch.setenv("HF_ENDPOINT", hub.front.url)
+    yield hub
+    hub.close()
+
+
+@pytest.fixture
+def dead_url():
+    """An address that refuses connections, and that nothing else can take meanwhile."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"

@@ -102,6 +102,7 @@ def read_folder(folder: Path) -> dict[str, bytes]:
 
 class MockHub:
     def __init__(self, tls: ssl.SSLContext | None = None) -> None:
+        self.repository = REPOSITORY
         self.refs: dict[str, str] = {}
         self.commits: dict[str, dict[str, bytes]] = {}
         self.blobs: dict[str, bytes] = {}
@@ -119,7 +120,7 @@ class MockHub:
         repository, _, rest = urlsplit(request.target).path[1:].partition("/resolve/")
         revision, _, name = map(unquote, rest.partition("/"))
         commit = self.refs.get(revision, revision)
-        if repository != REPOSITORY:
+        if repository != self.repository:
             return Response(401, {"X-Error-Code": "RepoNotFound"})
         if commit not in self.commits:
             return Response(404, {"X-Error-Code": "RevisionNotFound"})

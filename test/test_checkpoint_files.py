@@ -91,20 +91,39 @@ def test_any_one_name_of_a_tied_group_serves(kept: str, tmp_path: Path) -> None:
     check_same_as("t5", variant("t5", tmp_path, {WEIGHTS: pack(tensors)}))
 
 
-def test_a_tied_output_that_differs_is_used_with_a_warning(tmp_path: Path) -> None:
+@pytest.mark.parametrize("stray", [False, True])
+def test_a_tied_marian_writes_with_its_embedding(stray: bool, tmp_path: Path) -> None:
     tensors = unpack("marian")
-    dtype, shape, data = tensors["lm_head.weight"] = tensors["model.shared.weight"]
-    same = variant("marian", tmp_path / "same", {WEIGHTS: pack(tensors)})
-    assert warnings(same) == ""
-    check_same_as("marian", same)
+    dtype, shape, data = tensors["model.shared.weight"]
+    tensors["lm_head.weight"] = (dtype, shape, bytes(len(data)) if stray else data)
+    model = variant("marian", tmp_path, {WEIGHTS: pack(tensors)})
+    assert warnings(model) == ""
+    check_same_as("marian", model)
 
-    # An output matrix of zeros leaves the bias, so every step picks the same token.
+
+def test_another_tied_output_that_differs_is_used_with_a_warning(tmp_path: Path) -> None:
+    tensors = unpack("bart")
+    dtype, shape, data = tensors["model.shared.weight"]
+    # An output matrix of zeros leaves the bias, so every free step picks the same token.
     tensors["lm_head.weight"] = (dtype, shape, bytes(len(data)))
-    zeros = variant("marian", tmp_path / "zeros", {WEIGHTS: pack(tensors)})
+    zeros = variant("bart", tmp_path, {WEIGHTS: pack(tensors)})
     assert "lm_head.weight" in warnings(zeros)
     bias = struct.unpack(f"<{shape[0]}f", tensors["final_logits_bias"][2])
-    (record,) = run_jsonl("translate", "-m", zeros, "--ids", "--beam", 1, "--max-tokens", 4, "7 8")
-    assert record["ids"][:3] == [bias.index(max(bias))] * 3
+    (record,) = run_jsonl("translate", "-m", zeros, "--ids", "--beam", 1, "--max-tokens", 5, "7 8")
+    assert record["ids"][1:4] == [bias.index(max(bias))] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("llama", {"auto_map": {"AutoModelForCausalLM": "modeling_llama.LlamaForCausalLM"}}),
+        ("marian", {"auto_map": {"AutoModel": "own.Model"}}),
+        ("gpt2", {"auto_map": {"AutoTokenizer": ["own.Tokenizer", None]}}),
+        ("gpt2", {"add_cross_attention": True, "is_decoder": True}),
+    ],
+)
+def test_settings_that_transformers_passes_over(name: str, settings: Any, tmp_path: Path) -> None:
+    check_same_as(name, variant(name, tmp_path, {CONFIG: settings}))
 
 
 def test_names_without_their_prefix_and_with_old_buffers(tmp_path: Path) -> None:
@@ -236,12 +255,12 @@ def module(kind: str) -> dict[str, str]:
         ("bart", CONFIG, {"architectures": ["BartForSequenceClassification"]}, "BartForSequence"),
         ("bart", CONFIG, {"decoder_attention_heads": 3}, "decoder_attention_heads"),
         ("marian", CONFIG, {"max_position_embeddings": 1 << 24}, "positions"),
-        ("gpt2", CONFIG, {"add_cross_attention": True}, "add_cross_attention"),
+        ("bert", CONFIG, {"add_cross_attention": True}, "add_cross_attention"),
         ("gpt2", CONFIG, {"tie_word_embeddings": False}, "lm_head.weight"),
         ("llama", CONFIG, {"rope_scaling": {"rope_type": "longrope"}}, "longrope"),
         ("llama", CONFIG, {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", CONFIG, {"quantization_config": {"bits": 4}}, "quantization_config"),
-        ("llama", CONFIG, {"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
+        ("llama", CONFIG, {"architectures": ["OwnModel"], "auto_map": {"AutoModel": "own.OwnModel"}}, "auto_map"),
         ("bert", CONFIG, {"position_embedding_type": "relative_key"}, "relative_key"),
         ("bert", CONFIG, {"is_decoder": True}, "is_decoder"),
         ("bert", CONFIG, {"architectures": ["BertForQuestionAnswering"]}, "QuestionAnswering"),

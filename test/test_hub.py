@@ -5,7 +5,6 @@ import json
 import os
 import resource
 import shutil
-import socket
 import ssl
 import subprocess
 import threading
@@ -21,33 +20,6 @@ FILES = read_folder(FIXTURES / "t5")
 WEIGHTS = FILES["model.safetensors"]
 WEIGHTS_TAG = etag("model.safetensors", WEIGHTS)
 HALF = len(WEIGHTS) // 2
-
-
-@pytest.fixture
-def cache(tmp_path, monkeypatch) -> Path:
-    """The repository's folder in an empty cache. None of the user's own settings apply."""
-    for name in list(os.environ):
-        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
-    return tmp_path / "home" / "hub" / "models--owner--tiny"
-
-
-@pytest.fixture
-def hub(cache, monkeypatch):
-    hub = MockHub()
-    hub.publish(FILES)
-    monkeypatch.setenv("HF_ENDPOINT", hub.front.url)
-    yield hub
-    hub.close()
-
-
-@pytest.fixture
-def dead_url():
-    """An address that refuses connections, and that nothing else can take meanwhile."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{held.getsockname()[1]}"
 
 
 def load(model: str = REPOSITORY, **env: str) -> str:

@@ -145,3 +145,21 @@ def test_damage_is_survived_and_a_cut_is_noticed(path: str, tmp_path: Path) -> N
         file.write_bytes(whole[:at] + bytes([draw.randrange(256)]) + whole[at + 1 :])
         arguments = ("tokenize", "-m", FIXTURES / "flan-t5", "--tokenizer", folder, TEXTS[1])
         assert run(*arguments, status=None).returncode in (0, 1, 3)
+
+
+def test_madlad_takes_its_target_as_a_token(tmp_path: Path) -> None:
+    """Its model card puts the token and a space before the text."""
+    folder = Path(shutil.copytree(FIXTURES / "t5", tmp_path / "madlad"))
+    content = json.loads((folder / "tokenizer.json").read_text())
+    names = {"W": "<2translate>", "X": "<2de>", "Y": "<2zh>", "Z": "<2zh_Hant>"}
+    pieces = content["model"]["vocab"]
+    ids = {names[piece]: id for id, (piece, _) in enumerate(pieces) if piece in names}
+    for name, id in ids.items():
+        pieces[id] = [name, 0.0]
+    (folder / "tokenizer.json").write_text(json.dumps(content))
+    for code, token in (("de-AT", "<2de>"), ("zh-CN", "<2zh>"), ("zh-TW", "<2zh_Hant>")):
+        (found,) = tokenize(folder, "--from", "en", "--to", code, texts=["the house"])
+        assert ids[token] in found[:2]
+        assert tokenize(folder, "--to", "de", texts=[f"{token} the house"]) == [found]
+    message = run("translate", "-m", folder, "the house", status=2).stderr
+    assert message.endswith("needs --to; choose from de, zh, zh_Hant\n")

@@ -5,6 +5,8 @@
 #include "text/language_codes.h"
 #include "text/tokenizer/recipe.h"
 
+#include <ctype.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -13,27 +15,40 @@ Direction language_none(void) {
   return (Direction){.source_id = -1, .target_id = -1, .start_id = -1, .forced_first_id = -1};
 }
 
-// How well a model's code answers what was asked: 0 not at all, and the higher the better.
-static int agreement(const char *asked, const char *code) {
-  if (strcasecmp(asked, code) == 0) return 4;
-  LanguageCode a = language_code_parse(asked), b = language_code_parse(code);
-  if (!a.base[0] || strcmp(a.base, b.base) != 0) return 0;
-  if (strcasecmp(a.variant, b.variant) == 0) return 3;
-  if (a.variant[0]) return 0;
-  return strcmp(b.variant, "Hans") == 0 ? 2 : 1;  // "zh" alone means the simplified script
+// What --from or --to asks for. `code` is NULL if it was left out.
+typedef struct {
+  const char *side, *code;
+} Wish;
+
+static Wish source_wish(const char *code) { return (Wish){"from", code}; }
+static Wish target_wish(const char *code) { return (Wish){"to", code}; }
+
+static int agreement(Wish wish, const char *code) {
+  return language_code_agreement(wish.code, code, strcmp(wish.side, "from") == 0);
 }
 
-static int language_agreement(const char *asked, const Language *language) {
-  return strcmp(asked, language->token) == 0 ? 4 : agreement(asked, language->code);
+static int language_agreement(Wish wish, const Language *language) {
+  return strcmp(wish.code, language->token) == 0 ? INT_MAX : agreement(wish, language->code);
 }
 
-static int best_agreement(const Languages *languages, const char *asked) {
+// The language that agrees best, or NULL. `*rivals` says that another is as good. Two spellings of
+// one code, such as "pt_BR" and "pt_br", are no rivals.
+static const Language *best_language(const Languages *languages, Wish wish, bool *rivals) {
+  const Language *found = NULL;
   int best = 0;
-  for (int i = 0; i < languages->count; i++) {
-    int level = language_agreement(asked, &languages->list[i]);
-    if (level > best) best = level;
+  *rivals = false;
+  for (int i = 0; wish.code && i < languages->count; i++) {
+    const Language *language = &languages->list[i];
+    int level = language_agreement(wish, language);
+    if (found && level == best && strcasecmp(language->code, found->code) != 0) *rivals = true;
+    if (level > best) best = level, found = language, *rivals = false;
   }
-  return best;
+  return found;
+}
+
+static bool offers(const Languages *languages, Wish wish) {
+  bool rivals;
+  return best_language(languages, wish, &rivals) != NULL;
 }
 
 static bool add_item(Text *text, const char *separator, const char *item, Error *error) {
@@ -44,7 +59,7 @@ static bool add_item(Text *text, const char *separator, const char *item, Error 
 // Lists the codes that agree with `asked` at all, or with NULL every code.
 static bool list_codes(const Languages *languages, const char *asked, Text *text, Error *error) {
   for (int i = 0; i < languages->count; i++)
-    if ((!asked || language_agreement(asked, &languages->list[i])) &&
+    if ((!asked || language_agreement(source_wish(asked), &languages->list[i])) &&
         !add_item(text, ", ", languages->list[i].code, error))
       return false;
   return true;
@@ -66,32 +81,25 @@ static bool fail_with_choices(Text *choices, Error *error) {
   return false;
 }
 
-static bool fail_language(const Languages *languages, const char *flag, const char *asked,
-                          Error *error) {
-  if (!asked)
-    (void)FAIL_USAGE(error, "this model needs %s", flag);
+static bool fail_language(const Languages *languages, Wish wish, Error *error) {
+  if (!wish.code)
+    (void)FAIL_USAGE(error, "this model needs `%s`", wish.side);
   else
-    (void)FAIL_USAGE(error, "%s %s: this model has %s such language", flag, asked,
-                     best_agreement(languages, asked) ? "more than one" : "no");
+    (void)FAIL_USAGE(error, "`%s` %s: this model has %s such language", wish.side, wish.code,
+                     offers(languages, wish) ? "more than one" : "no");
   // Where only the script or region is in doubt, the choices are those of that language.
-  LanguageCode code = language_code_parse(asked ? asked : "");
-  bool known = code.base[0] && best_agreement(languages, code.base);
+  LanguageCode code = language_code_parse(wish.code ? wish.code : "");
+  bool known = code.base[0] && offers(languages, source_wish(code.base));
   Text choices = {0};
   list_codes(languages, known ? code.base : NULL, &choices, error);
   return fail_with_choices(&choices, error);
 }
 
-static const Language *find_language(const Languages *languages, const char *flag,
-                                     const char *asked, Error *error) {
-  int best = asked ? best_agreement(languages, asked) : 0, count = 0;
-  const Language *found = NULL;
-  for (int i = 0; best && i < languages->count; i++) {
-    if (language_agreement(asked, &languages->list[i]) != best) continue;
-    found = &languages->list[i];
-    count++;
-  }
-  if (count == 1) return found;
-  fail_language(languages, flag, asked, error);
+static const Language *find_language(const Languages *languages, Wish wish, Error *error) {
+  bool rivals;
+  const Language *found = best_language(languages, wish, &rivals);
+  if (found && !rivals) return found;
+  fail_language(languages, wish, error);
   return NULL;
 }
 
@@ -103,7 +111,7 @@ static const Language *language_with_id(const Languages *languages, int32_t id) 
 
 static bool direct_by_tokens(const Model *model, const Languages *languages, const char *from,
                              const char *to, bool decoding, Direction *direction, Error *error) {
-  const Language *source = find_language(languages, "`from`", from, error);
+  const Language *source = find_language(languages, source_wish(from), error);
   if (!source) return false;
   direction->source_id = source->id;
   // A checkpoint tuned for one target language has it among its search settings.
@@ -111,7 +119,7 @@ static bool direct_by_tokens(const Model *model, const Languages *languages, con
   int32_t own = starts ? model->search.start_id : model->search.forced_first_id;
   const Language *target = to ? NULL : language_with_id(languages, own);
   if (!target && !to && !decoding) return true;
-  if (!target) target = find_language(languages, "`to`", to, error);
+  if (!target) target = find_language(languages, target_wish(to), error);
   if (!target) return false;
   direction->target_id = target->id;
   *(starts ? &direction->start_id : &direction->forced_first_id) = target->id;
@@ -121,20 +129,40 @@ static bool direct_by_tokens(const Model *model, const Languages *languages, con
 static bool is_single(const char *code) { return code && language_code_is_single(code); }
 
 // A model for a family of languages does not say which they are, so then any is let through.
-static bool check_side(const char *side, const char *asked, const char *own, Error *error) {
-  if (!asked || !is_single(own) || agreement(asked, own)) return true;
-  return FAIL_USAGE(error, "`%s` %s: this model translates only %s %s", side, asked, side, own);
+static bool check_side(Wish wish, const char *own, Error *error) {
+  // The model's code names no script, so it may be any. Only for Chinese is it known.
+  LanguageCode code = language_code_parse(wish.code ? wish.code : "");
+  Wish plain = strcmp(code.base, "zh") == 0 ? wish : source_wish(wish.code);
+  if (!wish.code || !is_single(own) || agreement(plain, own)) return true;
+  return FAIL_USAGE(error, "`%s` %s: this model translates only %s %s", wish.side, wish.code,
+                    wish.side, own);
+}
+
+// A model for one language may still have a tag for each script or dialect, and was trained with
+// one before every text.
+static bool has_own_tag(const Languages *languages) {
+  if (languages->count < 2 || !is_single(languages->target)) return false;
+  LanguageCode own = language_code_parse(languages->target);
+  return offers(languages, target_wish(own.base));
 }
 
 static bool direct_by_tag(const Languages *languages, const char *from, const char *to,
                           Direction *direction, Error *error) {
-  if (!check_side("from", from, languages->source, error)) return false;
-  if (!to) return true;
-  if (!languages->count) return check_side("to", to, languages->target, error);
-  bool own = is_single(languages->target) && agreement(to, languages->target);
-  if (own && !best_agreement(languages, to)) return true;
-  const Language *target = find_language(languages, "`to`", to, error);
-  if (target) direction->prefix = target->token;
+  if (!check_side(source_wish(from), languages->source, error)) return false;
+  if (!to) {
+    if (!has_own_tag(languages)) return true;
+    bool rivals;
+    LanguageCode own = language_code_parse(languages->target);
+    const Language *target = best_language(languages, target_wish(own.base), &rivals);
+    if (!rivals) direction->prefix = target->prefix;
+    return true;
+  }
+  Wish wish = target_wish(to);
+  if (!languages->count) return check_side(wish, languages->target, error);
+  bool own = is_single(languages->target) && agreement(wish, languages->target);
+  if (own && !offers(languages, wish)) return true;
+  const Language *target = find_language(languages, wish, error);
+  if (target) direction->prefix = target->prefix;
   return target != NULL;
 }
 
@@ -168,7 +196,10 @@ static bool direct_by_task(const Model *model, const char *from, const char *to,
     Pair pair;
     if (!task_pair(&model->tasks[i], &pair)) continue;
     pairs++;
-    if ((from && !agreement(from, pair.from)) || (to && !agreement(to, pair.to))) continue;
+    // A task names no script, so on both sides any will do.
+    if ((from && !agreement(source_wish(from), pair.from)) ||
+        (to && !agreement(source_wish(to), pair.to)))
+      continue;
     matches++;
     direction->task = &model->tasks[i];
     direction->prefix = model->tasks[i].prefix;
@@ -206,18 +237,40 @@ bool language_input_direction(const Model *model, const Tokenizer *tokenizer, co
   return direct(model, tokenizer, from, to, false, direction, error);
 }
 
+bool language_check(const Model *model, const Tokenizer *tokenizer, const char *from,
+                    const char *to, Error *error) {
+  Direction direction = language_none();
+  if (!language_translates(tokenizer))
+    return direct(model, tokenizer, from, to, false, &direction, error) || direction.task;
+  const Languages *languages = &tokenizer->languages;
+  if (languages->use == TARGET_TAG) return direct_by_tag(languages, from, to, &direction, error);
+  return (!from || find_language(languages, source_wish(from), error)) &&
+         (!to || find_language(languages, target_wish(to), error));
+}
+
+void language_omit_own_tag(const Tokenizer *tokenizer, Direction *direction) {
+  if (tokenizer && has_own_tag(&tokenizer->languages)) direction->prefix = "";
+}
+
+size_t language_leading_tag(const Tokenizer *tokenizer, Slice text) {
+  const Languages *languages = &tokenizer->languages;
+  for (int i = 0; languages->use == TARGET_TAG && i < languages->count; i++) {
+    Slice token = slice_of(languages->list[i].token);
+    if (slice_starts_with(text, token))
+      return token.length + (text.length > token.length && text.bytes[token.length] == ' ');
+  }
+  return 0;
+}
+
 bool language_prefix(const Tokenizer *tokenizer, const Direction *direction, Slice text,
                      const char **prefix, Error *error) {
   const Languages *languages = &tokenizer->languages;
-  *prefix = direction->prefix ? direction->prefix : "";
-  if (languages->use != TARGET_TAG) return true;
-  for (int i = 0; i < languages->count; i++) {
-    if (!slice_starts_with(text, slice_of(languages->list[i].token))) continue;
-    *prefix = "";
+  bool tagged = language_leading_tag(tokenizer, text) > 0;
+  *prefix = direction->prefix && !tagged ? direction->prefix : "";
+  if (tagged || direction->prefix || languages->use != TARGET_TAG || languages->count < 2)
     return true;
-  }
-  bool optional = languages->count < 2 || is_single(languages->target);
-  return **prefix || optional || fail_language(languages, "`to`", NULL, error);
+  return (is_single(languages->target) && !has_own_tag(languages)) ||
+         fail_language(languages, target_wish(NULL), error);
 }
 
 bool language_translates(const Tokenizer *tokenizer) {
@@ -241,20 +294,21 @@ bool language_describe(const Model *model, const Tokenizer *tokenizer, Text *tex
 
 // OPUS-MT names a model by two-letter codes where they exist, and a group by a name of its own.
 static bool add_opus_name(const char *flag, const char *asked, Text *id, Error *error) {
-  static const char LETTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_-";
+  static const char LETTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_-.0123456789";
   if (!asked) return FAIL_USAGE(error, "without -m, both `from` and `to` are needed");
-  if (strcspn(asked, "_-") < 2 || asked[strspn(asked, LETTERS)])
+  if (strcspn(asked, "_-") < 2 || asked[strspn(asked, LETTERS)] || !isalpha((unsigned char)*asked))
     return FAIL_USAGE(error, "%s %s: not a language code", flag, asked);
   LanguageCode code = language_code_parse(asked);
   return add_item(id, "-", code.base[0] ? code.base : asked, error);
 }
 
-bool language_opus_model(const char *from, const char *to, char *id, size_t size, Error *error) {
+bool language_opus_model(const char *from, const char *to, bool big, char *id, size_t size,
+                         Error *error) {
   Text name = {0};
-  bool ok = text_add_string(&name, "Helsinki-NLP/opus-mt", error) &&
-            add_opus_name("`from`", from, &name, error) &&
-            add_opus_name("`to`", to, &name, error) &&
-            (name.length < size || FAIL_USAGE(error, "`from` and `to` are too long"));
+  bool ok =
+      text_add_string(&name, big ? "Helsinki-NLP/opus-mt-tc-big" : "Helsinki-NLP/opus-mt", error) &&
+      add_opus_name("`from`", from, &name, error) && add_opus_name("`to`", to, &name, error) &&
+      (name.length < size || FAIL_USAGE(error, "`from` and `to` are too long"));
   if (ok) memcpy(id, name.bytes, name.length + 1);
   free(name.bytes);
   return ok;

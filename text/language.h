@@ -14,8 +14,19 @@ bool language_direction(const Model *, const Tokenizer *, const char *from, cons
 bool language_input_direction(const Model *, const Tokenizer *, const char *from, const char *to,
                               Direction *, Error *);
 
+// Fails only for a language that is given and that the model lacks.
+bool language_check(const Model *, const Tokenizer *, const char *from, const char *to, Error *);
+
 // The direction of a model that names no languages.
 Direction language_none(void);
+
+// Without `to`, a model with several tags and one target language gets that language's tag. This
+// takes it back, since transformers sends none.
+void language_omit_own_tag(const Tokenizer *, Direction *);
+
+// The bytes of the model's language tag that the text starts with, such as ">>fra<< " or "<2de> ",
+// with one space after it. 0 if there is none.
+size_t language_leading_tag(const Tokenizer *, Slice text);
 
 // What goes before one input: the direction's prefix, or "" if the text starts with a language tag
 // of its own. FAULT_USAGE if the model needs a tag and neither has one.
@@ -30,6 +41,8 @@ bool language_translates(const Tokenizer *);
 // no languages. The tokenizer may be NULL.
 bool language_describe(const Model *, const Tokenizer *, Text *, Error *);
 
-// The hub id of the OPUS-MT model for a pair, such as "Helsinki-NLP/opus-mt-en-de". Whether it
-// exists is for the hub to say. A missing or malformed language is FAULT_USAGE.
-bool language_opus_model(const char *from, const char *to, char *id, size_t size, Error *);
+// The hub id of the OPUS-MT model for a pair, such as "Helsinki-NLP/opus-mt-en-de", or with `big`
+// that of the later "tc-big" series. Whether it exists is for the hub to say. A missing or
+// malformed language is FAULT_USAGE.
+bool language_opus_model(const char *from, const char *to, bool big, char *id, size_t size,
+                         Error *);

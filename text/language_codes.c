@@ -3,8 +3,9 @@
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
-// ISO 639-3 codes with their ISO 639-1 codes. Bokmal counts as Norwegian.
+// ISO 639-3 codes with their ISO 639-1 codes.
 static const char SHORT_CODES[] =
     "aar=aa abk=ab afr=af aka=ak amh=am ara=ar arg=an asm=as ava=av ave=ae aym=ay aze=az bak=ba "
     "bam=bm bel=be ben=bn bis=bi bod=bo bos=bs bre=br bul=bg cat=ca ces=cs cha=ch che=ce chu=cu "
@@ -15,15 +16,17 @@ static const char SHORT_CODES[] =
     "kas=ks kat=ka kau=kr kaz=kk khm=km kik=ki kin=rw kir=ky kom=kv kon=kg kor=ko kua=kj kur=ku "
     "lao=lo lat=la lav=lv lim=li lin=ln lit=lt ltz=lb lub=lu lug=lg mah=mh mal=ml mar=mr mkd=mk "
     "mlg=mg mlt=mt mon=mn mri=mi msa=ms mya=my nau=na nav=nv nbl=nr nde=nd ndo=ng nep=ne nld=nl "
-    "nno=nn nob=no nor=no nya=ny oci=oc oji=oj ori=or orm=om oss=os pan=pa pli=pi pol=pl por=pt "
+    "nno=nn nor=no nya=ny oci=oc oji=oj ori=or orm=om oss=os pan=pa pli=pi pol=pl por=pt "
     "pus=ps que=qu roh=rm ron=ro run=rn rus=ru sag=sg san=sa sin=si slk=sk slv=sl sme=se smo=sm "
     "sna=sn snd=sd som=so sot=st spa=es sqi=sq srd=sc srp=sr ssw=ss sun=su swa=sw swe=sv tah=ty "
     "tam=ta tat=tt tel=te tgk=tg tgl=tl tha=th tir=ti ton=to tsn=tn tso=ts tuk=tk tur=tr twi=tw "
     "uig=ug ukr=uk urd=ur uzb=uz ven=ve vie=vi vol=vo wln=wa wol=wo xho=xh yid=yi yor=yo zha=za "
-    "zho=zh zul=zu "
-    // The standard variety of a macrolanguage, which is what a model offers under the wider name.
+    "zho=zh zul=zu ";
+
+// The standard variety of a macrolanguage, which is what a model offers under the wider name.
+static const char VARIETIES[] =
     "als=sq arb=ar ayr=ay azj=az cmn=zh ekk=et fil=tl fuv=ff gaz=om khk=mn kmr=ku knc=kr lvs=lv "
-    "npi=ne ory=or pbt=ps pes=fa plt=mg quy=qu swh=sw uzn=uz ydd=yi zsm=ms ";
+    "nob=no npi=ne ory=or pbt=ps pes=fa plt=mg quy=qu swh=sw uzn=uz ydd=yi zsm=ms ";
 
 // ISO 639-5 codes of language families, and "mul".
 static const char GROUPS[] =
@@ -34,16 +37,76 @@ static const char GROUPS[] =
     "sit sla smi son sqj ssa syd tai tbq trk tup tut tuw urj wak wen xgn xnd ypk zhx zle zls zlw "
     "znd ";
 
+// Codes that are another way to write a longer one: Bokmal, OPUS's Brazilian, and retired ones.
+static const char *const SYNONYMS[][2] = {
+    {"nb", "nob"}, {"pob", "pt-br"}, {"iw", "he"}, {"in", "id"}, {"jw", "jv"}};
+
+static bool same(const char *a, const char *b) { return strcmp(a, b) == 0; }
+
+static bool shorten(const char *table, char base[4]) {
+  for (const char *entry = table; *entry; entry += strlen("deu=de ")) {
+    if (memcmp(entry, base, 3) != 0) continue;
+    snprintf(base, 4, "%.2s", entry + 4);
+    return true;
+  }
+  return false;
+}
+
+static void read_subtag(LanguageCode *code, const char *subtag) {
+  if (strlen(subtag) == 4 && !*code->script)
+    memcpy(code->script, subtag, sizeof code->script);
+  else if (!*code->region && !same(subtag, "xx"))  // mBART's "XX" is no region
+    snprintf(code->region, sizeof code->region, "%s", subtag);
+}
+
 LanguageCode language_code_parse(const char *text) {
   LanguageCode code = {0};
-  size_t length = strcspn(text, "_-");
-  if (length >= sizeof code.base) return code;
-  for (size_t i = 0; i < length; i++) code.base[i] = (char)tolower((unsigned char)text[i]);
-  if (text[length]) snprintf(code.variant, sizeof code.variant, "%s", text + length + 1);
-  if (strcmp(code.base, "nb") == 0) code.base[1] = 'o';
-  for (const char *entry = SHORT_CODES; length == 3 && *entry; entry += strlen("deu=de "))
-    if (memcmp(entry, code.base, 3) == 0) snprintf(code.base, sizeof code.base, "%.2s", entry + 4);
+  // A locale's encoding, as in "en_US.UTF-8", is left out.
+  char copy[sizeof code.region], *rest = copy;
+  snprintf(copy, sizeof copy, "%.*s", (int)strcspn(text, "."), text);
+  for (char *c = copy; *c; c++) *c = (char)tolower((unsigned char)*c);
+  for (size_t i = 0; i < sizeof SYNONYMS / sizeof *SYNONYMS; i++) {
+    size_t length = strlen(SYNONYMS[i][0]);
+    if (strcspn(copy, "_-") != length || memcmp(copy, SYNONYMS[i][0], length) != 0) continue;
+    char longer[2 * sizeof copy];
+    snprintf(longer, sizeof longer, "%s%s", SYNONYMS[i][1], copy + length);
+    memcpy(copy, longer, sizeof copy - 1);
+    copy[sizeof copy - 1] = '\0';
+  }
+  const char *first = strsep(&rest, "_-");
+  if (strlen(first) >= sizeof code.base) return code;
+  memcpy(code.base, first, strlen(first));
+  if (!shorten(SHORT_CODES, code.base) && shorten(VARIETIES, code.base))
+    memcpy(code.variety, first, sizeof code.variety);
+  while (rest) read_subtag(&code, strsep(&rest, "_-"));
   return code;
+}
+
+// Chinese is the one language whose regions, and whose bare code, stand for a script.
+static const char *script_of(const LanguageCode *code) {
+  if (*code->script || !same(code->base, "zh")) return code->script;
+  bool traditional =
+      same(code->region, "tw") || same(code->region, "hk") || same(code->region, "mo");
+  return traditional ? "hant" : "hans";
+}
+
+// From 0, for a script that will not do, to 3.
+static int script_agreement(const LanguageCode *asked, const LanguageCode *offered, bool read) {
+  const char *wanted = script_of(asked), *found = script_of(offered);
+  // Where OPUS-MT has both, ">>cmn<<" is a mixture and ">>cmn_Hans<<" is what it says.
+  bool stated = *offered->script || *offered->region;
+  if (same(wanted, found)) return *found && !stated ? 2 : 3;
+  bool insists = *asked->script || (*wanted && *asked->region);
+  return !insists || (read && !*offered->script);
+}
+
+int language_code_agreement(const char *asked, const char *offered, bool read) {
+  enum { EXACT = 100 };
+  if (strcasecmp(asked, offered) == 0) return EXACT + same(asked, offered);
+  LanguageCode a = language_code_parse(asked), b = language_code_parse(offered);
+  int script = *a.base && same(a.base, b.base) ? script_agreement(&a, &b, read) : 0;
+  int region = same(a.region, b.region) ? 2 : !*b.region;
+  return script ? 8 * script + 2 * region + same(a.variety, b.variety) : 0;
 }
 
 bool language_code_is_single(const char *text) {

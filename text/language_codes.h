@@ -1,14 +1,21 @@
-// The standard codes of languages, so that "de", "deu", "de_DE" and "deu_Latn" can be compared.
+// The standard codes of languages, so that "de", "deu", "de-AT" and "deu_Latn" can be compared.
 #pragma once
 
 #include <stdbool.h>
 
+// All in lower case. A part that the code lacks is empty.
 typedef struct {
-  char base[4];      // in lower case, and of two letters where there is such a code; or empty
-  char variant[32];  // what follows a "_" or "-": a script or a region
+  char base[4];     // of two letters where there is such a code
+  char variety[4];  // the standard variety by which the code named it, such as "cmn" for "zh"
+  char script[5];
+  char region[32];  // or whatever else follows
 } LanguageCode;
 
 LanguageCode language_code_parse(const char *text);
+
+// How well a model's code answers what was asked: 0 not at all, and the higher the better. Another
+// region will do. So will a code that names no script, if the text is only to be `read`.
+int language_code_agreement(const char *asked, const char *offered, bool read);
 
 // Whether this is the code of one language, and not of a family ("gem") or some other name.
 bool language_code_is_single(const char *text);

@@ -31,15 +31,15 @@ static bool holds_state_dict(const char *path) {
 
 static bool read_checkpoint(Model *model, const char *name, Folder folder, const char *weights,
                             const LoadOptions *options, Error *error) {
-  return checkpoint_read(model, &folder, weights, !options->tokenizer, error) ||
-         FAIL_IN(error, "%s", name);
+  return checkpoint_read(model, &folder, weights, options, error) || FAIL_IN(error, "%s", name);
 }
 
 static bool read_from_hub(Model *model, const char *id, const LoadOptions *options, Error *error) {
   Hub *hub = hub_open(id, options, error);
   if (!hub) return false;
-  bool ok = read_checkpoint(model, id, (Folder){hub_folder(hub), hub}, NULL, options, error);
-  hub_close(hub);
+  bool ok = read_checkpoint(model, id, (Folder){.path = hub_folder(hub), .hub = hub}, NULL, options,
+                            error);
+  hub_close(hub, ok);
   return ok;
 }
 
@@ -52,12 +52,12 @@ static bool read_model(Model *model, const char *name, const LoadOptions *option
     return read_from_hub(model, name, options, error);
   }
   if (S_ISDIR(status.st_mode))
-    return read_checkpoint(model, name, (Folder){name, NULL}, NULL, options, error);
+    return read_checkpoint(model, name, (Folder){.path = name}, NULL, options, error);
   if (!S_ISREG(status.st_mode) || !holds_state_dict(name))
     return weight_file_read(model, name, error);
   char copy[PATH_MAX];
   snprintf(copy, sizeof copy, "%s", name);
-  return read_checkpoint(model, name, (Folder){dirname(copy), NULL}, name, options, error);
+  return read_checkpoint(model, name, (Folder){.path = dirname(copy)}, name, options, error);
 }
 
 Model *model_load(const char *name, const LoadOptions *options, Error *error) {

@@ -6,7 +6,8 @@ static void read_checkpoint(const char *folder, const char *changed) {
   (void)changed;
   Error error;
   Model *model = model_create(&error);
-  if (model && checkpoint_read(model, &(Folder){folder, NULL}, NULL, false, &error))
+  if (model && checkpoint_read(model, &(Folder){.path = folder}, NULL,
+                               &(LoadOptions){.tokenizer = ""}, &error))
     model_check(model, &error);
   model_destroy(model);
 }

@@ -101,7 +101,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Hub *hub = hub_open("a/b", &(LoadOptions){0}, &error);
     if (!hub) continue;
     hub_fetch(hub, file, round ? NULL : &found, &error);
-    hub_close(hub);
+    hub_close(hub, true);
   }
   remove_cache(cache);
   free(text);

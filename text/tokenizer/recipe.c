@@ -242,11 +242,12 @@ static bool read_languages(Languages *languages, json_t *object, Error *error) {
   for (size_t i = 0; i < json_array_size(list); i++) {
     Language *language = &languages->list[languages->count++];
     json_int_t id;
-    if (!unpack(json_array_get(list, i), error, "{s:s, s:s, s:I}", "code", &language->code, "token",
-                &language->token, "id", &id) ||
+    if (!unpack(json_array_get(list, i), error, "{s:s, s:s, s:I, s?s}", "code", &language->code,
+                "token", &language->token, "id", &id, "prefix", &language->prefix) ||
         !check_id(id, 0, error))
       return false;
     language->id = (int32_t)id;
+    if (!language->prefix) language->prefix = language->token;
   }
   return true;
 }

@@ -97,6 +97,7 @@ typedef struct {
 
 typedef struct {
   const char *code, *token;
+  const char *prefix;  // with TARGET_TAG, what is put before a text
   int32_t id;
 } Language;
 

@@ -7,20 +7,45 @@
 
 #include <string.h>
 
-static bool fetch_all(const Folder *folder, const char *const *files, Error *error) {
+static bool fetch(const Folder *folder, const char *file, bool lenient, bool *found, Error *error) {
   char path[PATH_MAX];
-  bool found = false;
-  for (; *files; files++)
-    if (!folder_find(folder, *files, path, &found, error)) return false;
+  Folder view = folder_lenient(folder, lenient);
+  return folder_find(&view, file, path, found, error);
+}
+
+// Any of the older files makes a vocabulary, and one that it lacks is missed by name later.
+static bool fetch_older_files(const Folder *folder, bool lenient, bool *any, Error *error) {
+  for (const char *const *file = TOKENIZER_OLDER_FILES; *file; file++) {
+    bool found = false;
+    if (!fetch(folder, *file, lenient, &found, error)) return false;
+    *any |= found;
+  }
   return true;
 }
 
+// Every file is fetched if it can be. Only those that the tokenizer would read must be known.
 static bool fetch_tokenizer(const Folder *folder, Error *error) {
-  char path[PATH_MAX];
-  bool found = false;
-  return fetch_all(folder, TOKENIZER_FILES, error) &&
-         folder_find(folder, "tokenizer.json", path, &found, error) &&
-         (found || fetch_all(folder, TOKENIZER_OLDER_FILES, error));
+  Config config = config_open(folder, "tokenizer_config.json", error);
+  bool lists_tokens = config_get(&config, "added_tokens_decoder") != NULL;
+  const char *class = config_string(&config, "tokenizer_class", "");
+  bool older_only = strstr(class, "Marian") || strstr(class, "M2M100");
+  bool whole = false, older = false, found = false;
+  if (!config_close(&config) || !fetch(folder, "tokenizer.json", true, &whole, error) ||
+      (!whole && !fetch_older_files(folder, true, &older, error)) ||
+      (!whole && !fetch(folder, "source.spm", true, &found, error)))
+    return false;
+  return fetch(folder, "tokenizer.json", older_only || found, &whole, error) &&
+         (whole || older || fetch_older_files(folder, false, &older, error)) &&
+         fetch(folder, "special_tokens_map.json", lists_tokens, &found, error) &&
+         fetch(folder, "added_tokens.json", lists_tokens || whole, &found, error);
+}
+
+static bool read_tokenizer(Model *model, const Folder *folder, const LoadOptions *options,
+                           Error *error) {
+  if (options->tokenizer) return true;
+  if (folder->hub && !fetch_tokenizer(folder, error))
+    return options->ignores_text && hub_has_weights(folder->hub);
+  return tokenizer_files_attach(model, folder->path, false, error);
 }
 
 static bool read_tensors(Model *model, const Folder *folder, const char *weights,
@@ -36,27 +61,30 @@ static bool read_tensors(Model *model, const Folder *folder, const char *weights
 }
 
 // The weights come last, so that a model that xfrun refuses is refused before they are downloaded.
-static bool read_parts(Model *model, const Folder *folder, const char *weights, bool with_tokenizer,
-                       Config *config) {
+static bool read_parts(Model *model, const Folder *folder, const char *weights,
+                       const LoadOptions *options, Config *config) {
   Error *error = config->error;
   const Family *family = family_describe(model, config);
   if (!family) return false;
   bool generates = model->spec.decoder.vocabulary > 0;
-  if (generates) generation_read(model, folder, config);
+  Folder settings = folder_lenient(folder, options->ignores_search);
+  if (generates) generation_read(model, &settings, config);
   if (config->failed) return false;
   if (!generates && model->spec.head == HEAD_NONE && !sentence_modules_read(model, folder, error))
     return false;
-  return (!with_tokenizer || fetch_tokenizer(folder, error)) &&
-         read_tensors(model, folder, weights, family, config) &&
-         (!with_tokenizer || tokenizer_files_attach(model, folder->path, false, error));
+  bool previews =
+      options->preview && !options->tokenizer && folder->hub && !hub_has_weights(folder->hub);
+  return read_tokenizer(model, folder, options, error) &&
+         (!previews || options->preview(options->context, model, error)) &&
+         read_tensors(model, folder, weights, family, config);
 }
 
-bool checkpoint_read(Model *model, const Folder *folder, const char *weights, bool with_tokenizer,
-                     Error *error) {
+bool checkpoint_read(Model *model, const Folder *folder, const char *weights,
+                     const LoadOptions *options, Error *error) {
   Config config = config_open(folder, "config.json", error);
   if (!config.json && !config.failed)
     return FAIL(error, weights ? "these weights need their config.json beside them"
                                : "there is no config.json, so this is not a Hugging Face model");
-  bool ok = !config.failed && read_parts(model, folder, weights, with_tokenizer, &config);
+  bool ok = !config.failed && read_parts(model, folder, weights, options, &config);
   return config_close(&config) && ok;
 }

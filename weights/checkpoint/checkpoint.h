@@ -5,5 +5,6 @@
 #include "weights/checkpoint/folder.h"
 
 // Fills a model fresh from model_create. `weights` is a file to read in place of the folder's own
-// weights, or NULL. The caller runs model_check afterwards.
-bool checkpoint_read(Model *, const Folder *, const char *weights, bool with_tokenizer, Error *);
+// weights, or NULL. With options->tokenizer the folder's own is left out, and the caller attaches
+// that one. The caller runs model_check afterwards.
+bool checkpoint_read(Model *, const Folder *, const char *weights, const LoadOptions *, Error *);

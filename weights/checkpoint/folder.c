@@ -20,6 +20,7 @@ bool folder_find(const Folder *folder, const char *file, char path[PATH_MAX], bo
   if (!stays_inside(file)) return FAIL(error, "the path '%s' leaves the model's folder", file);
   if (snprintf(path, PATH_MAX, "%s/%s", folder->path, file) >= PATH_MAX)
     return FAIL(error, "the path of %s is too long", file);
+  if (folder->hub && folder->lenient && found) return hub_try(folder->hub, file, found, error);
   if (folder->hub) return hub_fetch(folder->hub, file, found, error);
   // A dangling link counts as there, so that opening it fails and is not taken for "no such file".
   struct stat status;

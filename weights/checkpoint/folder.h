@@ -7,8 +7,13 @@
 
 typedef struct {
   const char *path;
-  Hub *hub;  // NULL for a local folder
+  Hub *hub;      // NULL for a local folder
+  bool lenient;  // a file of which nothing can be learnt counts as absent
 } Folder;
+
+static inline Folder folder_lenient(const Folder *folder, bool lenient) {
+  return (Folder){folder->path, folder->hub, lenient};
+}
 
 // Gives the path of `file`, which must not lead out of the folder. With `found` NULL the file is
 // required; otherwise *found says whether it is there.

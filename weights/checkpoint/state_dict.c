@@ -95,23 +95,35 @@ static void add_shards(StateDict *dict, const Folder *folder, const char *subfol
   }
 }
 
-bool state_dict_read_folder(StateDict *dict, const Folder *folder, const char *subfolder,
-                            Error *error) {
-  static const char *const NAMES[] = {"model.safetensors", "pytorch_model.bin"};
+static const char *const NAMES[] = {"model.safetensors", "pytorch_model.bin"};
+
+static bool read_first_form(StateDict *dict, const Folder *folder, const char *subfolder,
+                            bool *found, Error *error) {
   for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++) {
     char file[PATH_MAX], path[PATH_MAX];
-    bool found = false;
     snprintf(file, sizeof file, "%s%s", subfolder, NAMES[i]);
-    if (!folder_find(folder, file, path, &found, error)) return false;
-    if (found) return state_dict_read_file(dict, path, error);
+    if (!folder_find(folder, file, path, found, error)) return false;
+    if (*found) return state_dict_read_file(dict, path, error);
 
     snprintf(file, sizeof file, "%s%s.index.json", subfolder, NAMES[i]);
     Config index = config_open(folder, file, error);
-    found = index.json != NULL;
-    if (found) add_shards(dict, folder, subfolder, &index);
+    *found = index.json != NULL;
+    if (*found) add_shards(dict, folder, subfolder, &index);
     if (!config_close(&index)) return false;
-    if (found) return sort_names(dict, error);
+    if (*found) return sort_names(dict, error);
   }
-  return FAIL(error, "no weights: there is no %s%s or %s%s, whole or in shards", subfolder,
-              NAMES[0], subfolder, NAMES[1]);
+  return true;
+}
+
+// The forms hold the same weights, so any that is cached will do. If none is, the second search
+// says which could not be asked for.
+bool state_dict_read_folder(StateDict *dict, const Folder *folder, const char *subfolder,
+                            Error *error) {
+  Folder lenient = folder_lenient(folder, true);
+  bool found = false;
+  if (!read_first_form(dict, &lenient, subfolder, &found, error) ||
+      (!found && !read_first_form(dict, folder, subfolder, &found, error)))
+    return false;
+  return found || FAIL(error, "no weights: there is no %s%s or %s%s, whole or in shards", subfolder,
+                       NAMES[0], subfolder, NAMES[1]);
 }

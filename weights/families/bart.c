@@ -12,6 +12,7 @@ enum {
   LEARNED_POSITIONS = 4,  // otherwise sinusoids
   FAIRSEQ_POSITIONS = 8,  // M2M100's sinusoids, which start after the pad token's row
   MAY_SEPARATE = 16,      // the two languages may have vocabularies of their own
+  STRAY_OUTPUT = 32,      // some uploads have an lm_head.weight that was never trained
 };
 
 static const Module LAYER[] = {
@@ -104,9 +105,10 @@ static void import_stack(Import *import, const char *name, int layers, unsigned 
 static void import(Import *import, Config *config, unsigned traits) {
   const ModelSpec *spec = &import->model->spec;
   import_embeddings(
-      import, (Embeddings){shares_embeddings(config, traits) ? "shared.weight" : NULL,
-                           "encoder.embed_tokens.weight", "decoder.embed_tokens.weight",
-                           "lm_head.weight", config_flag(config, "tie_word_embeddings", true)});
+      import,
+      (Embeddings){shares_embeddings(config, traits) ? "shared.weight" : NULL,
+                   "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight",
+                   config_flag(config, "tie_word_embeddings", true), traits & STRAY_OUTPUT});
   import_stack(import, "encoder", spec->encoder.layers, traits);
   import_stack(import, "decoder", spec->decoder.layers, traits);
   import_layers(import, "decoder", "decoder.layers", spec->decoder.layers, CROSS_ATTENTION);
@@ -115,7 +117,7 @@ static void import(Import *import, Config *config, unsigned traits) {
 }
 
 const Family BART_FAMILIES[] = {
-    {"marian", "model.", CLASS_PLAIN, MAY_SEPARATE, describe, import},
+    {"marian", "model.", CLASS_PLAIN, MAY_SEPARATE | STRAY_OUTPUT, describe, import},
     {"bart", "model.", CLASS_PLAIN, EMBEDDING_NORM | LEARNED_POSITIONS, describe, import},
     {"mbart", "model.", CLASS_PLAIN, PRE_NORM | EMBEDDING_NORM | LEARNED_POSITIONS, describe,
      import},

@@ -78,7 +78,8 @@ static void import(Import *import, Config *config, unsigned traits) {
   (void)config;
   const ModelSpec *spec = &import->model->spec;
   const char *words = "embeddings.word_embeddings.weight";
-  import_embeddings(import, (Embeddings){words, words, NULL, MASKED_LM_OUTPUTS[traits], true});
+  import_embeddings(import,
+                    (Embeddings){words, words, NULL, MASKED_LM_OUTPUTS[traits], true, false});
   import_tensor(import, "encoder.positions", "embeddings.position_embeddings.weight");
   import_module(import, (Module){"encoder.embedding_norm", "embeddings.LayerNorm", LAYER_NORM});
   if (traits == DISTILBERT) {

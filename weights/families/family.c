@@ -2,6 +2,7 @@
 
 #include "base/names.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -24,9 +25,9 @@ static const struct {
     {"Model", CLASS_PLAIN},
 };
 
-// auto_map names Python code that replaces the family's own.
-static const char *const UNIMPLEMENTED[] = {"add_cross_attention", "auto_map",   "pruned_heads",
-                                            "quantization_config", "is_decoder", NULL};
+static const char *const UNIMPLEMENTED[] = {"pruned_heads", "quantization_config", NULL};
+// These turn an encoder into a decoder, and change nothing in a model that has one.
+static const char *const UNIMPLEMENTED_IN_ENCODERS[] = {"add_cross_attention", "is_decoder", NULL};
 
 static const Family *find_family(Config *config) {
   const char *type = config_string(config, "model_type", NULL);
@@ -42,6 +43,25 @@ static const Family *find_family(Config *config) {
                 known);
   config_fail(config, "model_type is missing");
   return NULL;
+}
+
+// Whether a class's name is the model type's, as "XLMRobertaModel" is that of "xlm-roberta".
+static bool is_family_class(const Family *family, const char *name) {
+  static const char *const RESTS[] = {"For", "Model", "EncoderModel", "MTModel", "LMHeadModel"};
+  for (const char *letter = family->model_type; *letter; letter++)
+    if (isalnum((unsigned char)*letter) && tolower((unsigned char)*name++) != *letter) return false;
+  for (size_t i = 0; i < sizeof RESTS / sizeof *RESTS; i++)
+    if (strncmp(name, RESTS[i], strlen(RESTS[i])) == 0) return true;
+  return false;
+}
+
+// auto_map offers Python code, which transformers passes over for a model type that it knows. It
+// matters only if the checkpoint was saved from a class of that code.
+static void refuse_own_code(const Family *family, Config *config) {
+  const char *name = json_string_value(json_array_get(config_get(config, "architectures"), 0));
+  if (name && !is_family_class(family, name) && json_object_size(config_get(config, "auto_map")))
+    config_fail(config, "xfrun does not implement '%.80s', the checkpoint's own code in auto_map",
+                name);
 }
 
 static ModelClass find_class(const Family *family, Config *config) {
@@ -77,10 +97,12 @@ const Family *family_describe(Model *model, Config *config) {
   if (!family) return NULL;
   ModelClass class = find_class(family, config);
   config_refuse_if_set(config, UNIMPLEMENTED);
+  refuse_own_code(family, config);
   model->family = family->model_type;
   const char *trained = config_string(config, "dtype", config_string(config, "torch_dtype", ""));
   model->spec.overflows_fp16 = strcmp(trained, "bfloat16") == 0;
   family->describe(&model->spec, config, class, family->traits);
+  if (!model->spec.decoder.vocabulary) config_refuse_if_set(config, UNIMPLEMENTED_IN_ENCODERS);
   if (model->spec.head != HEAD_NONE) read_labels(model, config);
   return config->failed ? NULL : family;
 }

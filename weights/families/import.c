@@ -206,6 +206,7 @@ void import_embeddings(Import *import, Embeddings names) {
   add_if_different(import, "decoder.embedding", decoder, model_tensor(model, "encoder.embedding"));
   const Tensor *embedding = model_tensor(model, "decoder.embedding");
   if (!embedding) embedding = model_tensor(model, "encoder.embedding");
+  if (names.tied && names.stray_output) return;
   if (!output) output = shared;
   if (output && add_if_different(import, "decoder.output.weight", output, embedding) && names.tied)
     import_warn(import,

@@ -45,10 +45,11 @@ void import_layers(Import *, const char *stack, const char *theirs, int layers,
 typedef struct {
   const char *shared, *encoder, *decoder, *output;
   bool tied;  // the output may be left out of the file, and is expected to equal the embedding
+  bool stray_output;  // if tied, a stored output that differs is a converter's leftover
 } Embeddings;
 
 // A file holds any one of the names of a tied group, or several. If they differ, each is used as
-// it is stored, as transformers does.
+// it is stored, as transformers does, except for a stray output.
 void import_embeddings(Import *, Embeddings);
 
 // A new fp32 tensor of zeros for the caller to fill in; NULL after a failure.

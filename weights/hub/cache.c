@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <jansson.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -78,12 +79,22 @@ bool cache_has_weights(const Cache *cache, const char *commit) {
   return found;
 }
 
-void cache_note_absent(const Cache *cache, const char *commit, const char *file) {
+void cache_note(const Cache *cache, const char *area, const char *commit, const char *file) {
   char path[PATH_MAX];
-  cache_path(cache, path, ".no_exist/%s/%s", commit, file);
+  cache_path(cache, path, "%s/%s/%s", area, commit, file);
   make_parents(path);
   int marker = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
   if (marker >= 0) close(marker);
+}
+
+bool cache_tree_lacks(const Cache *cache, const char *commit, const char *file) {
+  char path[PATH_MAX];
+  json_t *tree = json_load_file(cache_path(cache, path, "trees/%s.json", commit), 0, NULL);
+  const json_t *files = json_object_get(tree, "files");
+  bool lacks = json_integer_value(json_object_get(tree, "format_version")) == 1 &&
+               json_object_size(files) && !json_object_get(files, file);
+  json_decref(tree);
+  return lacks;
 }
 
 int cache_lock_blob(const Cache *cache, const char *etag, Error *error) {

@@ -4,6 +4,8 @@
 //                       blobs/ETAG              a file's contents
 //                       snapshots/COMMIT/FILE   a link to a blob
 //                       .no_exist/COMMIT/FILE   says that the commit has no such file
+//                       trees/COMMIT.json       lists the commit's files, if Python has asked
+//                       .not_served/COMMIT/FILE xfrun's own: a mirror had no such file
 //   .locks/models--OWNER--NAME/ETAG.lock
 //
 // Callers pass only names that they have checked, and no longer than CACHE_NAME_MAX.
@@ -34,7 +36,10 @@ bool cache_has_weights(const Cache *, const char *commit);
 
 // These two only save later requests, so in a read-only cache they quietly do nothing.
 void cache_write_ref(const Cache *, const char *revision, const char *commit);
-void cache_note_absent(const Cache *, const char *commit, const char *file);
+void cache_note(const Cache *, const char *area, const char *commit, const char *file);
+
+// Whether the commit's list of files is cached, and lacks this one.
+bool cache_tree_lacks(const Cache *, const char *commit, const char *file);
 
 // Waits for the sole right to write a blob. Returns a descriptor to close afterwards, or -1.
 int cache_lock_blob(const Cache *, const char *etag, Error *);

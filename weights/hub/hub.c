@@ -1,6 +1,7 @@
 // Decides, for each file, between the cache and the network, and explains the hub's refusals.
 #include "weights/hub/hub.h"
 
+#include "base/text.h"
 #include "weights/hub/cache.h"
 #include "weights/hub/download.h"
 
@@ -13,6 +14,9 @@
 
 // Every model has this file, so asking for it tells the commit.
 static const char FIRST_FILE[] = "config.json";
+// A mirror's bare 404 may only mean that it lacks the file. So it is kept apart from the hub's own
+// word, which other programs read too, and counts only when there is no new answer.
+static const char ABSENT[] = ".no_exist", NOT_SERVED[] = ".not_served";
 
 enum { MAX_NAME = 96, MAX_ETAG = 128, SOURCE_SIZE = 8 * CACHE_NAME_MAX };
 
@@ -22,10 +26,12 @@ struct Hub {
   HubEnvironment environment;
   LoadOptions options;
   Cache cache;
-  Http *http;   // made on first use
-  bool usable;  // the commit's weights were cached before, so it can do without the hub
-  bool offline;
+  Http *http;     // made on first use
+  bool usable;    // the commit's weights were cached before, so it can do without the hub
+  bool offline;   // no more requests are made
+  bool troubled;  // one has failed, so only those that matter are made
   Error why_offline;
+  Text not_served;  // names, each closed by a NUL, to which a mirror gave a bare 404
 };
 
 // Whether this names something below a folder, in plain steps that all lead down.
@@ -94,14 +100,15 @@ static bool explain(const Hub *hub, const Reply *reply, Error *error) {
   return false;
 }
 
-// Asks what a file is. With a cached model to fall back on, one try is enough.
-static bool ask(Hub *hub, const char *revision, const char *file, Reply *reply, Error *error) {
+// Asks what a file is. With something in the cache to fall back on, one try is enough.
+static bool ask(Hub *hub, const char *revision, const char *file, bool can_fall_back, Reply *reply,
+                Error *error) {
   *reply = (Reply){0};
   if (!hub->http && !(hub->http = http_create(&hub->environment, error))) return false;
   char source[SOURCE_SIZE];
   locate(hub, revision, file, source);
   for (int failures = 1; !http_head(hub->http, source, reply, error); failures++)
-    if (hub->usable || !http_back_off(reply, failures)) return false;
+    if (can_fall_back || !http_back_off(reply, failures)) return false;
   return true;
 }
 
@@ -133,6 +140,15 @@ static void go_offline(Hub *hub, const Error *why) {
   hub->why_offline = *why;
 }
 
+static void note_miss(const Hub *hub, const Reply *reply) {
+  if (!hub->options.miss || hub->usable) return;
+  bool hidden = reply->status == 401 && !*hub->environment.token;  // how the hub answers a stranger
+  if (says(reply, "RepoNotFound") || hidden || (reply->status == 404 && !*reply->error_code))
+    *hub->options.miss = MISS_NO_SUCH_MODEL;
+  else if (hub->environment.offline || reply->unreachable || reply->status == 403)
+    *hub->options.miss = MISS_OUT_OF_REACH;
+}
+
 static bool settle_commit(Hub *hub, Error *error) {
   bool pinned = is_hash(hub->revision, SHA1_DIGITS);
   if (pinned) memcpy(hub->commit, hub->revision, sizeof hub->commit);
@@ -140,13 +156,15 @@ static bool settle_commit(Hub *hub, Error *error) {
                 cache_has_weights(&hub->cache, hub->commit);
   if (hub->environment.offline) {
     go_offline(hub, &(Error){FAULT_FAILED, "offline mode (HF_HUB_OFFLINE) forbids downloads"});
+    note_miss(hub, &(Reply){0});
     return hub->usable || FAIL(error, "no such file or folder, not in the cache %s, and %s",
                                hub->cache.root, hub->why_offline.message);
   }
   if (pinned && hub->usable) return true;
   Reply reply;
-  if (!ask(hub, hub->revision, FIRST_FILE, &reply, error)) {
+  if (!ask(hub, hub->revision, FIRST_FILE, hub->usable, &reply, error)) {
     explain(hub, &reply, error);
+    note_miss(hub, &reply);
   } else if (!is_hash(reply.commit, SHA1_DIGITS)) {
     error_format(error, FAULT_FAILED,
                  "the hub's reply names no valid commit; check HF_ENDPOINT and any proxy");
@@ -155,7 +173,9 @@ static bool settle_commit(Hub *hub, Error *error) {
     hub->usable = cache_has_weights(&hub->cache, hub->commit);
     return is_cached(hub, "snapshots", FIRST_FILE) || store(hub, FIRST_FILE, &reply, error);
   }
-  go_offline(hub, error);
+  // A hub that is only busy is asked again for any file that matters.
+  hub->troubled = true;
+  if (!reply.transient) go_offline(hub, error);
   return hub->usable && !says(&reply, "RevisionNotFound");
 }
 
@@ -170,7 +190,9 @@ static bool start(Hub *hub, const char *id, Error *error) {
 }
 
 static void destroy(Hub *hub) {
-  if (hub) http_destroy(hub->http);
+  if (!hub) return;
+  http_destroy(hub->http);
+  free(hub->not_served.bytes);
   free(hub);
 }
 
@@ -186,7 +208,10 @@ Hub *hub_open(const char *id, const LoadOptions *options, Error *error) {
   return NULL;
 }
 
-void hub_close(Hub *hub) {
+void hub_close(Hub *hub, bool loaded) {
+  const Text *names = &hub->not_served;
+  for (size_t at = 0; loaded && at < names->length; at += strlen(names->bytes + at) + 1)
+    cache_note(&hub->cache, NOT_SERVED, hub->commit, names->bytes + at);
   // The name moves last, so that a failed update leaves the older commit usable offline.
   if (strcmp(hub->revision, hub->commit) != 0 && cache_has_weights(&hub->cache, hub->commit))
     cache_write_ref(&hub->cache, hub->revision, hub->commit);
@@ -195,25 +220,63 @@ void hub_close(Hub *hub) {
 
 const char *hub_folder(const Hub *hub) { return hub->snapshot; }
 
-bool hub_fetch(Hub *hub, const char *file, bool *found, Error *error) {
+bool hub_has_weights(const Hub *hub) { return hub->usable; }
+
+static bool was_not_served(const Hub *hub, const char *file) {
+  const Text *names = &hub->not_served;
+  for (size_t at = 0; at < names->length; at += strlen(names->bytes + at) + 1)
+    if (strcmp(names->bytes + at, file) == 0) return true;
+  return false;
+}
+
+typedef enum { FILE_FETCHED, FILE_ABSENT, FILE_UNKNOWN, FILE_FAILED } FileState;
+
+// For an unknown file, `error` says why the hub gave no answer.
+static FileState request_file(Hub *hub, const char *file, bool can_fall_back, Error *error) {
+  if (hub->offline) *error = hub->why_offline;
+  if (hub->offline || (hub->troubled && can_fall_back)) return FILE_UNKNOWN;
+  Reply reply;
+  if (ask(hub, hub->commit, file, can_fall_back, &reply, error))
+    return store(hub, file, &reply, error) ? FILE_FETCHED : FILE_FAILED;
+  if (!file_is_absent(&reply)) {
+    explain(hub, &reply, error);
+    hub->troubled = true;
+    return FILE_UNKNOWN;
+  }
+  if (*reply.error_code)
+    cache_note(&hub->cache, ABSENT, hub->commit, file);
+  else if (!text_add(&hub->not_served, file, strlen(file) + 1, error))
+    return FILE_FAILED;
+  return FILE_ABSENT;
+}
+
+static bool fetch(Hub *hub, const char *file, bool matters, bool *found, Error *error) {
   if (!is_plain_path(file)) return FAIL(error, "the path '%s' leaves the model's folder", file);
   if (found) *found = true;
   if (is_cached(hub, "snapshots", file)) return true;
-  bool absent = is_cached(hub, ".no_exist", file);
-  if (!absent && !hub->offline) {
-    Reply reply;
-    if (ask(hub, hub->commit, file, &reply, error)) return store(hub, file, &reply, error);
-    absent = file_is_absent(&reply);
-    // A mirror's bare 404 may only mean that it lacks the file, so that is not remembered.
-    if (says(&reply, "EntryNotFound")) cache_note_absent(&hub->cache, hub->commit, file);
-    if (!absent) {
-      explain(hub, &reply, error);
-      if (!hub->usable) return FAIL_IN(error, "%s", file);
-      go_offline(hub, error);
-    }
-  }
+  bool absent = is_cached(hub, ABSENT, file) || was_not_served(hub, file) ||
+                cache_tree_lacks(&hub->cache, hub->commit, file);
+  bool can_fall_back = found && hub->usable && (!matters || is_cached(hub, NOT_SERVED, file));
+  FileState state = absent ? FILE_ABSENT : request_file(hub, file, can_fall_back, error);
+  if (state == FILE_FETCHED || state == FILE_FAILED) return state == FILE_FETCHED;
   if (found) *found = false;
-  if (found) return true;
-  if (absent) return FAIL(error, "%s is missing from the model on the hub", file);
-  return FAIL(error, "%s is not in the cache: %s", file, hub->why_offline.message);
+  if (state == FILE_ABSENT)
+    return found || FAIL(error, "%s is missing from the model on the hub", file);
+  if (can_fall_back) return true;
+  if (!hub->usable) return FAIL_IN(error, "%s", file);
+  if (!found) return FAIL_IN(error, "%s is not in the cache", file);
+  Error why = *error;
+  return FAIL(error,
+              "the cache does not show whether this model has %s, which would change its results, "
+              "and %.200s. Load the model once while the hub can be reached, or name this folder "
+              "as the model to take it as it is: %.500s",
+              file, why.message, hub->snapshot);
+}
+
+bool hub_fetch(Hub *hub, const char *file, bool *found, Error *error) {
+  return fetch(hub, file, true, found, error);
+}
+
+bool hub_try(Hub *hub, const char *file, bool *found, Error *error) {
+  return fetch(hub, file, false, found, error);
 }

@@ -1,5 +1,6 @@
 // The tokenizer classes of models that take no languages.
 #include "text/tokenizer/import/draft.h"
+#include "text/tokenizer/import/madlad.h"
 
 #include <stdio.h>
 
@@ -102,7 +103,8 @@ static bool prepare_t5(Draft *draft) {
 
 static bool build_t5(Draft *draft) {
   return classes_unigram(draft, 2) && steps_charsmap(draft) && steps_whitespace_split(draft) &&
-         classes_metaspace(draft, "always") && both_templates(draft, NULL, "eos_token", T5_PAIR);
+         classes_metaspace(draft, "always") && both_templates(draft, NULL, "eos_token", T5_PAIR) &&
+         madlad_find_languages(draft);
 }
 
 // Pegasus
