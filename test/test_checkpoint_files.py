@@ -81,7 +81,9 @@ def refusal(model: Path) -> str:
 
 
 def warnings(model: Path) -> str:
-    return run("generate", "-m", model, "--ids", "--max-tokens", 1, "--quiet", "7 8").stderr
+    """Those of the loader."""
+    said = run("generate", "-m", model, "--ids", "--max-tokens", 1, "--quiet", "7 8").stderr
+    return "".join(line for line in said.splitlines(True) if "stopped by length" not in line)
 
 
 @pytest.mark.parametrize("kept", ["encoder.embed_tokens", "decoder.embed_tokens", "lm_head"])

@@ -250,5 +250,7 @@ def test_closing_line() -> None:
         r"2 stopped by length \(first: #1\), 0 failed, 1 unknown token\n",
         done.stderr,
     ), done.stderr
-    assert run(*options, "--quiet", "a").stderr == ""
+    assert run(*options, "--quiet", "a").stderr == (
+        "xfrun: warning: 1 line was stopped by length (--max-tokens), the first being line 1\n"
+    )
     assert re.search(r"busy [\d.]+% of", run(*options, "--verbose", "a").stderr)

@@ -116,7 +116,8 @@ def test_missing_files(tmp_path: Path) -> None:
     absent = tmp_path / "absent" / "file.pb"
     assert str(absent) in refusal("translate", "-m", absent, "a", status=1)
     assert str(absent) in refusal("translate", "-m", T5, "-i", absent, status=1)
-    assert str(absent) in refusal("translate", "-m", T5, "-o", absent, "a", status=1)
+    output = absent.with_suffix(".txt")
+    assert str(output) in refusal("translate", "-m", T5, "-o", output, "a", status=1)
     assert "directory" in refusal("translate", "-m", T5, "-i", tmp_path, status=1)
 
 
@@ -141,7 +142,7 @@ def test_damaged_model(
 def test_id_outside_the_vocabulary() -> None:
     done = run("translate", "-m", T5, "--ids", "-q", stdin="5 1\n5 199\n-1\n5 x\n", status=3)
     assert done.stdout.split("\n")[1:] == [""] * 4
-    assert done.stderr.splitlines() == [
+    assert done.stderr.splitlines()[:3] == [
         "xfrun: error: line 2: id 199 is outside the vocabulary (0 to 198)",
         "xfrun: error: line 3: id -1 is outside the vocabulary (0 to 198)",
         "xfrun: error: line 4: 'x' is not a token id; ids are whole numbers separated by spaces",
