@@ -5,23 +5,20 @@
 // value as `device=cpu`, and the command line shows that as --max-memory or --device cpu.
 #pragma once
 
+#include "include/xfrun_error.h"
+
 #include <stdbool.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-typedef enum {
-  FAULT_NONE,
-  FAULT_FAILED,  // the work could not be done
-  FAULT_USAGE,   // the caller asked for something that makes no sense
-  FAULT_MEMORY,  // host or device memory ran out, so a smaller attempt may succeed
-} Fault;
-
-typedef struct {
-  Fault fault;
-  char message[1024];
-} Error;
+typedef xfrun_fault Fault;
+typedef xfrun_error Error;
+#define FAULT_NONE XFRUN_OK
+#define FAULT_FAILED XFRUN_FAILED
+#define FAULT_USAGE XFRUN_USAGE
+#define FAULT_MEMORY XFRUN_NO_MEMORY
 
 void error_format(Error *error, Fault fault, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -1,6 +1,7 @@
 // The endings of names, and lists of names for messages.
 #pragma once
 
+#include <ctype.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
@@ -18,6 +19,13 @@ static inline bool name_ends_with(const char *name, const char *ending) {
 // Takes the ending in either case, as suits the name of a file.
 static inline bool path_ends_with(const char *path, const char *ending) {
   return strcasecmp(name_tail(path, strlen(ending)), ending) == 0;
+}
+
+// Whether a user who typed this meant `name`, which is in lower case with underscores, or NULL.
+static inline bool names_alike(const char *typed, const char *name) {
+  for (; name && *typed; typed++, name++)
+    if ((*typed == '-' ? '_' : tolower((unsigned char)*typed)) != *name) return false;
+  return name && !*name;
 }
 
 // Adds a name to a list that is separated by commas, as far as `size` allows.

@@ -18,6 +18,14 @@ const Command COMMANDS[COMMAND_COUNT] = {
          "xfrun generate -m openai-community/gpt2 --top-p 0.9 --seed 1 \"Once upon a time\"\n"
          "xfrun generate -m openai-community/gpt2 -i prompts.txt -o out.jsonl --stop .\n",
          true, command_lines},
+    [COMMAND_CHAT] =
+        {"chat", "-m MODEL [OPTION]... [MESSAGE]...", "Answer messages with a chat model",
+         "Puts each line into the model's chat template as a user's message, and prints\n"
+         "the answer. A JSON record may hold a whole conversation as \"messages\". On a\n"
+         "terminal with no input, it holds a conversation.\n",
+         "xfrun chat -m HuggingFaceTB/SmolLM2-135M-Instruct \"What is the capital of France?\"\n"
+         "xfrun chat -m model.pb --system \"Be brief.\" -i questions.jsonl -o answers.jsonl\n",
+         true, command_chat},
     [COMMAND_SCORE] =
         {"score", "-m MODEL [OPTION]... [TEXT]...", "Give the log-probability of a text",
          "Prints the summed natural log-probability of the matching line of --target.\n"

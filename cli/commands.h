@@ -17,6 +17,7 @@ typedef struct {
 extern const Command COMMANDS[COMMAND_COUNT];  // indexed by CommandId
 
 ExitStatus command_lines(const Options *);  // every command that reads lines
+ExitStatus command_chat(const Options *);
 ExitStatus command_bench(const Options *);
 ExitStatus command_convert(const Options *);
 ExitStatus command_inspect(const Options *);

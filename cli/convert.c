@@ -17,7 +17,8 @@ static bool check_options(const Options *options, Error *error) {
   if (container_of_path(options->output) == CONTAINER_NONE)
     return FAIL_USAGE(error, "-o %s: the name must end in .pb, .pb.gz, .h5 or .hdf5",
                       options->output);
-  if (options->quantize && options->dtype && !option_is(options->dtype, "auto"))
+  if (options->stored_quantization && options->stored_type &&
+      !option_is(options->stored_type, "auto"))
     return FAIL_USAGE(error, "--dtype and --quantize both set the matrices' type; give one");
   struct stat out;
   return stat(options->output, &out) != 0 ||
@@ -25,7 +26,8 @@ static bool check_options(const Options *options, Error *error) {
 }
 
 static bool save(const Model *model, const Options *options, Error *error) {
-  const char *type = options->quantize ? options->quantize : options->dtype;
+  const char *type =
+      options->stored_quantization ? options->stored_quantization : options->stored_type;
   SaveOptions settings = {.type = type ? dtype_from_name(type) : DTYPE_NONE,
                           .progress = show_progress,
                           .context = (void *)options->output};

@@ -5,7 +5,5 @@
 
 #include <stdio.h>
 
-#define XFRUN_VERSION "0.1.0"
-
 void help_overview(FILE *);
 void help_command(FILE *, CommandId);

@@ -8,3 +8,5 @@ void interrupt_defer(void);
 bool interrupt_pending(void);
 // If a signal is pending, it now ends the process.
 void interrupt_obey(void);
+// Ends the deferring. A SIGINT that came meanwhile is forgotten; any other signal is obeyed.
+void interrupt_forgive(void);

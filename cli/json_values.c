@@ -45,3 +45,31 @@ bool json_print_exact(const json_t *value, FILE *out) {
                     JSON_ENCODE_ANY | JSON_REAL_PRECISION(is_short ? DBL_DIG : DBL_DECIMAL_DIG)) ==
          0;
 }
+
+// Results nest three deep at most.
+// NOLINTNEXTLINE(misc-no-recursion)
+json_t *json_of_value(const xfrun_value *value) {
+  switch (value->type) {
+  case XFRUN_NULL: return json_null();
+  case XFRUN_FLAG: return json_boolean(value->number != 0);
+  case XFRUN_INTEGER: return json_integer((json_int_t)value->number);
+  case XFRUN_NUMBER: return json_number_or_null(value->number);
+  case XFRUN_IDS: return json_ids((IdList){value->ids, (int)value->count});
+  case XFRUN_FLOATS: return json_floats(value->floats, (int)value->count);
+  case XFRUN_TEXT: {
+    json_t *text = json_stringn(value->text, value->count);
+    return text ? text : json_lenient_string(value->text);
+  }
+  default: break;
+  }
+  json_t *all = value->type == XFRUN_LIST ? json_array() : json_object();
+  for (const xfrun_value *item = value->items; all && item < value->items + value->count; item++) {
+    json_t *inner = json_of_value(item);
+    if ((json_is_array(all) ? json_array_append_new(all, inner)
+                            : json_object_set_new_nocheck(all, item->name, inner)) == 0)
+      continue;
+    json_decref(all);
+    return NULL;
+  }
+  return all;
+}

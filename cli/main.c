@@ -84,5 +84,6 @@ int main(int argc, char **argv) {
   }
   // CUDA's exit handlers only cost time, but profilers, which are run on bench, save in theirs.
   if (!TEARS_DOWN && options.command != COMMAND_BENCH) machine_exit((int)status);
+  options_free(&options);
   return (int)status;
 }

@@ -1,12 +1,14 @@
-// Every option of every command. Parsing, help, the man page and completion all read this table.
-#include "cli/options.h"
-#include "engine/engine.h"
+// Every option of every command: the command line's own, and the library's settings. Parsing, help,
+// the man page and completion all read this table.
+#include "cli/commands.h"
+#include "tasks/wishes.h"
 
-#include <float.h>
+#include <stdio.h>
 
 enum {
   TRANSLATE = 1 << COMMAND_TRANSLATE,
   GENERATE = 1 << COMMAND_GENERATE,
+  CHAT = 1 << COMMAND_CHAT,
   SCORE = 1 << COMMAND_SCORE,
   EMBED = 1 << COMMAND_EMBED,
   CLASSIFY = 1 << COMMAND_CLASSIFY,
@@ -15,44 +17,31 @@ enum {
   CONVERT = 1 << COMMAND_CONVERT,
   INSPECT = 1 << COMMAND_INSPECT,
   ALL = (1 << COMMAND_COUNT) - 1,
-  SEARCH = TRANSLATE | GENERATE,
+  SEARCH = TRANSLATE | GENERATE | CHAT,
   JOBS = SEARCH | SCORE | EMBED | CLASSIFY,
   LINES = JOBS | TOKENIZE,
-  DEVICE = JOBS | BENCH,
   MODEL = LINES | BENCH | CONVERT | INSPECT,
   MAX_BATCH = 1 << 30,
 };
 
-#define FIELD(kind, field) kind, offsetof(Options, field)
-#define FLAG(field, help) FIELD(VALUE_NONE, field), NULL, help, 0, 0
-#define WORD(kind, field, value, help) FIELD(kind, field), value, help, 0, 0
-#define INTEGER(field, least, most, help) FIELD(VALUE_INTEGER, field), "N", help, least, most
-#define LIST(field, least, most, help) FIELD(VALUE_LIST, field), "N,...", help, least, most
-#define REAL(field, least, most, help) FIELD(VALUE_REAL, field), "X", help, least, most
+#define FIELD(type, field) .kind = (type), .offset = offsetof(Options, field)
+#define FLAG(field, text) FIELD(VALUE_NONE, field), .help = (text)
+#define WORD(type, field, shown, text) FIELD(type, field), .value = (shown), .help = (text)
+#define INTEGER(field, from, to, text) \
+  WORD(VALUE_INTEGER, field, "N", text), .least = (from), .most = (to)
+#define LIST(field, from, to, text) \
+  WORD(VALUE_LIST, field, "N,...", text), .least = (from), .most = (to)
 
-const Option OPTIONS[] = {
+static const char *const GROUPS[] = {"Model",  "Device",   "Input",   "Chat", "Output", "Sweep",
+                                     "Search", "Sampling", "Vectors", "Jobs", "General"};
+
+static const Option OWN[] = {
     {"Model", "model", 'm', MODEL,
      WORD(VALUE_PATH, model, "MODEL", "a weight file, a Hugging Face folder or a hub id")},
-    {"Model", "tokenizer", 0, MODEL,
-     WORD(VALUE_PATH, tokenizer, "PATH", "a tokenizer file or folder, for a model that has none")},
     {"Model", "shape", 0, BENCH,
      WORD(VALUE_TEXT, shape, "NAME",
-          "seeded random weights: transformer-big, transformer-base, bart-base, t5-base, gpt2, "
-          "bert-base, llama-1b or tiny")},
-
-    {"Device", "device", 0, DEVICE,
-     WORD(VALUE_TEXT, device, "DEVICE",
-          "auto (default), cpu, cuda or cuda:N; a comma list runs one replica on each")},
-    {"Device", "dtype", 0, DEVICE,
-     WORD(VALUE_CHOICE, dtype, "auto|fp32|fp16|bf16",
-          "the precision; auto is fp32 on the CPU and half precision on a card")},
-    {"Device", "quantize", 0, DEVICE,
-     WORD(VALUE_CHOICE, quantize, "int8|fp8", "keep the matrices in 8 bits")},
-    {"Device", "threads", 0, DEVICE,
-     INTEGER(threads, 1, 1024, "CPU threads for each replica (default: all that may be used)")},
-    {"Device", "max-memory", 0, DEVICE,
-     WORD(VALUE_SIZE, max_memory, "SIZE",
-          "device memory for each replica, weights included, such as 512M or 8G")},
+          "seeded random weights: transformer-big, transformer-base, opus-mt, nllb-600m, "
+          "bart-base, t5-base, gpt2, bert-base, llama-1b or tiny")},
 
     {"Input", "input", 'i', LINES,
      WORD(VALUE_PATH, input, "FILE", "read this file, which may be gzipped (- is standard input)")},
@@ -66,16 +55,7 @@ const Option OPTIONS[] = {
      WORD(VALUE_PATH, target, "FILE", "the texts to score, one for each input line")},
     {"Input", "pair", 0, CLASSIFY | EMBED | TOKENIZE,
      WORD(VALUE_PATH, target, "FILE", "the second text of a pair, one for each input line")},
-    {"Input", "ids", 0, JOBS,
-     FLAG(ids, "lines are the model's exact input as token ids, and results are ids too")},
     {"Input", "decode", 0, TOKENIZE, FLAG(decode, "turn lines of ids into text")},
-    {"Input", "raw", 0, LINES,
-     FLAG(raw, "give the model each text as transformers would: no trimming, cutting or repairs")},
-    {"Input", "prefix", 0, LINES | BENCH,
-     WORD(VALUE_TEXT, prefix, "TEXT", "put this in front of every input")},
-    {"Input", "from", 0, LINES | BENCH,
-     WORD(VALUE_TEXT, from, "LANG", "the source language: a code such as en, or the model's own")},
-    {"Input", "to", 0, LINES | BENCH, WORD(VALUE_TEXT, to, "LANG", "the target language")},
 
     {"Output", "output", 'o', LINES,
      WORD(VALUE_PATH, output, "FILE", "write this file, gzipped if it is named *.gz")},
@@ -84,9 +64,9 @@ const Option OPTIONS[] = {
     {"Output", "output", 'o', CONVERT,
      WORD(VALUE_PATH, output, "FILE", "the file to write: *.pb, *.pb.gz, *.h5 or *.hdf5")},
     {"Output", "dtype", 0, CONVERT,
-     WORD(VALUE_CHOICE, dtype, "auto|fp32|fp16|bf16", "store the matrices in this type")},
+     WORD(VALUE_CHOICE, stored_type, "auto|fp32|fp16|bf16", "store the matrices in this type")},
     {"Output", "quantize", 0, CONVERT,
-     WORD(VALUE_CHOICE, quantize, "int8|fp8", "store the matrices in 8 bits")},
+     WORD(VALUE_CHOICE, stored_quantization, "int8|fp8", "store the matrices in 8 bits")},
     {"Output", "format", 0, BENCH,
      WORD(VALUE_CHOICE, format, "table|md|csv|json", "default: table")},
     {"Output", "baseline", 0, BENCH,
@@ -105,59 +85,8 @@ const Option OPTIONS[] = {
     {"Sweep", "warmup", 0, BENCH, INTEGER(warmup, 0, 1000000, "untimed runs of each cell")},
     {"Sweep", "repeat", 0, BENCH, INTEGER(repeat, 1, 1000000, "timed runs of each cell")},
 
-    {"Search", "beam", 0, SEARCH, INTEGER(beam, 1, MAX_BEAMS, "the beam width; 1 is greedy")},
-    {"Search", "beam-rule", 0, SEARCH,
-     WORD(VALUE_CHOICE, beam_rule, "transformers|lightseq", "whose beam search to follow")},
-    {"Search", "n-best", 0, SEARCH,
-     INTEGER(n_best, 1, MAX_BEAMS, "hypotheses to give for each line; needs jsonl output")},
-    {"Search", "length-penalty", 0, SEARCH,
-     REAL(length_penalty, -FLT_MAX, FLT_MAX, "higher values favour longer outputs")},
-    {"Search", "early-stopping", 0, SEARCH,
-     WORD(VALUE_CHOICE, early_stopping, "true|false|never",
-          "when the transformers rule stops looking for better beams")},
-    {"Search", "diversity-penalty", 0, SEARCH,
-     REAL(diversity_penalty, 0, FLT_MAX, "deducted for each rank among a beam's candidates")},
-    {"Search", "min-tokens", 0, SEARCH,
-     INTEGER(min_tokens, 0, MAX_SEQUENCE, "new tokens before the output may end")},
-    {"Search", "max-tokens", 0, SEARCH,
-     INTEGER(max_tokens, 1, MAX_SEQUENCE, "the most new tokens")},
-    {"Search", "no-repeat-ngram", 0, SEARCH,
-     INTEGER(no_repeat_ngram, 0, MAX_SEQUENCE, "let no run of N tokens come twice; 0 is off")},
-    {"Search", "repetition-penalty", 0, SEARCH,
-     REAL(repetition_penalty, FLT_MIN, FLT_MAX, "above 1, discourages tokens already seen")},
-    {"Search", "ban", 0, SEARCH,
-     WORD(VALUE_TEXTS, bans, "TEXT", "never write this text's tokens; may be repeated")},
-    {"Search", "stop", 0, SEARCH,
-     WORD(VALUE_TEXTS, stops, "TEXT", "end an output where this text comes; may be repeated")},
-    {"Search", "target-prefix", 0, SEARCH,
-     WORD(VALUE_TEXT, target_prefix, "TEXT", "begin every output with this text")},
-
-    {"Sampling", "sample", 0, SEARCH, FLAG(sample, "draw tokens at random")},
-    {"Sampling", "no-sample", 0, SEARCH, FLAG(no_sample, "turn a checkpoint's sampling off")},
-    {"Sampling", "top-k", 0, SEARCH,
-     INTEGER(top_k, 0, INT32_MAX, "draw from the best N tokens (0: all); implies --sample")},
-    {"Sampling", "top-p", 0, SEARCH,
-     REAL(top_p, 0, 1, "draw from the best tokens that add up to X; implies --sample")},
-    {"Sampling", "temperature", 0, SEARCH,
-     REAL(temperature, FLT_MIN, FLT_MAX, "divide the logits by X; implies --sample")},
-    {"Sampling", "seed", 0, SEARCH | BENCH,
-     WORD(VALUE_SEED, seed, "N", "the seed of the random numbers (default 0)")},
-
-    {"Vectors", "pooling", 0, EMBED,
-     WORD(VALUE_CHOICE, pooling, "auto|mean|cls|none",
-          "auto follows a sentence-transformers folder; none gives every token's vector")},
-    {"Vectors", "normalize", 0, EMBED, FLAG(normalize, "scale each vector to length 1")},
-
-    {"Jobs", "batch", 0, JOBS,
-     INTEGER(batch, 1, MAX_BATCH, "the most requests in flight (default: from free memory)")},
     {"Jobs", "fixed-batches", 0, JOBS,
      FLAG(fixed_batches, "start a batch only when the last is done, to measure what that costs")},
-    {"Jobs", "max-input-tokens", 0, JOBS,
-     INTEGER(max_input_tokens, 1, MAX_SEQUENCE, "the longest input (default: the model's limit)")},
-    {"Jobs", "long-lines", 0, JOBS,
-     WORD(VALUE_CHOICE, long_lines, "split|truncate|fail", "what to do with a longer line")},
-    {"Jobs", "split-sentences", 0, SEARCH,
-     FLAG(split_sentences, "run each sentence of a line alone, and rejoin the results")},
     {"Jobs", "resume", 0, LINES, FLAG(resume, "go on from the last whole line of --output")},
     {"Jobs", "shard", 0, LINES,
      WORD(VALUE_SHARD, shard, "K/N", "take the K-th of N contiguous parts of the input file")},
@@ -169,5 +98,63 @@ const Option OPTIONS[] = {
     {"General", "help", 'h', ALL, FLAG(help, "show this help")},
 };
 
-const int OPTION_COUNT = sizeof OPTIONS / sizeof *OPTIONS;
-_Static_assert(sizeof OPTIONS / sizeof *OPTIONS <= MAX_OPTIONS, "Options.given is too short");
+Option OPTIONS[MAX_OPTIONS];
+int OPTION_COUNT;
+
+static bool has_word(const char *words, const char *word) {
+  char spaced[64];
+  snprintf(spaced, sizeof spaced, " %s ", word);
+  return strstr(words, spaced) != NULL;
+}
+
+// The library says which kinds of task read a setting. These commands are no such kind.
+static unsigned commands_taking(const Setting *row) {
+  unsigned commands = row->kinds ? 0 : SEARCH;
+  for (int i = 0; row->kinds && i < COMMAND_COUNT; i++)
+    commands |= (unsigned)has_word(row->kinds, COMMANDS[i].name) << i;
+  if (!strcmp(row->group, "Device") || has_word(" prefix from to seed ", row->name))
+    commands |= BENCH;
+  return !strcmp(row->group, "Model") ? MODEL : commands;
+}
+
+static void show_value(const Setting *row, Option *option, char *shown, size_t size) {
+  static const char *const USUAL[] = {
+      [SETTING_INTEGER] = "N", [SETTING_REAL] = "X",    [SETTING_SEED] = "N",
+      [SETTING_SIZE] = "SIZE", [SETTING_TEXT] = "TEXT", [SETTING_TEXTS] = "TEXT"};
+  if (row->type == SETTING_FLAG) return;
+  option->kind = row->type == SETTING_WORD ? VALUE_CHOICE : VALUE_TEXT;
+  option->value = row->type == SETTING_WORD ? shown
+                  : row->value_name         ? row->value_name
+                                            : USUAL[row->type];
+  if (has_word(" PATH FILE ", option->value)) option->kind = VALUE_PATH;
+  for (int i = (int)row->least; row->type == SETTING_WORD && i <= (int)row->most; i++)
+    snprintf(shown + strlen(shown), size - strlen(shown), *shown ? "|%s" : "%s", row->words[i]);
+}
+
+static void add_settings(const Setting *rows, int count, const char *group) {
+  static char names[MAX_OPTIONS][32], choices[MAX_OPTIONS][64];
+  for (const Setting *row = rows; row < rows + count && OPTION_COUNT < MAX_OPTIONS; row++) {
+    if (!row->name || !option_is(row->group, group)) continue;
+    char *name = names[OPTION_COUNT];
+    snprintf(name, sizeof *names, "%s", row->name);
+    for (char *at = name; (at = strchr(at, '_'));) *at = '-';
+    Option option = {group,
+                     name,
+                     0,
+                     commands_taking(row),
+                     .help = row->help,
+                     .setting = row->name,
+                     .repeats = row->type == SETTING_TEXTS};
+    show_value(row, &option, choices[OPTION_COUNT], sizeof *choices);
+    OPTIONS[OPTION_COUNT++] = option;
+  }
+}
+
+__attribute__((constructor)) static void make_table(void) {
+  for (size_t group = 0; group < sizeof GROUPS / sizeof *GROUPS; group++) {
+    for (size_t i = 0; i < sizeof OWN / sizeof *OWN && OPTION_COUNT < MAX_OPTIONS; i++)
+      if (!strcmp(OWN[i].group, GROUPS[group])) OPTIONS[OPTION_COUNT++] = OWN[i];
+    add_settings(WISHES, WISH_COUNT, GROUPS[group]);
+    add_settings(SETTINGS, SETTING_COUNT, GROUPS[group]);
+  }
+}

@@ -4,20 +4,27 @@
 
 #include "cli/commands.h"
 #include "cli/spelling.h"
+#include "tasks/wishes.h"
 
 #include <ctype.h>
 #include <errno.h>
-#include <float.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+#include <zlib.h>
 
 bool option_is(const char *choice, const char *word) { return choice && !strcmp(choice, word); }
 
-bool options_field_given(const Options *options, size_t offset) {
+const char *option_value(const Options *options, const char *name) {
   for (int i = 0; i < OPTION_COUNT; i++)
-    if (options->given[i] && OPTIONS[i].offset == offset) return true;
-  return false;
+    if (options->values[i] && !strcmp(OPTIONS[i].name, name)) return options->values[i];
+  return NULL;
+}
+
+uint64_t option_number(const Options *options, const char *name) {
+  const char *value = option_value(options, name);
+  return value ? strtoull(value, NULL, 10) : 0;
 }
 
 // Reads decimal digits and moves past them.
@@ -45,29 +52,6 @@ static bool parse_list(const Option *option, const char *text, NumberList *list)
   return false;
 }
 
-static bool parse_real(const Option *option, const char *text, float *real) {
-  char *end;
-  double value = strtod(text, &end);
-  if (end == text || *end || !(value >= option->least && value <= option->most)) return false;
-  *real = (float)value;
-  return true;
-}
-
-static bool parse_size(const char *text, size_t *size) {
-  static const char units[] = "KMGT";
-  char *end;
-  double bytes = strtod(text, &end);
-  const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
-  if (unit) {
-    bytes *= (double)(1ULL << 10 * (unit - units + 1));
-    end += 1 + (end[1] == 'i');
-  }
-  if (*end == 'B' || *end == 'b') end++;
-  if (*end || !(bytes >= 1 && bytes < (double)(SIZE_MAX / 2))) return false;
-  *size = (size_t)bytes;
-  return true;
-}
-
 static bool parse_shard(const char *text, Shard *shard) {
   return read_integer(&text, 1, INT32_MAX, &shard->index) && *text++ == '/' &&
          read_integer(&text, shard->index, INT32_MAX, &shard->count) && !*text;
@@ -89,7 +73,6 @@ static bool parse_value(const Option *option, const char *text, void *field) {
   case VALUE_TEXT: *(const char **)field = text; return true;
   case VALUE_PATH: *(const char **)field = text; return *text;
   case VALUE_CHOICE: *(const char **)field = text; return is_choice(option->value, text);
-  case VALUE_TEXTS:
   case VALUE_PATHS: {
     TextList *list = field;
     if (list->count == MAX_LIST) return false;
@@ -98,34 +81,21 @@ static bool parse_value(const Option *option, const char *text, void *field) {
   }
   case VALUE_INTEGER: return read_integer(&text, option->least, option->most, field) && !*text;
   case VALUE_LIST: return parse_list(option, text, field);
-  case VALUE_REAL: return parse_real(option, text, field);
-  case VALUE_SEED: return read_number(&text, field) && !*text;
-  case VALUE_SIZE: return parse_size(text, field);
   case VALUE_SHARD: return parse_shard(text, field);
   }
   return false;
-}
-
-static const char *real_range(const Option *option) {
-  if (option->least < 0) return "a number";
-  if (option->most < FLT_MAX) return "a number from 0 to 1";
-  return option->least > 0 ? "a number above 0" : "a number, 0 or more";
 }
 
 static void describe_value(const Option *option, char *text, size_t size) {
   double least = option->least, most = option->most;
   switch (option->kind) {
   case VALUE_CHOICE: snprintf(text, size, "one of %s", option->value); break;
-  case VALUE_TEXTS:
   case VALUE_PATHS: snprintf(text, size, "some text, at most %d times", MAX_LIST); break;
   case VALUE_INTEGER: snprintf(text, size, "a whole number from %.0f to %.0f", least, most); break;
   case VALUE_LIST:
     snprintf(text, size, "up to %d whole numbers from %.0f to %.0f, separated by commas", MAX_LIST,
              least, most);
     break;
-  case VALUE_REAL: snprintf(text, size, "%s", real_range(option)); break;
-  case VALUE_SEED: snprintf(text, size, "a whole number from 0 to 2^64 - 1"); break;
-  case VALUE_SIZE: snprintf(text, size, "a size such as 512M or 8G"); break;
   case VALUE_SHARD: snprintf(text, size, "K/N with K from 1 to N"); break;
   default: snprintf(text, size, "a value (%s)", option->value); break;
   }
@@ -134,6 +104,8 @@ static void describe_value(const Option *option, char *text, size_t size) {
 static bool refuse_value(const Option *option, const char *text, Error *error) {
   char wanted[160];
   describe_value(option, wanted, sizeof wanted);
+  if (option->setting && option->kind != VALUE_PATH)
+    setting_describe(wishes_find(option->setting), wanted, sizeof wanted);
   if (!text) return FAIL_USAGE(error, "--%s needs %s", option->name, wanted);
   return FAIL_USAGE(error, "--%s takes %s, not '%.80s'", option->name, wanted, text);
 }
@@ -179,15 +151,54 @@ static bool looks_like_option(const char *word) {
 // `earlier` is the option's value so far, or NULL.
 static bool check_repetition(const Option *option, const char *earlier, const char *value,
                              Error *error) {
-  bool is_list = option->kind == VALUE_TEXTS || option->kind == VALUE_PATHS;
-  return !earlier || is_list || !strcmp(earlier, value) ||
+  return !earlier || option->repeats || option->kind == VALUE_PATHS || !strcmp(earlier, value) ||
          FAIL_USAGE(error, "--%s is given twice, as '%.80s' and as '%.80s'; give it once",
                     option->name, earlier, value);
 }
 
+static bool set(Options *options, const Option *option, const char *value, Error *error) {
+  uint32_t *sum = &options->sums[option - OPTIONS];
+  *sum = (uint32_t)crc32_z(*sum, (const Bytef *)value, strlen(value) + 1);
+  if (option->setting)
+    return xfrun_set(options->settings, option->setting, option->value ? value : "true", error);
+  return parse_value(option, value, (char *)options + option->offset) ||
+         refuse_value(option, value, error);
+}
+
+// The library reads no template's file: it takes the source, or the name of one of the model's.
+static bool set_template(Options *options, const Option *option, const char *path, Error *error) {
+  enum { MAX_TEMPLATE = 1 << 20 };
+  if (access(path, F_OK) != 0 && !strpbrk(path, "./")) return set(options, option, path, error);
+  FILE *file = fopen(path, "r");
+  if (!file) return FAIL(error, "--template: cannot open %s: %s", path, strerror(errno));
+  char *source = calloc(MAX_TEMPLATE + 1, 1);
+  size_t length = source ? fread(source, 1, MAX_TEMPLATE, file) : 0;
+  bool ok =
+      (source || FAIL_MEMORY(error)) &&
+      (!ferror(file) || FAIL(error, "--template: cannot read %s: %s", path, strerror(errno))) &&
+      ((feof(file) && strlen(source) == length && strchr(source, '{')) ||
+       FAIL(error, "--template: %s is no Jinja template of under 1 MiB", path)) &&
+      set(options, option, source, error);
+  fclose(file);
+  free(source);
+  return ok;
+}
+
+static bool take_value(Options *options, const Option *option, const char *value, Error *error) {
+  const char *earlier = options->values[option - OPTIONS];
+  options->values[option - OPTIONS] = value;
+  if (option->kind == VALUE_PATH && !*value) return refuse_value(option, value, error);
+  bool is_template = !strcmp(option->name, "template");
+  return (is_template ? set_template : set)(options, option, value, error) &&
+         check_repetition(option, earlier, value, error);
+}
+
+void options_free(Options *options) { xfrun_settings_free(options->settings); }
+
 bool options_parse(Options *options, CommandId command, int count, char **words, Error *error) {
-  *options = (Options){.command = command, .arguments = words};
-  const char *values[MAX_OPTIONS] = {0};
+  *options =
+      (Options){.command = command, .arguments = words, .settings = xfrun_settings_create(error)};
+  if (!options->settings) return false;
   bool options_ended = false;
   for (int i = 0; i < count && !options->help; i++) {
     if (!options_ended && !strcmp(words[i], "--")) {
@@ -201,15 +212,12 @@ bool options_parse(Options *options, CommandId command, int count, char **words,
       if (!option) return false;
       if (option->kind == VALUE_NONE) {
         if (value) return FAIL_USAGE(error, "--%s takes no value", option->name);
+        value = "";
       } else if (!value) {
         if (i + 1 == count) return refuse_value(option, NULL, error);
         value = words[++i];
       }
-      if (!parse_value(option, value ? value : "", (char *)options + option->offset))
-        return refuse_value(option, value, error);
-      if (value && !check_repetition(option, values[option - OPTIONS], value, error)) return false;
-      values[option - OPTIONS] = value;
-      options->given[option - OPTIONS] = true;
+      if (!take_value(options, option, value, error)) return false;
     }
   }
   if (options->argument_count && !options->help && !COMMANDS[command].takes_arguments)

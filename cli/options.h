@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "include/xfrun.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -9,6 +10,7 @@
 typedef enum {
   COMMAND_TRANSLATE,
   COMMAND_GENERATE,
+  COMMAND_CHAT,
   COMMAND_SCORE,
   COMMAND_EMBED,
   COMMAND_CLASSIFY,
@@ -20,7 +22,7 @@ typedef enum {
   COMMAND_COUNT
 } CommandId;
 
-enum { MAX_LIST = 64, MAX_OPTIONS = 96 };
+enum { MAX_LIST = 64, MAX_OPTIONS = 128 };
 
 typedef struct {
   int count, values[MAX_LIST];
@@ -35,44 +37,29 @@ typedef struct {
   int index, count;  // K and N of --shard K/N
 } Shard;
 
-// An option that was not given is 0, false, NULL or an empty list; OPTION_GIVEN tells that from a
-// given 0. A choice is kept as its word, already checked against the table.
+// Most options are the library's settings, and go there. The members are the command line's own.
+// One that was not given is 0, false, NULL or an empty list. A choice is kept as its word.
 typedef struct {
   CommandId command;
   char **arguments;  // those that are not options, in order
   int argument_count;
-  int literal_count;        // the last of them, which came after "--"
-  bool given[MAX_OPTIONS];  // by row of the table
+  int literal_count;  // the last of them, which came after "--"
+
+  xfrun_settings *settings;
+  // By row of the table: the last value as typed ("" for a flag) or NULL, and a checksum of all.
+  const char *values[MAX_OPTIONS];
+  uint32_t sums[MAX_OPTIONS];
 
   bool help, quiet, verbose;
-  const char *model, *tokenizer;
-
-  const char *device, *dtype, *quantize;
-  int threads;
-  size_t max_memory;
-
-  const char *input, *input_format, *encoding, *prefix, *from, *to;
+  const char *model;
+  const char *input, *input_format, *encoding;
   const char *target;  // the file whose lines go with the input's: --target or --pair
-  bool ids, raw, decode;
+  bool decode;
   const char *output, *format;
-
-  int beam, n_best, min_tokens, max_tokens, no_repeat_ngram;
-  const char *beam_rule, *early_stopping, *target_prefix;
-  float length_penalty, diversity_penalty, repetition_penalty;
-  TextList bans, stops;
-
-  bool sample, no_sample;
-  int top_k;
-  float top_p, temperature;
-  uint64_t seed;
-
-  const char *pooling;
-  bool normalize;
-
-  int batch, max_input_tokens;
-  const char *long_lines;
-  bool split_sentences, resume, fixed_batches;
+  bool resume, fixed_batches;
   Shard shard;
+
+  const char *stored_type, *stored_quantization;  // convert
 
   const char *shape, *outputs;
   NumberList batches, seq_lens, beams;
@@ -87,13 +74,9 @@ typedef enum {
   VALUE_TEXT,     // const char *
   VALUE_PATH,     // the same; completion offers file names
   VALUE_CHOICE,   // const char *, one of the words that `value` separates by |
-  VALUE_TEXTS,    // TextList: the option may be repeated
-  VALUE_PATHS,    // the same, of file names
+  VALUE_PATHS,    // TextList of file names: the option may be repeated
   VALUE_INTEGER,  // int, from `least` to `most`
   VALUE_LIST,     // NumberList of such, separated by commas
-  VALUE_REAL,     // float, from `least` to `most`
-  VALUE_SEED,     // uint64_t
-  VALUE_SIZE,     // size_t, with K, M, G or T
   VALUE_SHARD,    // Shard
 } ValueKind;
 
@@ -107,20 +90,28 @@ typedef struct {
   const char *value;  // the value's name in help; NULL for VALUE_NONE
   const char *help;   // without a full stop
   double least, most;
+  // The library's name for it, which then reads the value; `kind` only serves help and completion.
+  const char *setting;
+  bool repeats;
 } Option;
 
-extern const Option OPTIONS[];
-extern const int OPTION_COUNT;
+// Complete before main starts.
+extern Option OPTIONS[MAX_OPTIONS];
+extern int OPTION_COUNT;
 
 static inline bool option_applies(const Option *option, CommandId command) {
   return option->commands >> command & 1;
 }
 
 // Reads the words after the command's name. It keeps pointers into `words`, and reorders it.
+// Free the options even if this fails.
 bool options_parse(Options *, CommandId, int count, char **words, Error *);
+void options_free(Options *);
 
-bool options_field_given(const Options *, size_t offset);
-#define OPTION_GIVEN(options, field) options_field_given(options, offsetof(Options, field))
+// The last value of the command's option of this name: "" for a flag, NULL if it was not given.
+const char *option_value(const Options *, const char *name);
+// The same as a number, or 0.
+uint64_t option_number(const Options *, const char *name);
 
 // Whether a choice was given and is this word.
 bool option_is(const char *choice, const char *word);

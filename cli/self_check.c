@@ -7,20 +7,13 @@
 // The source is long enough for the encoder to take the many-row path, cuBLASLt's on a card.
 enum { SOURCE_TOKENS = 200, OUTPUT_TOKENS = 8 };
 
-static void ignore_result(void *context, Request *request) { (void)context, (void)request; }
-
-static bool run_request(const Model *model, const EngineOptions *device, JobKind kind,
-                        Request *request, Error *error) {
-  JobSettings settings = {.kind = kind, .batch = 1, .search = model->search, .done = ignore_result};
-  settings.search.beams = 4;
-  settings.search.min_tokens = settings.search.max_tokens = OUTPUT_TOKENS;
+static bool run_request(const Model *model, const EngineOptions *device, Request *request,
+                        Error *error) {
   Engine *engine = engine_create(model, device, error);
-  Job *job = engine ? job_create(engine, &settings, error) : NULL;
-  if (job) job_submit(job, request);
-  bool ok =
-      job && job_finish(job, error) && (!request->failure || FAIL(error, "%s", request->failure));
-  if (job) job_destroy(job);
-  if (engine) engine_destroy(engine);
+  if (engine) engine_submit(engine, request);
+  bool ok = engine && engine_finish(engine, error) &&
+            (!request->failure || FAIL(error, "%s", request->failure));
+  engine_destroy(engine);
   return ok;
 }
 
@@ -28,10 +21,8 @@ static bool compare(const Model *model, IdList source, const Hypothesis *found, 
                     Error *error) {
   static const EngineOptions PLAIN = {
       .device = DEVICE_CPU, .threads = 1, .instructions = "generic"};
-  Request request = request_empty();
-  request.input = source;
-  request.target = (IdList){found->ids, found->count};
-  bool ok = run_request(model, &PLAIN, JOB_SCORE, &request, error);
+  Request request = {.kind = REQUEST_SCORE, .input = source, .target = {found->ids, found->count}};
+  bool ok = run_request(model, &PLAIN, &request, error);
   double expected = 0;
   for (int i = 0; ok && i < found->count; i++) expected += request.values[i];
   request_clear(&request);
@@ -45,10 +36,13 @@ bool self_check(const EngineOptions *device, Error *error) {
   if (!model) return false;
   int32_t ids[SOURCE_TOKENS];
   for (int i = 0; i < SOURCE_TOKENS; i++) ids[i] = SHAPE_FIRST_WORD + i * i % 211;
-  Request request = request_empty();
-  request.input = (IdList){ids, SOURCE_TOKENS};
+  Settings settings = model->search;
+  settings.beams = 4;
+  settings.min_tokens = settings.max_tokens = OUTPUT_TOKENS;
+  Request request = {
+      .kind = REQUEST_GENERATE, .input = {ids, SOURCE_TOKENS}, .settings = &settings};
   double tolerance = device->device == DEVICE_CPU ? 1e-3 : 0.1;  // a card uses half precision
-  bool ok = run_request(model, device, JOB_GENERATE, &request, error) &&
+  bool ok = run_request(model, device, &request, error) &&
             (request.hypothesis_count > 0 || FAIL(error, "it gave no output")) &&
             compare(model, request.input, request.hypotheses, tolerance, error);
   request_clear(&request);

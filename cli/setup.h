@@ -25,12 +25,12 @@ enum { MAX_REPLICAS = 16 };
 typedef struct {
   const Options *options;
   const char *model_name;  // --model, or the hub id that the languages stand for
-  Model *model;            // from setup_load, or set by the caller; setup_end frees it
-  Engine *engines[MAX_REPLICAS];
+  xfrun_model *held;
+  const Model *model;  // the inside of `held`, for commands that show or time it
+  xfrun_engine *engines[MAX_REPLICAS];
   int replica_count;
   EngineOptions devices[MAX_REPLICAS];  // final once setup_engines has run
 
-  char pair_model[128];
   bool automatic, probing, has_cuda;
   pthread_t probe;
   CudaInfo cuda;
@@ -44,11 +44,18 @@ bool setup_begin(Setup *, const Options *, Error *);
 // Loads --model, showing downloads and the loader's warnings.
 bool setup_load(Setup *, Error *);
 
+// In place of setup_load: takes a model over, even if this fails. NULL is a failure already.
+bool setup_adopt(Setup *, Model *, const char *name, Error *);
+
 // Creates an engine on each device for `model`. Under `auto` it says which device it took.
 bool setup_engines(Setup *, Error *);
+
+// The first engine's inside, for bench.
+Engine *setup_bare_engine(const Setup *);
 
 // Such as "NVIDIA H100 80GB HBM3, fp16, int8 weights", or "2 x ..." with replicas.
 void setup_describe(const Setup *, char *text, size_t size);
 
+void setup_close_engines(Setup *);
 // Call it after setup_begin, even a failed one.
 void setup_end(Setup *);

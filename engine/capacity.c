@@ -1,16 +1,12 @@
-// Sizes a job's runner by the requests that are waiting, within the memory there is.
-#include "engine/job.h"
+// Sizes a lane by its requests: the largest sets the width of its tables, and the mean its pages.
+#include "engine/generator.h"
 
-// Beyond these, a larger batch is no faster.
-enum { GPU_STEP_ROWS = 8192, GPU_PASS_ROWS = 16384, CPU_STEP_ROWS = 96, CPU_PASS_ROWS = 512 };
-enum { MOST_STEP_ROWS = 1 << 20, MOST_PAGES = 1 << 26, SHORT_INPUT = 64 };
+enum { MOST_STEP_ROWS = 1 << 20, MOST_PAGES = 1 << 25 };
 
-static bool on_gpu(const Job *job) { return job->backend->run_ahead > 0; }
-
-static int most_requests(const Job *job) {
-  int beams = job->settings.kind == JOB_GENERATE ? job->settings.search.beams : 1;
-  if (job->settings.batch) return min_int(job->settings.batch, MOST_STEP_ROWS / beams);
-  return (on_gpu(job) ? GPU_STEP_ROWS : CPU_STEP_ROWS * job->backend->batch_factor) / beams;
+static int most_requests(const Lane *lane) {
+  const Engine *engine = lane->engine;
+  if (engine->batch) return min_int(engine->batch, MOST_STEP_ROWS / lane->key.width);
+  return engine->backend->limits.step_rows / lane->key.width;
 }
 
 // Rounds up to 2^n or 1.5 * 2^n, so that slightly longer requests do not cause another rebuild.
@@ -21,119 +17,132 @@ static int roomy(int count) {
 }
 
 static Need roomy_need(Need need) {
-  return (Need){roomy(need.source), roomy(need.prompt), roomy(need.max_length), roomy(need.pages)};
+  int *sizes[] = {&need.source, &need.prompt, &need.max_length, &need.pages, &need.list};
+  for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) *sizes[i] = roomy(*sizes[i]);
+  return need;
 }
 
-static int bulk(Need need) { return need.source + need.prompt + need.max_length; }
+int need_bulk(const Need *need) { return need->source + need->prompt + need->max_length; }
 
-static Need largest_need(Need a, Need b) {
-  return (Need){max_int(a.source, b.source), max_int(a.prompt, b.prompt),
-                max_int(a.max_length, b.max_length), max_int(a.pages, b.pages)};
+static Need largest_need(const Need *a, const Need *b) {
+  return (Need){max_int(a->source, b->source),
+                max_int(a->prompt, b->prompt),
+                max_int(a->max_length, b->max_length),
+                max_int(a->pages, b->pages),
+                max_int(a->list, b->list),
+                max_int(a->keep, b->keep),
+                max_int(a->tops, b->tops),
+                a->samples | b->samples,
+                a->reweighs | b->reweighs,
+                a->stops | b->stops};
 }
+
+bool need_fits(const Need *need, const Need *largest) {
+  Need both = largest_need(need, largest);
+  return memcmp(&both, largest, sizeof both) == 0;
+}
+
+static Capacity largest_capacity(Capacity a, Capacity b) {
+  return (Capacity){largest_need(&a.largest, &b.largest), max_int(a.requests, b.requests),
+                    max_int(a.source_rows, b.source_rows), max_int(a.prompt_rows, b.prompt_rows),
+                    max_int(a.pages, b.pages)};
+}
+
+static int at_most(int64_t count, int most) { return (int)(count < most ? count : most); }
 
 // The share of `total` that `requests` of the waiting ones have on average. Sizing by the mean
 // gives the same memory however long the file is; long requests just run fewer at a time.
-static int share(const Job *job, int64_t total, int requests, int most) {
-  int64_t part = (total * requests + job->status.waiting - 1) / job->status.waiting;
-  return (int)(part < most ? part : most);
+static int share(const Lane *lane, int64_t total, int requests, int most) {
+  int waiting = max_int(lane->waiting.count, 1);
+  return at_most((total * min_int(requests, waiting) + waiting - 1) / waiting, most);
 }
 
-static Capacity demand(const Job *job) {
-  Capacity c = {.requests = min_int(job->status.waiting + job->status.running, most_requests(job))};
+static bool saturated(const Lane *lane) {
+  return lane->waiting.count + lane->running > most_requests(lane);
+}
+
+static Capacity demand(const Lane *lane, int shortfall) {
+  const Engine *engine = lane->engine;
+  Capacity c = {.requests = min_int(lane->waiting.count + lane->running, most_requests(lane))};
   int64_t source = 0, prompt = 0, pages = 0;
-  for (const Request *request = job->first; request; request = request->next) {
-    Need need = request_need(job, request);
-    c.largest = largest_need(c.largest, need);
-    source += need.source;
-    prompt += need.prompt;
-    pages += request_likely_pages(job, request);
+  for (const Request *request = lane->waiting.first; request; request = request->ticket.next) {
+    const Need *need = &request->ticket.need;
+    c.largest = largest_need(&c.largest, need);
+    source += need->source;
+    prompt += need->prompt;
+    pages += request_likely_pages(request);
   }
-  int pass_rows = on_gpu(job) ? GPU_PASS_ROWS : CPU_PASS_ROWS;
-  c.source_rows = share(job, source, c.requests, pass_rows);
-  c.prompt_rows = share(job, prompt, c.requests, pass_rows);
-  c.pages = share(job, pages, c.requests, MOST_PAGES);
+  c.source_rows = share(lane, source, c.requests, engine->backend->limits.pass_rows);
+  c.prompt_rows = share(lane, prompt, c.requests, engine->backend->limits.pass_rows);
+  c.pages = share(lane, pages, c.requests, MOST_PAGES);
+  if (!lane_generates(lane)) return c;
+  // One request that runs to its limit must not take the pages of the rest of the batch.
+  if (c.requests > 1) c.pages = at_most((int64_t)c.pages + c.largest.pages, MOST_PAGES);
+  // While the batch has room for them all, each is to start at once.
+  int64_t lacking = lane->pages_lacking ? shortfall : 0;
+  if (!saturated(lane)) {
+    c.pages = at_most(pages + lane->pages_held, MOST_PAGES);
+    if (pages) lacking = pages - engine_spare_pages(engine);
+  }
+  if (lacking > 0 && engine->generating)
+    c.pages = max_int(c.pages, at_most(lane->now.capacity.pages + lacking, MOST_PAGES));
   return c;
 }
 
 static bool far_above(int count, int had) { return count > had + had / 2; }
 
-// Whether memory cut the batch down to make room for far longer requests than those now waiting.
-static bool held_back(const Job *job, Capacity demanded) {
-  return job->capacity.requests < min_int(demanded.requests, job->wanted.requests) &&
-         bulk(job->wanted.largest) > 2 * bulk(roomy_need(demanded.largest));
+// Whether memory cut the batch down to make room for far longer requests than there are now.
+static bool held_back(const Lane *lane, Capacity demanded) {
+  if (lane->now.capacity.requests >= min_int(demanded.requests, lane->wanted.requests))
+    return false;
+  Need largest = roomy_need(demanded.largest);
+  int bulk = need_bulk(&largest);
+  if (lane_generates(lane) && lane->running) bulk = max_int(bulk, generator_bulk(lane));
+  return need_bulk(&lane->wanted.largest) > 2 * bulk;
 }
 
-bool capacity_outgrown(const Job *job) {
-  Capacity c = demand(job), had = job->wanted;
-  return !job->state || held_back(job, c) || c.largest.source > had.largest.source ||
-         c.largest.prompt > had.largest.prompt || c.largest.max_length > had.largest.max_length ||
-         c.largest.pages > had.largest.pages || far_above(c.requests, had.requests) ||
+bool capacity_outgrown(Lane *lane, int shortfall) {
+  Capacity c = demand(lane, shortfall), had = lane->wanted;
+  lane->drains = lane->now.state && lane->waiting.count && held_back(lane, c);
+  if (lane->drains) return lane->running == 0;
+  bool exact = shortfall > 0 || !saturated(lane);
+  return !lane->now.state || !need_fits(&c.largest, &had.largest) || c.requests > had.requests ||
          far_above(c.source_rows, had.source_rows) || far_above(c.prompt_rows, had.prompt_rows) ||
-         far_above(c.pages, had.pages) || (c.requests > had.requests && job->settings.batch);
+         (exact ? c.pages > had.pages : far_above(c.pages, had.pages));
 }
 
-// Any one request must always fit.
-static Capacity with_floor(Capacity c) {
-  return (Capacity){c.largest, max_int(c.requests, 1), max_int(c.source_rows, c.largest.source),
-                    max_int(c.prompt_rows, c.largest.prompt), max_int(c.pages, c.largest.pages)};
+// Any one request must always fit, and so must those that are running.
+static Capacity with_floor(const Lane *lane, Capacity c) {
+  c = largest_capacity(
+      c, (Capacity){c.largest, 1, c.largest.source, c.largest.prompt, c.largest.pages});
+  if (!lane->running) return c;
+  return largest_capacity(c, (Capacity){.largest = lane->now.capacity.largest,
+                                        .requests = lane->now.capacity.requests,
+                                        .pages = lane->now.capacity.pages});
 }
 
-static Capacity grown(const Job *job) {
-  Capacity c = demand(job), had = held_back(job, c) ? (Capacity){0} : job->wanted;
-  Need largest = roomy_need(c.largest);
-  return with_floor(
-      (Capacity){largest_need(largest, had.largest), max_int(c.requests, had.requests),
-                 max_int(c.source_rows, had.source_rows), max_int(c.prompt_rows, had.prompt_rows),
-                 max_int(c.pages, had.pages)});
+// What grows does so by half at least, so that requests which come one by one cause few rebuilds.
+static int with_headroom(int count, int had, int most) {
+  return count > had ? max_int(count, min_int(had + (had + 1) / 2, most)) : had;
 }
 
-// Takes off about a third. False if there is nothing left to take.
-static bool shrink(Capacity *c) {
-  Capacity less = with_floor((Capacity){c->largest, c->requests * 2 / 3, c->source_rows / 3 * 2,
-                                        c->prompt_rows / 3 * 2, c->pages / 3 * 2});
-  bool smaller = less.requests < c->requests || less.source_rows < c->source_rows ||
-                 less.prompt_rows < c->prompt_rows || less.pages < c->pages;
+Capacity capacity_grown(const Lane *lane, int shortfall) {
+  Capacity c = demand(lane, shortfall), had = lane->drains ? (Capacity){0} : lane->wanted;
+  c.largest = roomy_need(c.largest);
+  c.requests = with_headroom(c.requests, had.requests, most_requests(lane));
+  if (shortfall > 0 || !saturated(lane)) c.pages = with_headroom(c.pages, had.pages, MOST_PAGES);
+  // A pool that will do is not moved for a few more pages.
+  else if (lane->running && !far_above(c.pages, had.pages))
+    c.pages = had.pages;
+  return with_floor(lane, largest_capacity(c, had));
+}
+
+bool capacity_shrink(Lane *lane) {
+  Capacity *c = &lane->larger.capacity;
+  Capacity less =
+      with_floor(lane, (Capacity){c->largest, c->requests * 2 / 3, c->source_rows / 3 * 2,
+                                  c->prompt_rows / 3 * 2, c->pages / 3 * 2});
+  bool smaller = memcmp(&less, c, sizeof less) != 0;
   *c = less;
   return smaller;
-}
-
-static bool build(Job *job, Error *error) {
-  job->capacity = job->wanted = grown(job);
-  do {
-    job->arena = arena_begin(job->backend, error);
-    job->state = job->runner->create(job);
-    if (job->arena.ok) return true;
-    arena_release(&job->arena);
-    job->state = NULL;
-  } while (error->fault == FAULT_MEMORY && shrink(&job->capacity));
-  return false;
-}
-
-// One request that is too large for memory fails alone. If even a short one is, the job fails.
-static bool reject_largest(Job *job, Error *error) {
-  Request *largest = job->first;
-  for (Request *request = job->first; request; request = request->next)
-    if (bulk(request_need(job, request)) > bulk(request_need(job, largest))) largest = request;
-  bool short_input = largest->input.count + largest->target.count <= SHORT_INPUT;
-  error_prepend(error, "an input of %d tokens", largest->input.count);
-  if (short_input && largest->max_tokens == 0) return false;
-  job_reject(job, largest, error->message);
-  return true;
-}
-
-bool capacity_rebuild(Job *job, Error *error) {
-  if (!job_sync(job, error)) return false;
-  arena_release(&job->arena);
-  job->state = NULL;
-  while (job->first && !build(job, error)) {
-    if (error->fault != FAULT_MEMORY || !job->first) return false;
-    // Earlier, longer requests may be all that made it too large.
-    bool inherited = job->wanted.requests && job->status.batch;
-    job->wanted = (Capacity){0};
-    job->status.batch = 0;
-    if (!inherited && !reject_largest(job, error)) return false;
-  }
-  job->status.batch = job->state ? job->capacity.requests : 0;
-  job->status.batch_lowered |= job->settings.batch && job->capacity.requests < job->wanted.requests;
-  return true;
 }

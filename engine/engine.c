@@ -1,7 +1,7 @@
 // An engine: a back end with a model's weights on it.
 #include <stdlib.h>
 
-#include "engine/job.h"
+#include "engine/lane.h"
 
 static DType choose_type(const Model *model, const EngineOptions *options) {
   if (options->dtype != DTYPE_NONE) return options->dtype;
@@ -42,8 +42,9 @@ Engine *engine_create(const Model *model, const EngineOptions *options, Error *e
     return NULL;
   }
   BackendOptions device = {options->card, choose_type(model, options), options->threads,
-                           options->instructions};
+                           options->instructions, options->reproducible};
   engine->model = model;
+  engine->batch = options->batch;
   engine->quantization = choose_quantization(model, options);
   engine->backend = options->device == DEVICE_CUDA ? cuda_backend_create(&device, error)
                                                    : cpu_backend_create(&device, error);
@@ -67,6 +68,7 @@ Engine *engine_create(const Model *model, const EngineOptions *options, Error *e
 
 void engine_destroy(Engine *engine) {
   if (!engine) return;
+  engine_reset(engine, 0);
   arena_release(&engine->arena);
   engine->backend->calls->destroy(engine->backend);
   free(engine);

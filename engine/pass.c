@@ -1,11 +1,8 @@
-// The runner of jobs that take one parallel pass over each request: score, embed and classify.
+// The runner of lanes that take one parallel pass over each request: score, embed and classify.
 // Two batches take turns, so that the device computes one while the host hands out the other.
-#include "engine/job.h"
+#include "engine/lane.h"
 #include "engine/program.h"
 #include "engine/results.h"
-
-// Logits are the largest buffer by far, so a pass scores its tokens this many at a time.
-enum { GPU_SCORE_ROWS = 2048, CPU_SCORE_ROWS = 128 };
 
 typedef struct {
   Request **requests;
@@ -16,7 +13,8 @@ typedef struct {
 } Turn;
 
 typedef struct {
-  Job *job;
+  Lane *lane;
+  Capacity capacity;
   Batch source, target;
   Program encoder, pool, head;  // embed and classify; `head` always has the resulting rows
   bool per_token;
@@ -35,8 +33,8 @@ typedef struct {
 
 // These two return how many floats a batch's results take.
 static size_t create_scoring(Pass *p, Arena *arena) {
-  const Network *network = &p->job->engine->network;
-  Capacity c = p->job->capacity;
+  const Network *network = &p->lane->engine->network;
+  Capacity c = p->capacity;
   bool has_source = c.largest.source > 0;
   if (has_source) p->encoder = program_memory(arena, network, &p->source, (Rows){0});
   p->target = batch_create(
@@ -44,8 +42,7 @@ static size_t create_scoring(Pass *p, Arena *arena) {
       network->spec.position_pad_id, -1);
   p->prefill = program_prefill(arena, network, &p->target, has_source ? &p->source : NULL,
                                &p->encoder, (Rows){0});
-  p->score_rows =
-      min_int(p->target.capacity.rows, arena->backend->run_ahead ? GPU_SCORE_ROWS : CPU_SCORE_ROWS);
+  p->score_rows = min_int(p->target.capacity.rows, arena->backend->limits.score_rows);
   size_t rows = (size_t)p->target.capacity.rows, chunk = (size_t)p->score_rows;
   p->rows = arena_host(arena, rows + chunk, sizeof *p->rows);
   p->targets = arena_host(arena, rows + chunk, sizeof *p->targets);
@@ -58,9 +55,9 @@ static size_t create_scoring(Pass *p, Arena *arena) {
 }
 
 static size_t create_encoding(Pass *p, Arena *arena) {
-  const Network *network = &p->job->engine->network;
-  bool classify = p->job->settings.kind == JOB_CLASSIFY;
-  Pooling pooling = p->job->settings.pooling;
+  const Network *network = &p->lane->engine->network;
+  bool classify = p->lane->key.kind == REQUEST_CLASSIFY;
+  Pooling pooling = p->lane->key.pooling;
   if (classify) pooling = network->spec.head == HEAD_SEQUENCE ? POOL_FIRST : POOL_NONE;
   p->per_token = pooling == POOL_NONE;
   int rows = p->per_token ? p->source.capacity.rows : p->source.capacity.sequences;
@@ -75,18 +72,17 @@ static size_t create_encoding(Pass *p, Arena *arena) {
   return (size_t)rows * (size_t)p->head.rows.stride;
 }
 
-static void *create(Job *job) {
-  Arena *arena = &job->arena;
-  const ModelSpec *spec = &job->engine->model->spec;
-  Capacity c = job->capacity;
+static void *create(Lane *lane, Capacity c, Arena *arena) {
+  const ModelSpec *spec = &lane->engine->model->spec;
   Pass *p = arena_host(arena, 1, sizeof *p);
   if (!p) return NULL;
-  p->job = job;
+  p->lane = lane;
+  p->capacity = c;
   if (c.largest.source)
     p->source = batch_create(arena, (Extent){c.source_rows, c.requests, c.largest.source},
                              spec->position_pad_id, spec->masked_id);
   size_t floats =
-      job->settings.kind == JOB_SCORE ? create_scoring(p, arena) : create_encoding(p, arena);
+      lane->key.kind == REQUEST_SCORE ? create_scoring(p, arena) : create_encoding(p, arena);
   for (Turn *turn = p->turns; turn < p->turns + 2; turn++) {
     turn->requests = arena_host(arena, (size_t)c.requests, sizeof(Request *));
     turn->starts = arena_host(arena, (size_t)c.requests + 1, sizeof *turn->starts);
@@ -97,7 +93,7 @@ static void *create(Job *job) {
 
 // The second segment's positions are the second half of the table.
 static void add_source(Pass *p, const Request *request) {
-  const StackSpec *encoder = &p->job->engine->model->spec.encoder;
+  const StackSpec *encoder = &p->lane->engine->model->spec.encoder;
   int first = request->second_segment ? request->second_segment : request->input.count;
   batch_begin_sequence(&p->source);
   batch_add(&p->source, request->input.ids, first);
@@ -109,7 +105,7 @@ static void add_source(Pass *p, const Request *request) {
 // Returns the number of scored tokens in the batch so far.
 static int add_target(Pass *p, const Request *request, int scored) {
   IdList head, tail;
-  request_prompt(p->job, request, &head, &tail);
+  request_prompt(p->lane->engine->model, request, &head, &tail);
   if (tail.count == 0) {
     tail = (IdList){head.ids + 1, head.count - 1};
     head.count = 1;
@@ -126,8 +122,8 @@ static int add_target(Pass *p, const Request *request, int scored) {
 }
 
 static bool next_fits(const Pass *p, const Turn *turn) {
-  if (!p->job->first || turn->count == p->job->capacity.requests) return false;
-  Need need = request_need(p->job, p->job->first);
+  if (!lane_may_start(p->lane) || turn->count == p->capacity.requests) return false;
+  Need need = p->lane->waiting.first->ticket.need;
   return (!p->encoder.plan || batch_has_room(&p->source, need.source)) &&
          (!p->score || batch_has_room(&p->target, need.prompt));
 }
@@ -136,7 +132,7 @@ static void fill(Pass *p, Turn *turn) {
   batch_clear(&p->source);
   batch_clear(&p->target);
   while (next_fits(p, turn)) {
-    Request *request = job_take(p->job);
+    Request *request = lane_take(p->lane, 0);
     if (p->encoder.plan) add_source(p, request);
     int start = turn->starts[turn->count];
     turn->requests[turn->count++] = request;
@@ -147,11 +143,11 @@ static void fill(Pass *p, Turn *turn) {
 }
 
 static bool run(Pass *p, Plan *plan, Extent extent, Error *error) {
-  return !plan || job_run(p->job, plan, extent, RUN_PASS, error);
+  return !plan || engine_run(p->lane->engine, plan, extent, RUN_PASS, error);
 }
 
 static bool run_scoring(Pass *p, Turn *turn, Error *error) {
-  Backend *backend = p->job->backend;
+  Backend *backend = p->lane->engine->backend;
   const BackendCalls *calls = backend->calls;
   int total = turn->starts[turn->count];
   Extent extent;
@@ -174,8 +170,9 @@ static bool run_scoring(Pass *p, Turn *turn, Error *error) {
 }
 
 static bool launch(Pass *p, Turn *turn, Error *error) {
-  Backend *backend = p->job->backend;
+  Backend *backend = p->lane->engine->backend;
   Extent extent = {0};
+  if (!engine_rejoin(p->lane->engine, error)) return false;  // passes share a workspace
   if (p->encoder.plan && !(batch_upload(&p->source, backend, &extent, error) &&
                            run(p, p->encoder.plan, extent, error)))
     return false;
@@ -189,28 +186,35 @@ static bool launch(Pass *p, Turn *turn, Error *error) {
 }
 
 static bool collect(Pass *p, Turn *turn, Error *error) {
-  Job *job = p->job;
-  if (turn->count && !job->backend->calls->wait(job->backend, turn->mark, error)) return false;
+  Engine *engine = p->lane->engine;
+  if (turn->count && !engine->backend->calls->wait(engine->backend, turn->mark, error))
+    return false;
   int64_t stride = p->score ? 1 : p->head.rows.stride;
   for (int i = 0; i < turn->count; i++) {
     int columns = p->score ? turn->starts[i + 1] - turn->starts[i] : p->columns;
     const float *rows = turn->results + turn->starts[i] * stride;
-    job_return(job, turn->requests[i],
-               results_read(job, turn->requests[i], rows, stride, columns, p->per_token));
+    lane_return(
+        p->lane, turn->requests[i],
+        results_read(engine->model, turn->requests[i], rows, stride, columns, p->per_token));
   }
   turn->count = 0;
   return true;
 }
 
-static bool step(Job *job, bool admit, Error *error) {
-  Pass *p = job->state;
+static bool step(Lane *lane, Error *error) {
+  Pass *p = lane->now.state;
+  Backend *backend = lane->engine->backend;
   Turn *turn = &p->turns[p->next];
-  if (admit) fill(p, turn);
-  if (turn->count &&
-      !(launch(p, turn, error) && job->backend->calls->mark(job->backend, &turn->mark, error)))
+  fill(p, turn);
+  if (turn->count && !(launch(p, turn, error) && backend->calls->mark(backend, &turn->mark, error)))
     return false;
-  if (job->backend->run_ahead > 0) p->next = 1 - p->next;
+  if (backend->run_ahead > 0) p->next = 1 - p->next;
   return collect(p, &p->turns[p->next], error);
 }
 
-const Runner PASS_RUNNER = {create, step};
+static bool settle(Lane *lane, Error *error) {
+  Pass *p = lane->now.state;
+  return collect(p, &p->turns[1 - p->next], error);
+}
+
+const Runner PASS_RUNNER = {create, step, settle};

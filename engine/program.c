@@ -1,5 +1,6 @@
 #include "engine/program.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -10,7 +11,7 @@ typedef struct {
   const Network *network;
   Extent capacity;
   Op *ops;
-  int count;
+  int count, room;
 
   const Stack *stack;
   Heads heads;
@@ -27,11 +28,14 @@ typedef struct {
 
 static Builder begin(Arena *arena, const Network *network, Extent capacity) {
   int layers = network->spec.encoder.layers + network->spec.decoder.layers;
-  Op *ops = arena_host(arena, (size_t)layers * OPS_PER_LAYER + OTHER_OPS, sizeof *ops);
-  return (Builder){.arena = arena, .network = network, .capacity = capacity, .ops = ops};
+  int room = layers * OPS_PER_LAYER + OTHER_OPS;
+  Op *ops = arena_host(arena, (size_t)room, sizeof *ops);
+  return (Builder){
+      .arena = arena, .network = network, .capacity = capacity, .ops = ops, .room = room};
 }
 
 static void emit(Builder *b, Op op) {
+  assert(b->count < b->room);
   if (b->arena->ok) b->ops[b->count++] = op;
 }
 
@@ -74,8 +78,8 @@ static void enter(Builder *b, const Sublayer *sublayer, Activation activation, c
   Norm norm = b->network->spec.post_norm ? b->pending : sublayer->norm;
   LinearOp op = linear(b->stream, norm, sublayer->in, b->wide);
   op.activation = activation;
-  // Only a feed-forward layer has an activation. Keys and values have a second reader, the cache.
-  op.transient = activation != ACTIVATION_NONE;
+  // Outside a step, keys and values have a second reader, which stores them in the cache.
+  op.transient = b->step || activation != ACTIVATION_NONE;
   emit(b, (Op){OP_LINEAR, label, .linear = op});
 }
 
@@ -104,7 +108,7 @@ static void attend_to_self(Builder *b, int layer) {
     emit(b, (Op){OP_ATTEND_CACHE, "self-attention",
                  .attend_cache = {heads, b->step->map, b->wide, k, v, b->attended, keys,
                                   columns_from(keys, width), search->lengths, search->cells,
-                                  search->capacity}});
+                                  search->capacity, .transient = true}});
     return;
   }
   BatchTables tables = b->batch->device;
@@ -130,7 +134,8 @@ static void attend_to_source(Builder *b, int layer) {
                                   .values = values,
                                   .lengths = b->step->source_lengths,
                                   .cells = b->step->source_cells,
-                                  .cells_stride = b->step->source_stride}});
+                                  .cells_stride = b->step->source_stride,
+                                  .transient = true}});
   else
     emit(b, (Op){OP_ATTEND, "cross-attention",
                  .attend = {heads, b->wide, keys, values, b->attended, b->batch->device.starts,

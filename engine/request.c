@@ -1,90 +1,120 @@
-// What a request means for a job: its prompt, its length limits, its memory, and its faults.
+// What a request means for an engine: its prompt, its length limits, its memory, and its faults.
 #include <stdlib.h>
 
-#include "engine/job.h"
-#include "kernels/search.h"
+#include "engine/lane.h"
+#include "engine/rules.h"
 
 enum { DEFAULT_NEW_TOKENS = 128, LIKELY_CONTINUATION = 256 };
 
-Request request_empty(void) { return (Request){.start_id = -1, .forced_first_id = -1}; }
+const char NOT_FINITE_MESSAGE[] =
+    "the model gave a value that is not finite; if it ran in fp16, try `dtype=bf16` or fp32";
+const char NO_MEMORY_MESSAGE[] = "out of host memory";
 
-void request_clear(Request *request) {
-  for (int i = 0; i < request->hypothesis_count; i++) free(request->hypotheses[i].ids);
+static void clear_results(Request *request) {
+  for (int i = 0; i < request->hypothesis_count; i++) {
+    free(request->hypotheses[i].ids);
+    free(request->hypotheses[i].top);
+  }
   free(request->hypotheses);
   if (request->failure != NO_MEMORY_MESSAGE) free((void *)request->failure);
   free(request->values);
   free(request->tags);
   request->hypotheses = NULL;
   request->failure = NULL;
+  request->fault = FAULT_NONE;
   request->values = NULL;
   request->tags = NULL;
   request->hypothesis_count = request->value_rows = request->value_columns = 0;
 }
 
-static const ModelSpec *spec_of(const Job *job) { return &job->engine->model->spec; }
-static bool has_encoder(const Job *job) { return spec_of(job)->encoder.vocabulary > 0; }
+void request_clear(Request *request) {
+  clear_results(request);
+  free((void *)request->streamed.ids);
+  request->streamed = (IdList){0};
+  request->cancelled = false;
+}
 
-void request_prompt(const Job *job, const Request *request, IdList *head, IdList *tail) {
+void request_fail(Request *request, Fault fault, const char *failure) {
+  clear_results(request);
+  const char *copy = strdup(failure);
+  request->failure = copy ? copy : NO_MEMORY_MESSAGE;
+  request->fault = fault;
+}
+
+static bool has_encoder(const Model *model) { return model->spec.encoder.vocabulary > 0; }
+
+void request_prompt(const Model *model, const Request *request, IdList *head, IdList *tail) {
   *head = request->input;
   *tail = request->target;
-  if (!has_encoder(job)) return;
-  *head = (IdList){request->start_id >= 0 ? &request->start_id : &job->settings.search.start_id, 1};
-  if (job->settings.kind == JOB_GENERATE && tail->count && tail->ids[0] == head->ids[0])
+  if (!has_encoder(model)) return;
+  *head = (IdList){&request_settings(model, request)->start_id, 1};
+  if (request->kind == REQUEST_GENERATE && tail->count && tail->ids[0] == head->ids[0])
     head->count = 0;
 }
 
-static int prompt_length(const Job *job, const Request *request) {
+static int prompt_length(const Model *model, const Request *request) {
   IdList head, tail;
-  request_prompt(job, request, &head, &tail);
+  request_prompt(model, request, &head, &tail);
   return head.count + tail.count;
 }
 
-static int max_length(const Job *job, const Request *request) {
-  const SearchSettings *search = &job->settings.search;
-  int64_t prompt = prompt_length(job, request), source = request->input.count;
-  int64_t positions = spec_of(job)->decoder.max_positions;
+static int max_length(const Model *model, const Request *request) {
+  const Settings *settings = request_settings(model, request);
+  int64_t prompt = prompt_length(model, request), source = request->input.count;
+  int64_t positions = model->spec.decoder.max_positions;
   if (positions == 0 || positions > MAX_SEQUENCE) positions = MAX_SEQUENCE;
-  int64_t tokens = request->max_tokens ? request->max_tokens : search->max_tokens;
-  int64_t length = tokens ? prompt + tokens : search->max_length;
+  int64_t length = settings->max_tokens ? prompt + settings->max_tokens : settings->max_length;
   // The last token is never fed back, so a limit that was asked for may pass the table by one.
   if (length) return (int)(length <= positions ? length : positions + 1);
-  if (search->extra_length >= 0) {
-    length = source + search->extra_length;
-    return (int)(length < positions ? length : positions) - has_encoder(job);
+  if (settings->extra_length >= 0) {
+    length = source + settings->extra_length;
+    return (int)(length < positions ? length : positions) - has_encoder(model);
   }
-  tokens = has_encoder(job) ? 3 * source + 16 : DEFAULT_NEW_TOKENS;
-  length = prompt + (tokens > search->min_tokens ? tokens : search->min_tokens);
+  int64_t tokens = has_encoder(model) ? 3 * source + 16 : DEFAULT_NEW_TOKENS;
+  length = prompt + (tokens > settings->min_tokens ? tokens : settings->min_tokens);
   return (int)(length < positions ? length : positions);
 }
 
-int request_min_length(const Job *job, const Request *request) {
-  const SearchSettings *search = &job->settings.search;
-  if (search->min_tokens == 0) return search->min_length;
-  return prompt_length(job, request) + min_int(search->min_tokens, MAX_SEQUENCE);
+LaneKey request_lane(const Model *model, const Request *request) {
+  const Settings *settings = request_settings(model, request);
+  LaneKey key = {.kind = request->kind, .width = 1};
+  if (key.kind == REQUEST_EMBED) key.pooling = request->pooling;
+  if (key.kind != REQUEST_GENERATE) return key;
+  key.width = settings->sample ? settings->n_best : settings->beams;
+  key.beam_search = settings->beams > 1;
+  return key;
 }
 
 // Each step also looks up the cells of the step after it.
-int pages_for(const Job *job, Need need, int steps) {
-  int cells = need.source + need.prompt + (steps + 1) * job->settings.search.beams;
+int pages_for(const Need *need, int width, int steps) {
+  int cells = need->source + need->prompt + (steps + 1) * width;
   return (cells + PAGE_CELLS - 1) / PAGE_CELLS;
 }
 
-Need request_need(const Job *job, const Request *request) {
-  JobKind kind = job->settings.kind;
-  Need need = {.source = has_encoder(job) ? request->input.count : 0};
-  if (kind == JOB_GENERATE || kind == JOB_SCORE) need.prompt = prompt_length(job, request) - 1;
-  if (kind != JOB_GENERATE) return need;
-  need.max_length = max_length(job, request);
-  need.pages = pages_for(job, need, need.max_length - need.prompt - 1);
-  return need;
+void request_measure(const Model *model, Request *request) {
+  const Settings *settings = request_settings(model, request);
+  Need *need = &request->ticket.need;
+  *need = (Need){.source = has_encoder(model) ? request->input.count : 0};
+  if (request->kind == REQUEST_EMBED || request->kind == REQUEST_CLASSIFY) return;
+  need->prompt = prompt_length(model, request) - 1;
+  if (request->kind == REQUEST_SCORE) return;
+  need->max_length = max_length(model, request);
+  need->pages =
+      pages_for(need, request_lane(model, request).width, need->max_length - need->prompt - 1);
+  rules_measure(settings, need);
+  request->ticket.min_length = settings->min_tokens
+                                   ? need->prompt + 1 + min_int(settings->min_tokens, MAX_SEQUENCE)
+                                   : settings->min_length;
 }
 
-int request_likely_pages(const Job *job, const Request *request) {
-  if (job->settings.kind != JOB_GENERATE) return 0;
-  Need need = request_need(job, request);
-  int steps = has_encoder(job) ? need.source + need.source / 2 + 8 : LIKELY_CONTINUATION;
-  steps = max_int(steps << job->page_pressure, request_min_length(job, request) - need.prompt - 1);
-  return pages_for(job, need, min_int(steps, need.max_length - need.prompt - 1));
+int request_likely_pages(const Request *request) {
+  const Ticket *ticket = &request->ticket;
+  const Need *need = &ticket->need;
+  if (!need->pages) return 0;
+  int steps = need->source ? need->source + need->source / 2 + 8 : LIKELY_CONTINUATION;
+  steps = max_int(steps << ticket->lane->page_pressure, ticket->min_length - need->prompt - 1);
+  return pages_for(need, ticket->lane->key.width,
+                   min_int(steps, need->max_length - need->prompt - 1));
 }
 
 static bool check_ids(IdList list, const StackSpec *stack, int32_t allowed, Error *error) {
@@ -109,31 +139,44 @@ static bool check_source(const ModelSpec *spec, IdList input, Error *error) {
          (kept > 0 || FAIL(error, "the input holds only padding"));
 }
 
-static bool check_prompt(const Job *job, const Request *request, Error *error) {
-  const StackSpec *decoder = &spec_of(job)->decoder;
+static bool check_prompt(const Model *model, const Request *request, Error *error) {
+  const StackSpec *decoder = &model->spec.decoder;
   IdList head, tail;
-  request_prompt(job, request, &head, &tail);
-  if (has_encoder(job) && head.count && head.ids[0] < 0)
+  request_prompt(model, request, &head, &tail);
+  if (has_encoder(model) && head.count && head.ids[0] < 0)
     return FAIL(error, "the model names no token for its decoder to start with");
-  bool scoring = job->settings.kind == JOB_SCORE;
+  bool scoring = request->kind == REQUEST_SCORE;
   if (!check_ids(head, decoder, -1, error) || !check_ids(tail, decoder, -1, error) ||
-      !check_ids((IdList){&request->forced_first_id, request->forced_first_id >= 0}, decoder, -1,
-                 error) ||
       !check_length((int64_t)head.count + tail.count - scoring, decoder,
-                    has_encoder(job) ? "target" : "input", error))
+                    has_encoder(model) ? "target" : "input", error))
     return false;
-  if (request->max_tokens < 0) return FAIL(error, "max_tokens cannot be negative");
-  return scoring || max_length(job, request) > head.count + tail.count ||
+  return scoring || max_length(model, request) > head.count + tail.count ||
          FAIL(error, "a prompt of %d tokens leaves no room within the length limit of %d",
-              head.count + tail.count, max_length(job, request));
+              head.count + tail.count, max_length(model, request));
 }
 
-bool request_check(const Job *job, const Request *request, Error *error) {
-  JobKind kind = job->settings.kind;
+bool request_kind_check(const Model *model, RequestKind kind, Error *error) {
+  if (kind == REQUEST_EMBED)
+    return has_encoder(model) || FAIL_USAGE(error, "this model has no encoder to embed with");
+  if (kind == REQUEST_CLASSIFY)
+    return model->spec.head >= HEAD_SEQUENCE ||
+           FAIL_USAGE(error, "this model has no classifier head");
+  return model->spec.decoder.vocabulary ||
+         FAIL_USAGE(error, "this model has no decoder; try embed or classify");
+}
+
+bool request_check(const Model *model, const Request *request, Error *error) {
+  RequestKind kind = request->kind;
+  const Settings *settings = request_settings(model, request);
+  if (!request_kind_check(model, kind, error)) return false;
+  if (kind == REQUEST_GENERATE && !settings_check(settings, model->spec.decoder.vocabulary, error))
+    return false;
+  if (kind == REQUEST_GENERATE && settings_have_stops(settings) && !settings->token_texts)
+    return FAIL_USAGE(error, "a stop string needs a tokenizer");
   if (request->input.count == 0) return FAIL(error, "the input has no tokens");
   if (request->second_segment < 0 || request->second_segment > request->input.count ||
-      (request->second_segment && !model_has_segments(job->engine->model)))
+      (request->second_segment && !model_has_segments(model)))
     return FAIL(error, "the model has no second segment, or it starts outside the input");
-  if (has_encoder(job) && !check_source(spec_of(job), request->input, error)) return false;
-  return kind == JOB_EMBED || kind == JOB_CLASSIFY || check_prompt(job, request, error);
+  if (has_encoder(model) && !check_source(&model->spec, request->input, error)) return false;
+  return kind == REQUEST_EMBED || kind == REQUEST_CLASSIFY || check_prompt(model, request, error);
 }

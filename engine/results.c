@@ -50,28 +50,27 @@ static bool find_best_path(const Model *model, const float *emissions, int lengt
   return ok;
 }
 
-static bool is_masked(const Job *job, const Request *request, bool per_token, int row) {
-  return per_token && request->input.ids[row] == job->engine->model->spec.masked_id;
+static bool is_masked(const Model *model, const Request *request, bool per_token, int row) {
+  return per_token && request->input.ids[row] == model->spec.masked_id;
 }
 
-static const char *choose_tags(const Job *job, Request *request, bool per_token) {
-  const Model *model = job->engine->model;
+static const char *choose_tags(const Model *model, Request *request, bool per_token) {
   int rows = request->value_rows, labels = request->value_columns;
   request->tags = malloc((size_t)rows * sizeof *request->tags);
   if (!request->tags) return NO_MEMORY_MESSAGE;
   for (int row = 0; row < rows; row++)
-    request->tags[row] = is_masked(job, request, per_token, row) || model->spec.head == HEAD_CRF
+    request->tags[row] = is_masked(model, request, per_token, row) || model->spec.head == HEAD_CRF
                              ? -1
                              : best_of(request->values + (int64_t)row * labels, labels);
   if (model->spec.head != HEAD_CRF) return NULL;
   int length = 0;  // the path ends at the first padding
-  while (length < rows && !is_masked(job, request, per_token, length)) length++;
+  while (length < rows && !is_masked(model, request, per_token, length)) length++;
   return length == 0 || find_best_path(model, request->values, length, labels, request->tags)
              ? NULL
              : NO_MEMORY_MESSAGE;
 }
 
-const char *results_read(const Job *job, Request *request, const float *rows, int64_t stride,
+const char *results_read(const Model *model, Request *request, const float *rows, int64_t stride,
                          int columns, bool per_token) {
   request->value_rows = per_token ? request->input.count : 1;
   request->value_columns = columns;
@@ -79,13 +78,13 @@ const char *results_read(const Job *job, Request *request, const float *rows, in
   if (!request->values) return NO_MEMORY_MESSAGE;
   bool finite = true;
   for (int row = 0; row < request->value_rows; row++) {
-    if (is_masked(job, request, per_token, row)) continue;
+    if (is_masked(model, request, per_token, row)) continue;
     float *values = request->values + (int64_t)row * columns;
     memcpy(values, rows, (size_t)columns * sizeof *values);
     rows += stride;
     for (int i = 0; i < columns; i++) finite &= isfinite(values[i]) != 0;
-    if (job->settings.kind == JOB_EMBED && job->settings.normalize) normalize(values, columns);
+    if (request->kind == REQUEST_EMBED && request->normalize) normalize(values, columns);
   }
   if (!finite) return NOT_FINITE_MESSAGE;
-  return job->settings.kind == JOB_CLASSIFY ? choose_tags(job, request, per_token) : NULL;
+  return request->kind == REQUEST_CLASSIFY ? choose_tags(model, request, per_token) : NULL;
 }

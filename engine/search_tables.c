@@ -1,129 +1,162 @@
-#include "engine/search_tables.h"
+// A generating lane's memory: the tables that hold its requests, and the programs that step them.
+#include "engine/generator.h"
 
-#include <string.h>
+typedef enum { ON_HOST, ON_DEVICE, SHARED } Place;
 
-static const int32_t *upload_ids(Arena *arena, const int32_t *ids, int count) {
-  return arena_upload(arena, ids, (size_t)count, sizeof *ids);
+// Every slot has `rows` rows of `bytes`. Only those can differ between two sizes of a lane.
+typedef struct {
+  void *pointer;  // the address of the table's pointer
+  Place place;
+  size_t rows, bytes;
+  bool lasts;  // what it holds outlives a step
+} Table;
+
+enum { TABLE_COUNT = 20 };
+
+static void list_tables(const Generator *generator, Table tables[TABLE_COUNT]) {
+  Generator *g = (Generator *)generator;
+  Search *s = &g->search;
+  Need largest = g->capacity.largest;
+  size_t beams = (size_t)s->beams, length = (size_t)s->capacity, word = sizeof(int32_t);
+  size_t pages = (size_t)s->page_capacity * word, tops = (size_t)s->top_capacity;
+  const Table all[] = {
+      {&g->seats, ON_HOST, 1, sizeof(Seat), true},
+      {&g->seat_pages, ON_HOST, 1, pages, true},
+      {&g->tables.source_lengths, ON_DEVICE, 1, word, true},
+      {&g->tables.source_cells, ON_DEVICE, 1, (size_t)largest.source * word, true},
+      {&s->slots, ON_DEVICE, 1, sizeof(Slot), true},
+      {&s->lists, ON_DEVICE, 1, (size_t)s->list_capacity * word, true},
+      {&s->pages, ON_DEVICE, 1, pages, true},
+      {&s->live, ON_DEVICE, beams, sizeof(Beam), true},
+      {&s->lengths, ON_DEVICE, beams, word, true},
+      {&s->tokens, ON_DEVICE, beams, word, true},
+      {&s->history, ON_DEVICE, beams, length * word, true},
+      {&s->cells, ON_DEVICE, beams, length * word, true},
+      {&s->saved_logits, ON_DEVICE, beams, largest.reweighs ? (size_t)SAVED_STRIDE(s) * word : 0,
+       false},
+      {&s->candidates, ON_DEVICE, beams, (size_t)s->keep * sizeof(Candidate), false},
+      {&s->pool, ON_DEVICE, beams, sizeof(Beam), true},
+      {&s->pool_ids, ON_DEVICE, beams, s->beam_search ? length * word : 0, true},
+      // A running request has no outcome yet, and what it has streamed is in the request.
+      {&s->outcomes, SHARED, 1, sizeof(Outcome), false},
+      {&s->results, SHARED, beams, sizeof(Beam), false},
+      {&s->result_ids, SHARED, beams, length * word, false},
+      {&s->links, SHARED, beams, tops ? length * sizeof(Link) : 0, true},
+  };
+  _Static_assert(sizeof all / sizeof *all == TABLE_COUNT, "");
+  memcpy(tables, all, sizeof all);
 }
 
-static bool is_end_id(const Search *s, int32_t id) {
-  for (int i = 0; i < s->end_count; i++)
-    if (s->end_ids[i] == id) return true;
-  return false;
+static char *data_of(const Table *table) {
+  char *data;
+  memcpy((void *)&data, table->pointer, sizeof data);
+  return data;
 }
 
-// As in transformers, an end token alone cannot be banned.
-static void set_banned(Search *s, IdList banned, Arena *arena) {
-  int32_t *ids = arena_host(arena, 2 * (size_t)banned.count + 1, sizeof *ids);
-  if (!ids) return;
-  int32_t *starts = ids + banned.count;
-  int count = 0;
-  for (int i = 0; i < banned.count; i++) {
-    int first = starts[s->banned_count];
-    if (banned.ids[i] >= 0)
-      ids[count++] = banned.ids[i];
-    else if (count == first + 1 && is_end_id(s, ids[first]))
-      count = first;
-    else if (count > first)
-      starts[++s->banned_count] = count;
+static void allocate_tables(Generator *g, Arena *arena) {
+  Search *s = &g->search;
+  size_t slots = (size_t)g->capacity.requests;
+  Table tables[TABLE_COUNT];
+  list_tables(g, tables);
+  for (const Table *table = tables; table < tables + TABLE_COUNT; table++) {
+    if (!table->bytes) continue;
+    void *data =
+        (table->place == ON_HOST     ? arena_host
+         : table->place == ON_DEVICE ? arena_device
+                                     : arena_shared)(arena, slots * table->rows, table->bytes);
+    memcpy(table->pointer, (void *)&data, sizeof data);
   }
-  s->banned = upload_ids(arena, ids, count);
-  s->banned_starts = upload_ids(arena, starts, s->banned_count + 1);
+  if (s->top_capacity)
+    s->tops = arena_shared(arena, slots * (size_t)s->beams * (size_t)s->capacity,
+                           (size_t)s->top_capacity * sizeof *s->tops);
 }
 
-static void set_ids(Search *s, const SearchSettings *settings, Arena *arena) {
-  for (int i = 0; i < settings->end_ids.count; i++)
-    if (settings->end_ids.ids[i] < s->vocabulary)
-      s->end_ids[s->end_count++] = settings->end_ids.ids[i];
-  for (int i = 0; i < settings->forced_last_ids.count; i++) {  // sorted, since they tie
-    int at = s->forced_last_count++;
-    for (; at > 0 && s->forced_last_ids[at - 1] > settings->forced_last_ids.ids[i]; at--)
-      s->forced_last_ids[at] = s->forced_last_ids[at - 1];
-    s->forced_last_ids[at] = settings->forced_last_ids.ids[i];
+static void upload_texts(Search *s, const TokenTexts *texts, Arena *arena) {
+  s->text_count = texts->count;
+  s->texts = arena_upload(arena, texts->bytes, (size_t)texts->starts[texts->count], 1);
+  s->special = arena_upload(arena, texts->special, (size_t)texts->count, 1);
+  s->text_starts = arena_upload(arena, texts->starts, (size_t)texts->count + 1, sizeof(int32_t));
+}
+
+void *generator_create(Lane *lane, Capacity c, Arena *arena) {
+  int groups = arena->backend->calls->round_count(c.requests), beams = lane->key.width;
+  Generator *g = arena_host(arena, 1, sizeof *g);
+  if (!g) return NULL;
+  g->lane = lane;
+  g->capacity = c;
+  g->search = (Search){.vocabulary = lane->engine->model->spec.decoder.vocabulary,
+                       .beams = beams,
+                       .beam_search = lane->key.beam_search,
+                       .samples = c.largest.samples,
+                       .capacity = c.largest.max_length,
+                       .page_capacity = c.largest.pages,
+                       .list_capacity = c.largest.list,
+                       .keep = c.largest.keep,
+                       .top_capacity = c.largest.tops};
+  g->tables = (StepTables){
+      .capacity = {groups * beams, groups, max_int(c.largest.max_length, c.largest.source)},
+      .map = {arena_device(arena, (size_t)groups, sizeof(int32_t)), beams},
+      .search = &g->search,
+      .source_stride = c.largest.source};
+  allocate_tables(g, arena);
+  if (c.largest.stops) upload_texts(&g->search, lane->engine->token_texts, arena);
+  g->running = arena_host(arena, (size_t)c.requests, sizeof *g->running);
+  g->active = arena_host(arena, (size_t)groups, sizeof *g->active);
+  g->list = arena_host(arena, 2 * (size_t)c.largest.list, sizeof *g->list);
+  g->free_slots = arena_host(arena, (size_t)c.requests, sizeof *g->free_slots);
+  for (int slot = c.requests; g->free_slots && slot-- > 0;)
+    g->free_slots[g->free_slot_count++] = slot;
+  return g;
+}
+
+void generator_compile(Generator *g, Rows cache, Arena *arena) {
+  const Network *network = &g->lane->engine->network;
+  Capacity c = g->capacity;
+  g->tables.cache = cache;
+  g->step = program_step(arena, network, &g->tables);
+  if (c.largest.source) {
+    g->source = batch_create(arena, (Extent){c.source_rows, c.requests, c.largest.source},
+                             network->spec.position_pad_id, network->spec.masked_id);
+    g->memory = program_memory(arena, network, &g->source, cache);
   }
-  s->suppressed_count = settings->suppressed_ids.count;
-  s->suppressed = upload_ids(arena, settings->suppressed_ids.ids, s->suppressed_count);
-  s->first_suppressed_count = settings->first_suppressed_ids.count;
-  s->first_suppressed =
-      upload_ids(arena, settings->first_suppressed_ids.ids, s->first_suppressed_count);
-  set_banned(s, settings->banned, arena);
-}
-
-static void set_stops(Search *s, const JobSettings *settings, Arena *arena) {
-  if (settings->stop_count == 0) return;
-  int32_t *starts = arena_host(arena, (size_t)settings->stop_count + 1, sizeof *starts);
-  if (!starts) return;
-  for (int i = 0; i < settings->stop_count; i++)
-    starts[i + 1] = starts[i] + (int32_t)strlen(settings->stops[i]);
-  char *bytes = arena_host(arena, (size_t)starts[settings->stop_count], 1);
-  if (!bytes) return;
-  for (int i = 0; i < settings->stop_count; i++)
-    memcpy(bytes + starts[i], settings->stops[i], (size_t)(starts[i + 1] - starts[i]));
-  TokenTexts texts = settings->token_texts;
-  s->stop_count = settings->stop_count;
-  s->stops = arena_upload(arena, bytes, (size_t)starts[s->stop_count], 1);
-  s->stop_starts = upload_ids(arena, starts, s->stop_count + 1);
-  s->text_count = texts.count;
-  s->texts = arena_upload(arena, texts.bytes, (size_t)texts.starts[texts.count], 1);
-  s->text_starts = upload_ids(arena, texts.starts, texts.count + 1);
-}
-
-static void set_length_divisors(Search *s, float penalty, Arena *arena) {
-  float *divisors = arena_host(arena, (size_t)s->capacity, sizeof *divisors);
-  if (!divisors) return;
-  for (int n = 0; n < s->capacity; n++) {
-    double divisor =
-        s->rule == BEAM_TRANSFORMERS ? pow(n, penalty) : pow((n + 5) / 6.0, fmax(penalty, 0));
-    divisors[n] = s->beams == 1 || n == 0 ? 1 : (float)fmin(fmax(divisor, 1e-30), 1e30);
+  if (c.largest.prompt) {
+    g->prompt = batch_create(arena, (Extent){c.prompt_rows, c.requests, c.largest.prompt},
+                             network->spec.position_pad_id, -1);
+    g->prefill = program_prefill(arena, network, &g->prompt, c.largest.source ? &g->source : NULL,
+                                 &g->memory, cache);
   }
-  s->length_divisors = arena_upload(arena, divisors, (size_t)s->capacity, sizeof *divisors);
 }
 
-static void allocate_tables(Search *s, size_t slots, Arena *arena) {
-  size_t rows = slots * (size_t)s->beams, positions = rows * (size_t)s->capacity;
-  size_t results = slots * (size_t)s->n_best;
-  s->slots = arena_device(arena, slots, sizeof *s->slots);
-  s->pages = arena_device(arena, slots * (size_t)s->page_capacity, sizeof *s->pages);
-  s->live = arena_device(arena, rows, sizeof *s->live);
-  s->lengths = arena_device(arena, rows, sizeof *s->lengths);
-  s->tokens = arena_device(arena, rows, sizeof *s->tokens);
-  s->history = arena_device(arena, positions, sizeof *s->history);
-  s->cells = arena_device(arena, positions, sizeof *s->cells);
-  if (s->repetition_penalty != 1)
-    s->saved_logits = arena_device(arena, positions, sizeof *s->saved_logits);
-  s->candidates = arena_device(arena, rows * (size_t)s->keep, sizeof *s->candidates);
-  s->pool = arena_device(arena, rows, sizeof *s->pool);
-  if (s->beams > 1) s->pool_ids = arena_device(arena, positions, sizeof *s->pool_ids);
-  s->outcomes = arena_shared(arena, slots, sizeof *s->outcomes);
-  s->results = arena_shared(arena, results, sizeof *s->results);
-  s->result_ids = arena_shared(arena, results * (size_t)s->capacity, sizeof *s->result_ids);
+static void move_tops(const Generator *from, Generator *to) {
+  const Search *old = &from->search, *s = &to->search;
+  for (int i = 0; old->tops && i < from->lane->running * s->beams; i++) {
+    int64_t row = (int64_t)from->running[i / s->beams] * s->beams + i % s->beams;
+    for (int at = 0; at < old->capacity; at++)
+      memcpy(s->tops + (row * s->capacity + at) * s->top_capacity,
+             old->tops + (row * old->capacity + at) * old->top_capacity,
+             (size_t)old->top_capacity * sizeof *s->tops);
+  }
 }
 
-Search search_tables_create(Job *job) {
-  const SearchSettings *settings = &job->settings.search;
-  Search s = {.vocabulary = job->engine->model->spec.decoder.vocabulary,
-              .beams = settings->beams,
-              .n_best = settings->n_best,
-              .keep = settings->beams,
-              .rule = settings->beam_rule,
-              .early_stopping = settings->early_stopping,
-              .longer_is_better = settings->length_penalty > 0,
-              .renormalize = settings->renormalize && settings->beams > 1,
-              .sample = settings->sample,
-              .streaming = job->settings.progress && settings->beams == 1,
-              .diversity_penalty = settings->diversity_penalty,
-              .repetition_penalty = settings->repetition_penalty,
-              .top_p = settings->top_p,
-              .temperature = settings->temperature,
-              .top_k = settings->top_k,
-              .no_repeat_ngram = settings->no_repeat_ngram,
-              .capacity = job->capacity.largest.max_length,
-              .page_capacity = job->capacity.largest.pages};
-  // So many that a full beam is left even if every beam offers every end token.
-  if (s.beams > 1 && s.rule == BEAM_TRANSFORMERS) s.keep *= max_int(2, 1 + settings->end_ids.count);
-  set_ids(&s, settings, &job->arena);
-  set_stops(&s, &job->settings, &job->arena);
-  set_length_divisors(&s, settings->length_penalty, &job->arena);
-  allocate_tables(&s, (size_t)job->capacity.requests, &job->arena);
-  return s;
+bool generator_move(const Generator *from, Generator *to, Error *error) {
+  Backend *backend = backend_of(from);
+  Table olds[TABLE_COUNT], news[TABLE_COUNT];
+  list_tables(from, olds);
+  list_tables(to, news);
+  for (const Table *old = olds, *fresh = news; old < olds + TABLE_COUNT; old++, fresh++) {
+    size_t rows = old->lasts && old->bytes ? (size_t)from->capacity.requests * old->rows : 0;
+    for (size_t row = 0; old->place != ON_DEVICE && row < rows; row++)
+      memcpy(data_of(fresh) + row * fresh->bytes, data_of(old) + row * old->bytes, old->bytes);
+    if (old->place == ON_DEVICE && rows &&
+        !backend->calls->copy(backend, data_of(fresh), fresh->bytes, data_of(old), old->bytes, rows,
+                              error))
+      return false;
+  }
+  move_tops(from, to);
+  memcpy(to->running, from->running, (size_t)from->lane->running * sizeof *to->running);
+  to->free_slot_count = to->capacity.requests - from->capacity.requests;
+  for (int i = 0; i < from->free_slot_count; i++)
+    to->free_slots[to->free_slot_count++] = from->free_slots[i];
+  to->queued = to->completed = from->queued;
+  return true;
 }

@@ -48,6 +48,11 @@ typedef struct {
   // `to` is shared memory, and holds the bytes once a later mark has been waited for.
   bool (*get)(Backend *, void *to, const void *from, size_t bytes, Error *);
 
+  // Within the device: `rows` rows of `bytes`, side by side at `from`, to rows `stride` bytes
+  // apart.
+  bool (*copy)(Backend *, void *to, size_t stride, const void *from, size_t bytes, size_t rows,
+               Error *);
+
   Matrix *(*pack)(Backend *, const MatrixSource *, Error *);
   void (*release_matrix)(Backend *, Matrix *);
 
@@ -85,13 +90,20 @@ typedef struct {
   KernelTime kernels[MAX_KERNEL_TIMES];
 } Profile;
 
+// The rows beyond which a run is no faster.
+typedef struct {
+  int step_rows, pass_rows;
+  int score_rows;  // logits are the largest buffer by far, so a pass scores so many at a time
+} Limits;
+
 struct Backend {
   const BackendCalls *calls;
   char name[128];
-  DType type;        // of activations, the cache and unquantised matrices
-  int run_ahead;     // decode steps worth queueing before the host looks at results; 0: synchronous
-  int batch_factor;  // CPU: many threads need so many times the usual rows to keep busy
+  DType type;     // of activations, the cache and unquantised matrices
+  int run_ahead;  // decode steps worth queueing before the host looks at results; 0: synchronous
+  Limits limits;
   size_t used, peak, limit;  // bytes of device memory, matrices and scratch included; 0: no limit
+  bool reproducible;
   LaunchMode launch_mode;
   // While not NULL, a back end that runs ahead adds each run's seconds on the device to it, by the
   // time that a later mark has been waited for.
@@ -106,6 +118,9 @@ typedef struct {
   // For tests. CPU: the instruction set to use ("generic", "avx2", "avx512", "neon").
   // CUDA: "portable" keeps to what every supported card has. NULL: the best there is.
   const char *instructions;
+  // A row's bits must not depend on the other rows of a run, nor on their number. On the CPU they
+  // never do.
+  bool reproducible;
 } BackendOptions;
 
 Backend *cpu_backend_create(const BackendOptions *, Error *);

@@ -124,6 +124,7 @@ typedef struct {
   Rows keys, values;  // activations, a row for each cell
   const int32_t *lengths, *cells;
   int cells_stride;
+  bool transient;  // as in LinearOp
 } AttendCacheOp;
 
 // to[to_index[r]] = from[from_index[r]], both of one type. A NULL index means r, and a row whose

@@ -14,9 +14,11 @@
 #ifdef __CUDACC__
 #define SEARCH_RULE static __device__ __forceinline__
 #define SEARCH_SYNC() __syncthreads()
+#define SEARCH_ADD(to, value) atomicAdd(to, value)
 #else
 #define SEARCH_RULE static inline
 #define SEARCH_SYNC() (void)0
+#define SEARCH_ADD(to, value) (*(to) += (value))
 #endif
 
 typedef struct {
@@ -37,15 +39,47 @@ typedef struct {
   float logprob;  // the model's own
 } Candidate;
 
+// A part of a slot's list. Either `count` ids, or for sequences count + 1 offsets into the list,
+// between which their words lie.
+typedef struct {
+  int32_t first, count;
+} Sublist;
+
+// One request's settings, as the device reads them.
+typedef struct {
+  int32_t min_length, max_length;
+  int32_t n_best;
+  int32_t keep;                  // candidates for each row
+  int32_t rule, early_stopping;  // a BeamRule and an EarlyStopping
+  float length_penalty, diversity_penalty;
+  int32_t renormalize, sample, streams, top_count;
+
+  int32_t reweighs;  // there is a penalty of the next line, or a bias
+  float repetition_penalty, presence_penalty, frequency_penalty;
+  int32_t no_repeat_ngram, top_k;
+  float temperature, top_p, typical_p;
+  float deepest;  // min-p: how far a logit / temperature may lie under the greatest
+
+  int32_t forced_first_id, end_count, forced_last_count;
+  int32_t end_ids[MAX_END_IDS], forced_last_ids[MAX_END_IDS];
+  Sublist suppressed, first_suppressed;
+  Sublist banned;  // sequences of ids
+  Sublist biased;  // the same, each followed by a float's bits, in the order of their last ids
+  Sublist stops;   // sequences of bytes, a word for each
+  uint64_t seed, stream;
+} Rules;
+
 typedef struct {
   int32_t length;  // of every live beam; 0 once the request has ended
-  int32_t prompt_length, min_length, max_length;
-  int32_t forced_first_id;
+  int32_t prompt_length;
+  // Up to this length the history already holds the tokens: they were reported before the request
+  // had to give up its memory, and must come again whatever the rounding.
+  int32_t known_length;
   // The request numbers its cells from 0, and `pages` places them. Beam b's position
   // prompt_length - 1 + n is cell first_cell + n * beams + b.
   int32_t first_cell;
   int32_t pool_count;
-  uint64_t seed, stream;
+  Rules rules;
 } Slot;
 
 // A beam, or a finished hypothesis.
@@ -63,26 +97,25 @@ typedef struct {
   int32_t count;  // of hypotheses, or an OUTCOME_ value
 } Outcome;
 
+// How a beam came about at one step.
+typedef struct {
+  int32_t parent, token;
+} Link;
+
+// Every request of a search has `beams` rows. All else about it is in its slot.
 typedef struct Search {
-  int vocabulary, beams, n_best;
-  int keep;  // candidates for each row
-  BeamRule rule;
-  EarlyStopping early_stopping;
-  bool longer_is_better;  // the length penalty is positive
-  bool renormalize, sample, streaming;
-  float diversity_penalty, repetition_penalty, top_p, temperature;
-  int top_k, no_repeat_ngram;
-  int end_count, forced_last_count, suppressed_count, first_suppressed_count, banned_count;
-  int32_t end_ids[MAX_END_IDS], forced_last_ids[MAX_END_IDS];
-  const int32_t *suppressed, *first_suppressed;
-  const int32_t *banned, *banned_starts;  // banned_count + 1 offsets
-  const float *length_divisors;           // [tokens generated]: score = sum / divisor
+  int vocabulary, beams;
+  bool beam_search;  // if not, each row is a sequence of its own: greedy, or a sample
+  bool samples;      // some slots may sample; never with beam_search
 
-  int stop_count, text_count;
-  const char *stops, *texts;                 // stop strings, and each token's text
-  const int32_t *stop_starts, *text_starts;  // count + 1 offsets
+  int text_count;              // 0 unless some slots may have stop strings
+  const char *texts;           // of each token
+  const int32_t *text_starts;  // text_count + 1 offsets
+  const uint8_t *special;      // 1 for a token of which a stop string must hold all or nothing
 
-  int capacity, page_capacity;  // strides of the tables of positions and of pages
+  // Strides of the tables of positions, pages, lists, candidates and top tokens.
+  int capacity, page_capacity, list_capacity, keep, top_capacity;
+  int32_t *lists;  // [slot][list_capacity]
   Slot *slots;
   int32_t *pages;         // [slot][page_capacity]
   Beam *live;             // per beam
@@ -90,16 +123,41 @@ typedef struct Search {
   int32_t *tokens;        // per beam: the next input
   int32_t *history;       // per beam, [capacity]: the tokens
   int32_t *cells;         // per beam, [capacity]: where each position's keys and values are
-  float *saved_logits;    // per beam, [capacity]; only with a repetition penalty
+  float *saved_logits;    // per beam, [SAVED_STRIDE]; only if some slots may reweigh
   Candidate *candidates;  // per beam, [keep]
   Beam *pool;             // per beam; best first
   int32_t *pool_ids;      // per beam, [capacity]
 
   // In memory shared with the host.
   Outcome *outcomes;    // per slot
-  Beam *results;        // [slot][n_best]
-  int32_t *result_ids;  // [slot][n_best][capacity]
+  Beam *results;        // per beam; best first
+  int32_t *result_ids;  // per beam, [capacity]
+  TopToken *tops;       // per beam, [capacity][top_capacity], by the tokens generated before
+  Link *links;          // per beam, [capacity], likewise; only with `tops`
 } Search;
+
+// The model's logits of the history, the same after biases, and the model's of the biased tokens.
+#define SAVED_STRIDE(s) (2 * (int64_t)(s)->capacity + (s)->list_capacity)
+
+SEARCH_RULE const int32_t *slot_list(const Search *s, int index) {
+  return s->lists + (int64_t)index * s->list_capacity;
+}
+
+SEARCH_RULE bool forces_end(const Slot *slot) {
+  return slot->rules.forced_last_count > 0 && slot->length == slot->rules.max_length - 1;
+}
+
+// Copies a slot to memory that the team shares.
+SEARCH_RULE void slot_load(const Search *s, int index, Slot *to, Team team) {
+#ifdef __CUDACC__
+  for (int i = team.lane; i < (int)(sizeof(Slot) / sizeof(int32_t)); i += team.lanes)
+    ((int32_t *)to)[i] = ((const int32_t *)(s->slots + index))[i];
+#else
+  (void)team;
+  *to = s->slots[index];
+#endif
+  SEARCH_SYNC();
+}
 
 // The state row of row `row` of a decode step, or -1 for padding.
 SEARCH_RULE int state_row(RowMap map, int row) {

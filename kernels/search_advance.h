@@ -2,7 +2,7 @@
 // A team calls advance_load, then advance_request, for each slot that is not -1.
 //
 // transformers' rule moves ended hypotheses to a pool, so the beam never shrinks. Under LightSeq's
-// they keep their place in the beam; with one beam that is also greedy search and sampling.
+// they keep their place in the beam, as greedy sequences and samples keep their rows.
 #pragma once
 
 #include "kernels/search.h"
@@ -18,8 +18,8 @@ typedef struct {
 // What a team shares: on a GPU, in shared memory.
 typedef struct {
   Slot slot;
-  int outcome;  // 0 while the search goes on
-  float divisor, limit_divisor;
+  int outcome;        // 0 while the search goes on
+  float divisors[2];  // of this step, and of the length at which a beam is hoped to end
   Beam live[MAX_BEAMS], pool[MAX_BEAMS];
   int32_t new_cell[MAX_BEAMS];
   int32_t chosen[MAX_BEAMS];  // for each next beam its pick, or -1
@@ -29,7 +29,18 @@ typedef struct {
   int32_t buffer[2][ADVANCE_BUFFER];  // [beam][position]: a span of the tokens and the cells
 } Advance;
 
-SEARCH_RULE bool uses_pool(const Search *s) { return s->beams > 1 && s->rule == BEAM_TRANSFORMERS; }
+SEARCH_RULE bool uses_pool(const Search *s, const Advance *a) {
+  return s->beam_search && a->slot.rules.rule == BEAM_TRANSFORMERS;
+}
+
+// A beam's score is its sum over this.
+SEARCH_RULE float length_divisor(const Rules *r, int tokens) {
+  bool plain = r->rule == BEAM_TRANSFORMERS;
+  if (plain && r->length_penalty == 1) return (float)tokens;
+  double divisor = pow(plain ? tokens : (tokens + 5) / 6.0,
+                       (double)(plain ? r->length_penalty : fmaxf(r->length_penalty, 0)));
+  return (float)fmin(fmax(divisor, 1e-30), 1e30);
+}
 
 // Where beams may differ. The first step also hands the prompt to every beam, even those that do
 // not exist yet; after it, all share the prompt.
@@ -53,25 +64,29 @@ SEARCH_RULE void buffer_span(const Search *s, int index, int first, int count, A
 
 // Reads only what earlier steps wrote, so a GPU can do it while this step is still computing.
 SEARCH_RULE void advance_load(const Search *s, int index, Advance *a, Team team) {
-  Slot slot = s->slots[index];
-  int count = slot.length + 1 - slot.prompt_length;
-  if (team.lane == 0) {
-    a->slot = slot;
-    a->outcome = 0;
-    a->divisor = slot.length ? s->length_divisors[count] : 1;
-    a->limit_divisor = s->length_divisors[slot.max_length - slot.prompt_length];
-  }
-  for (int b = team.lane; slot.length && b < s->beams; b += team.lanes) {
+  slot_load(s, index, &a->slot, team);
+  const Slot *slot = &a->slot;
+  const Rules *r = &slot->rules;
+  int count = slot->length + 1 - slot->prompt_length;
+  if (team.lane == 0) a->outcome = 0;
+  for (int b = team.lane; slot->length && b < s->beams; b += team.lanes) {
     a->live[b] = s->live[index * s->beams + b];
     a->pool[b] = s->pool[index * s->beams + b];
-    a->chosen[b] = a->pooled[b] = -1;
-    int cell = slot.first_cell + count * s->beams + b;
+    a->chosen[b] = a->pooled[b] = a->picks[b].parent = -1;
+    int cell = slot->first_cell + count * s->beams + b;
     int64_t page = (int64_t)index * s->page_capacity + cell / PAGE_CELLS;
     a->new_cell[b] = s->pages[page] * PAGE_CELLS + cell % PAGE_CELLS;
   }
-  for (int i = team.lane; i < s->keep; i += team.lanes) a->picks[i].parent = -1;
-  int first = first_unshared(&slot);
-  if (s->beams > 1) buffer_span(s, index, first, span_length(s, &slot, first), a, team);
+  if (s->beam_search && slot->length) {
+    for (int i = s->beams + team.lane; i < r->keep; i += team.lanes) a->picks[i].parent = -1;
+    int first = first_unshared(slot);
+    buffer_span(s, index, first, span_length(s, slot, first), a, team);
+    // The last lanes have had the least to do.
+    bool to_limit = r->early_stopping == EARLY_STOPPING_NEVER && r->length_penalty > 0;
+    for (int i = team.lanes - 1 - team.lane; i < 2; i += team.lanes)
+      a->divisors[i] =
+          length_divisor(r, i && to_limit ? r->max_length - slot->prompt_length : count);
+  }
   SEARCH_SYNC();
 }
 
@@ -83,19 +98,20 @@ SEARCH_RULE float offer_key(const Search *s, const Advance *a, const Candidate *
   float key = beam->score;
   if (!beam->finish) {
     key = beam->sum + candidates[b * s->keep + rank].value;
-    if (!uses_pool(s)) key /= a->divisor;
+    if (!uses_pool(s, a)) key /= a->divisors[0];
   }
-  return key - s->diversity_penalty * (float)(rank + 1);
+  return key - a->slot.rules.diversity_penalty * (float)(rank + 1);
 }
 
 // The place of an offer among all of them. Ties go to the earlier beam.
 SEARCH_RULE int offer_place(const Search *s, const Advance *a, const Candidate *candidates, int b,
                             int rank, float key) {
-  if (s->rule == BEAM_LIGHTSEQ_GREEDY && a->slot.length > a->slot.prompt_length)
-    return rank == 0 ? b : s->keep;
+  int keep = a->slot.rules.keep;
+  if (a->slot.rules.rule == BEAM_LIGHTSEQ_GREEDY && a->slot.length > a->slot.prompt_length)
+    return rank == 0 ? b : keep;
   int place = rank;
-  for (int other = 0; other < s->beams && place < s->keep; other++) {
-    int low = 0, high = other == b ? 0 : s->keep - place;
+  for (int other = 0; other < s->beams && place < keep; other++) {
+    int low = 0, high = other == b ? 0 : keep - place;
     while (low < high) {
       int middle = (low + high) / 2;
       float rival = offer_key(s, a, candidates, other, middle);
@@ -111,29 +127,42 @@ SEARCH_RULE int offer_place(const Search *s, const Advance *a, const Candidate *
 
 // Whether the generated text, with `token` after it, holds `stop` ending `end` bytes into `token`.
 SEARCH_RULE bool stop_ends_at(const Search *s, const int32_t *generated, int count, int32_t token,
-                              int end, int stop) {
+                              int end, const int32_t *stop, int size) {
   int at = s->text_starts[token] + end;
-  for (int i = s->stop_starts[stop + 1]; i > s->stop_starts[stop]; i--) {
+  if (s->special[token] && at < s->text_starts[token + 1]) return false;
+  while (size > 0) {
     while (at == s->text_starts[token]) {
       if (count == 0) return false;
       token = generated[--count];
       if (token >= s->text_count) return false;
       at = s->text_starts[token + 1];
     }
-    if (s->texts[--at] != s->stops[i - 1]) return false;
+    if ((uint8_t)s->texts[--at] != stop[--size]) return false;
   }
-  return true;
+  return !s->special[token] || at == s->text_starts[token];
 }
 
-SEARCH_RULE Finish token_finish(const Search *s, const Slot *slot, int row, int32_t token) {
-  for (int i = 0; i < s->end_count; i++)
-    if (token == s->end_ids[i]) return FINISH_EOS;
+SEARCH_RULE bool completes_stop(const Search *s, const Slot *slot, int row, int32_t token) {
   const int32_t *generated = s->history + (int64_t)row * s->capacity + slot->prompt_length;
-  for (int stop = 0; stop < s->stop_count && token < s->text_count; stop++)
+  const int32_t *list = slot_list(s, row / s->beams), *starts = list + slot->rules.stops.first;
+  for (int i = 0; i < slot->rules.stops.count && token < s->text_count; i++)
     for (int end = s->text_starts[token + 1] - s->text_starts[token]; end > 0; end--)
-      if (stop_ends_at(s, generated, slot->length - slot->prompt_length, token, end, stop))
-        return FINISH_STOP;
-  return slot->length + 1 >= slot->max_length ? FINISH_LENGTH : FINISH_NONE;
+      if (stop_ends_at(s, generated, slot->length - slot->prompt_length, token, end,
+                       list + starts[i], starts[i + 1] - starts[i]))
+        return true;
+  return false;
+}
+
+// An end token that the length limit forced says nothing of whether the output is whole. A stop
+// string counts from where an end token may come.
+SEARCH_RULE Finish token_finish(const Search *s, const Slot *slot, int row, int32_t token) {
+  const Rules *r = &slot->rules;
+  if (forces_end(slot)) return FINISH_LENGTH;
+  for (int i = 0; i < r->end_count; i++)
+    if (token == r->end_ids[i]) return FINISH_EOS;
+  if (r->stops.count && slot->length >= r->min_length && completes_stop(s, slot, row, token))
+    return FINISH_STOP;
+  return slot->length + 1 >= r->max_length ? FINISH_LENGTH : FINISH_NONE;
 }
 
 SEARCH_RULE Pick make_pick(const Search *s, const Advance *a, int index, int b,
@@ -143,23 +172,36 @@ SEARCH_RULE Pick make_pick(const Search *s, const Advance *a, int index, int b,
   pick.token = candidate->token;
   pick.beam.sum += candidate->value;
   pick.beam.logprob += candidate->logprob;
-  pick.beam.score = s->beams > 1 ? pick.beam.sum / a->divisor : pick.beam.logprob;
+  pick.beam.score = s->beam_search ? pick.beam.sum / a->divisors[0] : pick.beam.logprob;
   pick.beam.count++;
   pick.beam.finish = token_finish(s, &a->slot, index * s->beams + b, pick.token);
   return pick;
 }
 
+// Without beam search, each row goes on with its own candidate.
+SEARCH_RULE void advance_apart(const Search *s, int index, Advance *a, Team team) {
+  for (int b = team.lane; b < s->beams; b += team.lanes) {
+    Candidate candidate = s->candidates[((int64_t)index * s->beams + b) * s->keep];
+    if (a->live[b].finish || candidate.token >= 0)
+      a->picks[b] = make_pick(s, a, index, b, &candidate);
+    else if (candidate.token == NOT_FINITE)
+      a->outcome = OUTCOME_NOT_FINITE;
+  }
+  SEARCH_SYNC();
+}
+
 // Merges the beams' sorted offers into the best `keep` picks.
 SEARCH_RULE void advance_pick(const Search *s, int index, Advance *a, Team team) {
   const Candidate *candidates = s->candidates + (int64_t)index * s->beams * s->keep;
-  int count = s->beams * s->keep;
+  int keep = a->slot.rules.keep, count = s->beams * keep;
   // With few offers, comparing each with all the others is quicker than searching the lists.
-  bool few = team.lanes >= count && count <= FEW_OFFERS && s->rule != BEAM_LIGHTSEQ_GREEDY;
+  bool few =
+      team.lanes >= count && count <= FEW_OFFERS && a->slot.rules.rule != BEAM_LIGHTSEQ_GREEDY;
   for (int i = team.lane; i < (few ? team.lanes : count); i += team.lanes) {
-    int own = i < count ? i : 0, b = own / s->keep, rank = own % s->keep;
-    Candidate candidate = candidates[own];
+    int own = i < count ? i : 0, b = own / keep, rank = own % keep;
+    Candidate candidate = candidates[b * s->keep + rank];
     bool swept = a->live[b].count >= 0 && !a->live[b].finish;
-    if (swept && i == b * s->keep && candidate.token == NOT_FINITE) a->outcome = OUTCOME_NOT_FINITE;
+    if (swept && i == b * keep && candidate.token == NOT_FINITE) a->outcome = OUTCOME_NOT_FINITE;
     float key = i < count ? offer_key(s, a, candidates, b, rank) : -INFINITY;
     int place = 0;
     if (few) {
@@ -171,7 +213,7 @@ SEARCH_RULE void advance_pick(const Search *s, int index, Advance *a, Team team)
       place = offer_place(s, a, candidates, b, rank, key);
     }
     // A row with bad logits leaves stale offers, and the outcome above makes all picks moot.
-    if (key > -INFINITY && place < s->keep && (!swept || candidate.token >= 0))
+    if (key > -INFINITY && place < keep && (!swept || candidate.token >= 0))
       a->picks[place] = make_pick(s, a, index, b, &candidate);
   }
   SEARCH_SYNC();
@@ -192,9 +234,10 @@ SEARCH_RULE void pool_offer(const Search *s, Advance *a, int pick) {
 }
 
 SEARCH_RULE void choose_with_pool(const Search *s, Advance *a) {
+  const Rules *r = &a->slot.rules;
   int count = 0;
   float best = -INFINITY;
-  for (int i = 0; i < s->keep && a->picks[i].parent >= 0 && count < s->beams; i++) {
+  for (int i = 0; i < r->keep && a->picks[i].parent >= 0 && count < s->beams; i++) {
     if (!a->picks[i].beam.finish) {
       a->chosen[count++] = i;
       best = fmaxf(best, a->picks[i].beam.sum);
@@ -202,9 +245,8 @@ SEARCH_RULE void choose_with_pool(const Search *s, Advance *a) {
       pool_offer(s, a, i);
     }
   }
-  bool to_limit = s->early_stopping == EARLY_STOPPING_NEVER && s->longer_is_better;
-  float hope = best / (to_limit ? a->limit_divisor : a->divisor);
-  bool settled = a->slot.pool_count == s->beams && (s->early_stopping == EARLY_STOPPING_TRUE ||
+  float hope = best / a->divisors[1];
+  bool settled = a->slot.pool_count == s->beams && (r->early_stopping == EARLY_STOPPING_TRUE ||
                                                     !(hope > a->pool[s->beams - 1].score));
   if (count == 0 || settled)
     a->outcome = a->slot.pool_count ? a->slot.pool_count : OUTCOME_ALL_BANNED;
@@ -218,7 +260,10 @@ SEARCH_RULE void choose_in_place(const Search *s, Advance *a) {
     going |= !a->picks[i].beam.finish;
     a->chosen[count++] = i;
   }
-  if (!going) a->outcome = count ? count : OUTCOME_ALL_BANNED;
+  if (count < (s->beam_search ? 1 : s->beams))
+    a->outcome = OUTCOME_ALL_BANNED;
+  else if (!going)
+    a->outcome = count;
 }
 
 // Writes a pick's generated tokens to `to`.
@@ -236,13 +281,13 @@ SEARCH_RULE int32_t *pool_row(const Search *s, int index, int place) {
 }
 
 SEARCH_RULE void advance_end(const Search *s, int index, const Advance *a, Team team) {
-  int count = a->outcome < s->n_best ? a->outcome : s->n_best;
+  int count = a->outcome < a->slot.rules.n_best ? a->outcome : a->slot.rules.n_best;
   SEARCH_SYNC();  // the pool's new rows
   for (int n = 0; n < count; n++) {
-    int64_t result = (int64_t)index * s->n_best + n;
+    int64_t result = (int64_t)index * s->beams + n;
     int32_t *to = s->result_ids + result * s->capacity;
-    const Beam *beam = uses_pool(s) ? &a->pool[n] : &a->picks[a->chosen[n]].beam;
-    if (uses_pool(s))
+    const Beam *beam = uses_pool(s, a) ? &a->pool[n] : &a->picks[a->chosen[n]].beam;
+    if (uses_pool(s, a))
       for (int i = team.lane; i < beam->count; i += team.lanes)
         to[i] = pool_row(s, index, beam->place)[i];
     else
@@ -278,7 +323,7 @@ SEARCH_RULE void advance_reorder(const Search *s, int index, Advance *a, Team te
 
 SEARCH_RULE void advance_continue(const Search *s, int index, Advance *a, Team team) {
   int length = a->slot.length;
-  if (s->beams > 1) advance_reorder(s, index, a, team);
+  if (s->beam_search) advance_reorder(s, index, a, team);
   for (int b = team.lane; b < s->beams; b += team.lanes) {
     int64_t row = (int64_t)index * s->beams + b;
     Pick pick = {{0, 0, 0, -1, FINISH_NONE, 0}, 0, NO_TOKEN};
@@ -288,7 +333,10 @@ SEARCH_RULE void advance_continue(const Search *s, int index, Advance *a, Team t
     s->lengths[row] = pick.token == NO_TOKEN || pick.beam.finish ? 0 : length + 1;
     s->tokens[row] = s->history[row * s->capacity + length] = pick.token;
     s->cells[row * s->capacity + length] = a->new_cell[b];
-    if (s->streaming) s->result_ids[row * s->capacity + pick.beam.count - 1] = pick.token;
+    int64_t place = row * s->capacity + length - a->slot.prompt_length;
+    Link link = {pick.parent, pick.token};
+    if (a->slot.rules.streams) s->result_ids[place] = pick.token;
+    if (a->slot.rules.top_count) s->links[place + 1] = link;
   }
   if (team.lane == 0) {
     s->slots[index].length = length + 1;
@@ -298,11 +346,14 @@ SEARCH_RULE void advance_continue(const Search *s, int index, Advance *a, Team t
 
 SEARCH_RULE void advance_request(const Search *s, int index, Advance *a, Team team) {
   if (a->slot.length == 0) return;
-  advance_pick(s, index, a, team);
+  if (s->beam_search)
+    advance_pick(s, index, a, team);
+  else
+    advance_apart(s, index, a, team);
   bool failed = a->outcome != 0;
   SEARCH_SYNC();
   if (team.lane == 0 && !failed) {
-    if (uses_pool(s))
+    if (uses_pool(s, a))
       choose_with_pool(s, a);
     else
       choose_in_place(s, a);

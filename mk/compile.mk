@@ -10,8 +10,10 @@ RUN_PATHS := $(patsubst -L%,-Wl$(comma)-rpath$(comma)%,$(sort \
 
 SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
   -fno-omit-frame-pointer)
-SOURCE_FLAGS = -I. -isystem $(BUILD) -D_GNU_SOURCE -Wall -Wextra -fopenmp $(PACKAGE_CFLAGS)
-HOST_FLAGS = $(SOURCE_FLAGS) -O2 $(if $(WERROR),-Werror) $(SANITIZE_FLAGS) $(CPPFLAGS)
+SOURCE_FLAGS = -I. -isystem $(BUILD) -D_GNU_SOURCE -Wall -Wextra -Wno-missing-field-initializers \
+  -fopenmp $(PACKAGE_CFLAGS)
+HOST_FLAGS = $(SOURCE_FLAGS) -O2 -fPIC -fvisibility=hidden \
+  $(if $(WERROR),-Werror) $(SANITIZE_FLAGS) $(CPPFLAGS)
 COMPILE_C = $(CC) -std=c11 $(HOST_FLAGS) $(CFLAGS)
 COMPILE_CXX = $(CXX) -std=c++17 $(HOST_FLAGS) $(CXXFLAGS)
 LINK = $(CC) $(SANITIZE_FLAGS) $(CFLAGS) -Wl,--as-needed $(LDFLAGS)
@@ -20,7 +22,7 @@ LIBS = $(PACKAGE_LIBS) $(RUN_PATHS) $(CUDA_LIBS) -fopenmp -lstdc++ -lm -ldl -lpt
 objects = $(1:%=$(BUILD)/%.o)
 GENERATED := $(patsubst %.proto,$(BUILD)/%.pb-c.c,$(wildcard proto/*.proto))
 # The slowest files come first, so that parallel builds end together.
-LIBRARY_SOURCES := $(call find,kernels,*.cu) $(call find,kernels engine text weights base,*.c) \
+LIBRARY_SOURCES := $(call find,kernels,*.cu) $(call find,kernels engine text weights tasks base,*.c) \
   $(call find,text,*.cc)
 LIBRARY_SOURCES := $(filter-out $(if $(WITH_CUDA),kernels/no_cuda.c,kernels/cuda/%),$(LIBRARY_SOURCES))
 LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES)) $(GENERATED:%=%.o)
@@ -35,6 +37,10 @@ link = $(call step,LINK,$@) $(LINK) $1 -o $@ $(filter %.o,$^) $(filter %.a,$^) $
 $(BUILD)/xfrun: $(PROGRAM_INPUTS) $(CLI_OBJECTS)
 	$(link)
 	$(if $(WITH_CUDA),,@echo $(call quote,Built for the CPU only: $(WHY_NO_CUDA)))
+
+SONAME := libxfrun.so.0
+$(BUILD)/$(SONAME): $(LIBRARY_OBJECTS) mk/libxfrun.map $(BUILD)/settings/link $(BUILD)/settings/objects
+	$(call link,-shared -Wl$(comma)-soname=$(SONAME)$(comma)--version-script=mk/libxfrun.map)
 
 $(BUILD)/test/%: $(BUILD)/test/%.c.o $(TEST_INPUTS)
 	$(link) $(TEST_LIBS)

@@ -38,13 +38,13 @@ CUDA_FOLDERS := $(call nvcc_setting,LIBRARIES)
 CUDA_LIBS := $(CUDA_FOLDERS) $(subst "-L,"-Wl$(comma)-rpath$(comma),$(CUDA_FOLDERS)) \
   -lcudart_static -lrt
 
-ifeq ($(CUDA_ARCH),)
 KNOWN_ARCHS := $(shell $(call quote,$(NVCC)) --list-gpu-code)
+ifeq ($(CUDA_ARCH),)
 USABLE_CARDS := $(filter-out 3% 5% 6% 7%,$(CARDS))
 ARCHS := $(foreach card,$(USABLE_CARDS),$(if $(filter sm_$(card),$(KNOWN_ARCHS)),$(card),compute_90))
 ARCHS := $(or $(ARCHS),90a compute_80)
 else ifeq ($(CUDA_ARCH),all)
-ARCHS := 80 89 90a compute_90
+ARCHS := 80 89 90a compute_90 $(patsubst sm_%,%,$(filter sm_100 sm_120,$(KNOWN_ARCHS)))
 else
 ARCHS := $(patsubst sm_%,%,$(subst .,,$(subst $(comma), ,$(CUDA_ARCH))))
 endif
@@ -58,5 +58,5 @@ gencode = -gencode=arch=compute_$(1:compute_%=%),code=$(if $(filter compute_%,$1
 CUDA_TARGETS := $(foreach arch,$(ARCHS),$(if $(filter compute_%,$(arch)),,sm_)$(arch))
 
 COMPILE_CUDA = $(call quote,$(NVCC)) -std=c++17 -O3 -I. $(foreach a,$(ARCHS),$(call gencode,$a)) \
-  -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers,-fPIE $(if $(WERROR),-Werror=all-warnings -Xcompiler=-Werror) $(NVCCFLAGS)
+  -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers,-fPIC $(if $(WERROR),-Werror=all-warnings -Xcompiler=-Werror) $(NVCCFLAGS)
 endif

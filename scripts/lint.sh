@@ -5,7 +5,7 @@ set -uo pipefail
 roots=()
 while [[ $1 != -- ]]; do roots+=("$1") && shift; done
 shift
-[[ ${#roots[@]} -gt 0 ]] || roots=(.ci base cli engine kernels scripts test text weights)
+[[ ${#roots[@]} -gt 0 ]] || roots=(.ci base cli engine include kernels scripts tasks test text weights)
 files=$(find "${roots[@]}" -type f | sort) || exit
 failed=()
 
@@ -18,6 +18,7 @@ check() {
 }
 
 check clang-format '\.(c|cc|h|cu|cuh)$' clang-format --dry-run --Werror
+echo "  LINT  layers" && python3 scripts/check_layers.py || failed+=(layers)
 check shellcheck '\.sh$|^\.ci/run$' shellcheck --external-sources
 check ruff-format '\.py$' scripts/with_python.sh lint ruff format --quiet --diff
 check ruff '\.py$' scripts/with_python.sh lint ruff check --quiet

@@ -5,7 +5,7 @@ set -euo pipefail
 stage=$1 version=$2 out=$3
 root=$stage/root architecture=$(dpkg --print-architecture)
 
-strip "$root/usr/bin/xfrun"
+strip "$root/usr/bin/xfrun" "$root"/usr/lib/libxfrun.so.*
 gzip -9nf "$root/usr/share/man/man1/xfrun.1"
 # dpkg-shlibdeps insists on a source package's layout.
 mkdir -p "$stage/debian" "$root/DEBIAN"

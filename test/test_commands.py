@@ -39,7 +39,9 @@ def records(*rows: dict[str, object]) -> str:
 
 
 def escaped(text: str) -> str:
-    return text.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
+    short = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
+    controls = {code: f"\\u{code:04x}" for code in [*range(0x20), *range(0x7F, 0xA0)]}
+    return text.translate(controls | str.maketrans(short))
 
 
 def test_generated_text_is_the_reference_in_every_format() -> None:

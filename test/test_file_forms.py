@@ -158,7 +158,7 @@ def test_bad_records_fail_alone() -> None:
         '{"ids": [9999]}': "outside the vocabulary",
         '{"text": "a", "max_tokens": 0}': "max_tokens",
         '{"text": "a", "seed": "x"}': "seed",
-        '{"text": "a", "to": 5}': "must be a string",
+        '{"text": "a", "target_lang": 5}': "must be a string",
         "[" * 100000: "depth",
     }
     lines = as_text([*causes, '{"text": "a", "id": {"k": ["\\"\\n"]}, "to": null, "other": 1}'])

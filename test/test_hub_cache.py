@@ -153,5 +153,5 @@ def test_a_pair_falls_back_on_the_later_series(hub):
 
 def test_a_pair_without_a_model(hub):
     message = translate_pair(1).stderr.splitlines()[-1]
-    assert "-m facebook/m2m100_418M" in message and "token" not in message.lower()
+    assert "--model facebook/m2m100_418M" in message and "token" not in message.lower()
     assert "opus-mt-en-de: " in translate_pair(1, **OFFLINE).stderr

@@ -45,11 +45,12 @@ static void tasks(void **state) {
   refuse(c, "en", "de", "`from`: this model names no languages");
   assert_described(c, "");
   assert_ok(
-      model_add_task(c.model, (Task){.name = "summarization", .prefix = "S: "}, &error) &&
-      model_add_task(c.model, (Task){.name = "translation_en_to_de", .prefix = "D: "}, &error) &&
-      model_add_task(c.model, (Task){.name = "translation_en_to_fr", .prefix = "F: "}, &error));
-  assert_null(direct(c, NULL, NULL).task);
-  assert_ptr_equal(direct(c, "en", "de").task, &c.model->tasks[1]);
+      model_add_preset(c.model, (Preset){.name = "summarization", .prefix = "S: "}, &error) &&
+      model_add_preset(c.model, (Preset){.name = "translation_en_to_de", .prefix = "D: "},
+                       &error) &&
+      model_add_preset(c.model, (Preset){.name = "translation_en_to_fr", .prefix = "F: "}, &error));
+  assert_null(direct(c, NULL, NULL).preset);
+  assert_ptr_equal(direct(c, "en", "de").preset, &c.model->presets[1]);
   assert_string_equal(direct(c, NULL, "fra").prefix, "F: ");
   refuse(c, "en", NULL, "needs both `from` and `to`; choose from en to de, en to fr");
   refuse(c, "de", "en", "does not translate from de to en; choose from en to de, en to fr");

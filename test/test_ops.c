@@ -1,7 +1,8 @@
 // Runs one table of op cases on a device's back ends, against a double-precision reference.
 //
 //   test_ops [TEXT...]   only the cases whose "type/weights name" holds every TEXT
-//   XFRUN_DEVICE=cuda    the card, in every type, with and without its newest instructions;
+//   XFRUN_DEVICE=cuda    the card, in every type, with and without its newest instructions,
+//                        and with reproducible kernels;
 //                        otherwise the CPU, with each instruction set that it has
 //   XFRUN_SMALL=1        a subset for compute-sanitizer, run in this very process
 //   XFRUN_ALL=1          on a card, every case in every type and mode instead of a sample
@@ -27,7 +28,8 @@ enum { REPEATS = 100, MAX_RESTARTS = 12, MAX_DEVICES = 8, CPU_THREADS = 9 };  //
 // On a card, every program of several ops runs in each launch mode, and one in so many of the
 // others.
 enum { MODES_ONE_IN = 8, PORTABLE_ONE_IN = 4 };
-enum { SPARE_ROWS = 8192 };  // enough for every product to be sized as a wide one
+enum { BEST, PORTABLE, REPRODUCIBLE };  // a card's back ends
+enum { SPARE_ROWS = 8192 };             // enough for every product to be sized as a wide one
 
 typedef struct {
   DType type, weights;
@@ -75,7 +77,8 @@ static void close_devices(void) {
 static bool open_device(DType type, const char *instructions, Error *error) {
   BackendOptions options = {.type = type, .threads = 1, .instructions = instructions};
   int i = suite.device_count;
-  suite.names[i] = instructions ? instructions : "best";
+  options.reproducible = suite.cuda && i == REPRODUCIBLE;
+  suite.names[i] = options.reproducible ? "reproducible" : instructions ? instructions : "best";
   suite.devices[i].backend =
       (suite.cuda ? cuda_backend_create : cpu_backend_create)(&options, error);
   options.threads = CPU_THREADS;
@@ -94,7 +97,8 @@ static bool open_devices(DType type, Error *error) {
     suite.fp8 = info.cards[0].major * 10 + info.cards[0].minor >= 89;
     suite.hopper = info.cards[0].major == 9;
     suite.portable_fp8 = info.runtime_version >= 12040;
-    return open_device(type, NULL, error) && open_device(type, "portable", error);
+    return open_device(type, NULL, error) && open_device(type, "portable", error) &&
+           open_device(type, NULL, error);
   }
   for (int i = 0; i < COUNT_OF(CPU_SETS); i++)
     if (kernels_find(CPU_SETS[i]) && !open_device(type, CPU_SETS[i], error)) return false;
@@ -141,18 +145,21 @@ static bool same_in_every_mode(Trial *trial, Device *device, int repeats, Error 
   return true;
 }
 
-static bool same_however_shared(Trial *trial, Device *device, Device *threaded, Error *error) {
+static bool same_with_fewer_rows(Trial *trial, Device *device, Error *error) {
   const Rig *rig = trial->rig;
-  bool same = device_load(threaded, rig, trial->initial, error) &&
+  Extent fewer = rig->extent;
+  while (rig->rows_stand_alone && (fewer.rows /= 3) > 0)
+    if (!run_once(trial, device, fewer, error) ||
+        !compare_bits(rig, device->result, trial->first, trial->initial, error))
+      return FAIL_IN(error, "with %d rows", fewer.rows);
+  return true;
+}
+
+static bool same_however_shared(Trial *trial, Device *device, Device *threaded, Error *error) {
+  bool same = device_load(threaded, trial->rig, trial->initial, error) &&
               repeats_bits(trial, threaded, "threads", error);
   device_unload(threaded);
-  Extent fewer = rig->extent;
-  while (same && rig->rows_stand_alone && (fewer.rows /= 3) > 0) {
-    same = run_once(trial, device, fewer, error) &&
-           compare_bits(rig, device->result, trial->first, trial->initial, error);
-    if (!same) error_prepend(error, "with %d rows", fewer.rows);
-  }
-  return same;
+  return same && same_with_fewer_rows(trial, device, error);
 }
 
 // Without Hopper's instructions there is a wide kernel only for rounded inputs.
@@ -164,18 +171,29 @@ static bool must_be_wide(const Rig *rig, const Op *op, bool portable) {
          op->linear.out.type != DTYPE_F32;
 }
 
-// A change to the rules that choose kernels must not leave the wide ones untested.
-static bool reaches_wide_kernel(Trial *trial, Device *device, bool portable, Error *error) {
+// A change to the rules that choose kernels must not leave one of them untested.
+static bool reaches_kernel(Trial *trial, Device *device, const char *kernel, int launches,
+                           Error *error) {
   Profile profile = {0};
   device->backend->profile = &profile;
   bool ran = run_once(trial, device, trial->rig->extent, error);
   device->backend->profile = NULL;
-  int wide = 0;
   for (int i = 0; i < profile.count; i++)
-    if (strstr(profile.kernels[i].name, "(wide)")) wide += (int)profile.kernels[i].launches;
-  for (int i = 0; i < trial->rig->op_count; i++)
-    wide -= must_be_wide(trial->rig, &trial->rig->ops[i], portable);
-  return ran && (wide >= 0 || FAIL(error, "a product took another kernel than the wide one"));
+    if (strstr(profile.kernels[i].name, kernel)) launches -= (int)profile.kernels[i].launches;
+  return ran && (launches <= 0 || FAIL(error, "an op took another kernel than %s", kernel));
+}
+
+static bool reaches_its_kernels(Trial *trial, int flags, int index, Error *error) {
+  const Rig *rig = trial->rig;
+  if (!suite.hopper || rig->type == DTYPE_F32) return true;
+  int wide = 0, fused = 0;
+  for (const Op *op = rig->ops; op < rig->ops + rig->op_count; op++) {
+    wide += flags & CASE_WIDE && must_be_wide(rig, op, index == PORTABLE);
+    fused += flags & CASE_FUSED && index == BEST && op->kind == OP_LINEAR && op->linear.residual;
+  }
+  Device *device = &suite.devices[index];
+  return (!wide || reaches_kernel(trial, device, "(wide)", wide, error)) &&
+         (!fused || reaches_kernel(trial, device, "(fused)", fused, error));
 }
 
 static bool try_device(Trial *trial, const Case *test, int index, Error *error) {
@@ -188,8 +206,8 @@ static bool try_device(Trial *trial, const Case *test, int index, Error *error) 
     return false;
   memcpy(trial->first, device->result, rig->used);
   if (!suite.cuda) return same_however_shared(trial, device, &suite.threaded[index], error);
-  if (test->flags & CASE_WIDE && suite.hopper && rig->type != DTYPE_F32 &&
-      !reaches_wide_kernel(trial, device, index > 0, error))
+  if (!reaches_its_kernels(trial, test->flags, index, error) ||
+      (index == REPRODUCIBLE && !same_with_fewer_rows(trial, device, error)))
     return false;
   if (rig->op_count == 1 && !is_sampled(trial->title, MODES_ONE_IN, 1)) return true;
   bool repeat =

@@ -1,6 +1,7 @@
 """Greedy search, beam search and sampling against transformers' generate()."""
 
 import collections
+import json
 import math
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,17 @@ def sampled_on_device(name: str, settings: dict[str, Any]) -> bool:
     return "top_p" in settings if name == "gpt2" else settings.get("top_k") in (None, 4)
 
 
+def finish(name: str, settings: dict[str, Any], hypothesis: dict[str, Any]) -> str:
+    """The fixtures say "eos" for any end token. One that the limit forced is "length"."""
+    path = FIXTURES / name / "generation_config.json"
+    config = json.loads((path if path.exists() else path.with_name("config.json")).read_text())
+    config |= settings
+    limit = config.get("max_new_tokens") or config.get("max_length", 0) - 1
+    new_tokens = len(hypothesis["ids"])
+    forced = config.get("forced_eos_token_id") is not None and new_tokens == limit
+    return "length" if forced else hypothesis["finish"]
+
+
 def check_search(arguments: list[object], name: str, case: Any) -> None:
     """An input whose result is null is too close to call, and only keeps the others company."""
     records = run_jsonl(*arguments, stdin=id_lines(expected(name)["inputs"]))
@@ -53,8 +65,9 @@ def check_search(arguments: list[object], name: str, case: Any) -> None:
             continue
         got = record["hypotheses"] if len(wanted) > 1 else [record]
         where = f"line {record['line']} with {case['settings']}"
-        for field in ("ids", "finish"):
-            assert [h[field] for h in got] == [h[field] for h in wanted], where
+        assert [h["ids"] for h in got] == [h["ids"] for h in wanted], where
+        finishes = [finish(name, case["settings"], h) for h in wanted]
+        assert [h["finish"] for h in got] == finishes, where
         for field in ("logprob", "score"):
             close = pytest.approx([h[field] for h in wanted], rel=1e-5, abs=1e-4)
             assert [h[field] for h in got] == close, f"{field} of {where}"

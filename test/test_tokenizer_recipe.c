@@ -136,6 +136,7 @@ static void token_texts_spell_the_text(void **state) {
         tokenizer_token_texts(c.tokenizer, 1000, &texts, &error) &&
         tokenizer_encode(c.tokenizer, line, strlen(line), (EncodeOptions){0}, &tokens, &error));
     for (int j = 0; j < tokens.count; j++) {
+      if (texts.special[tokens.ids[j]]) continue;
       const int32_t *start = texts.starts + tokens.ids[j];
       assert_ok(text_add(&spelt, texts.bytes + start[0], (size_t)(start[1] - start[0]), &error));
     }

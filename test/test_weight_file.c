@@ -79,23 +79,32 @@ static void randomise_spec(ModelSpec *spec) {
   spec->dequantize = below(2);
 }
 
-// Search settings are numbers, then lists.
-static const size_t NUMBER_BYTES = offsetof(SearchSettings, forced_first_id) + sizeof(int32_t);
-enum { LISTS = (sizeof(SearchSettings) - offsetof(SearchSettings, end_ids)) / sizeof(IdList) };
-
-static IdList *list_at(const SearchSettings *search, int index) {
-  return (IdList *)((char *)search + offsetof(SearchSettings, end_ids)) + index;
+static void randomise_setting(Model *model, const Setting *row, void *member) {
+  int count = below(4);
+  void *words = random_bytes(model, (size_t)count * sizeof(int32_t));
+  int choices = 0;
+  while (row->words && row->words[choices]) choices++;
+  const char *text = random_text(model);
+  switch (row->type) {
+  case SETTING_FLAG: *(bool *)member = below(2); break;
+  case SETTING_WORD: *(int *)member = below(choices); break;
+  case SETTING_TEXT: *(const char **)member = count && *text ? text : NULL; break;
+  case SETTING_TEXTS: *(Strings *)member = (Strings){"a b\n%41\0\xC3\xA9", count ? 11 : 0}; break;
+  case SETTING_IDS:
+  case SETTING_SEQUENCES: *(IdList *)member = (IdList){words, count}; break;
+  case SETTING_REALS:
+    randomise_words(words, (size_t)count * sizeof(float));
+    *(Reals *)member = (Reals){words, count};
+    break;
+  default: randomise_words(member, sizeof(int32_t));
+  }
 }
 
-static void randomise_search(Model *model, SearchSettings *search) {
-  randomise_words(search, NUMBER_BYTES);
-  search->beam_rule = (BeamRule)below(BEAM_LIGHTSEQ_GREEDY + 1);
-  search->early_stopping = (EarlyStopping)below(EARLY_STOPPING_NEVER + 1);
-  randomise_flag(&search->renormalize);
-  search->sample = below(2);
-  for (int i = 0; i < LISTS; i++) {
-    int count = below(4);
-    *list_at(search, i) = (IdList){random_bytes(model, count * sizeof(int32_t)), count};
+// All that a checkpoint can set must be stored.
+static void randomise_search(Model *model, Settings *search) {
+  for (const Setting *row = SETTINGS; row < SETTINGS + SETTING_COUNT; row++) {
+    assert_true(row->stored || !row->checkpoint);
+    if (row->stored) randomise_setting(model, row, setting_member(row, search));
   }
 }
 
@@ -117,9 +126,9 @@ static Model *random_model(void) {
   randomise_search(model, &model->search);
   for (int i = below(13); i > 0; i--) MUST(model_add_label(model, random_text(model), &error));
   for (int i = below(3) * below(7); i > 0; i--) {
-    Task task = {.name = random_text(model), .prefix = random_text(model)};
-    randomise_search(model, &task.search);
-    MUST(model_add_task(model, task, &error));
+    Preset preset = {.name = random_text(model), .prefix = random_text(model)};
+    randomise_search(model, &preset.search);
+    MUST(model_add_preset(model, preset, &error));
   }
   for (int i = below(4); i > 0; i--) {
     size_t size = (size_t)below(3) * (size_t)below(300);
@@ -130,12 +139,22 @@ static Model *random_model(void) {
   return model;
 }
 
-static void assert_same_search(const SearchSettings *a, const SearchSettings *b) {
-  assert_memory_equal(a, b, NUMBER_BYTES);
-  for (int i = 0; i < LISTS; i++) {
-    const IdList *x = list_at(a, i), *y = list_at(b, i);
-    assert_int_equal(x->count, y->count);
-    for (int k = 0; k < x->count; k++) assert_int_equal(x->ids[k], y->ids[k]);
+static void assert_same_search(const Settings *a, const Settings *b) {
+  for (const Setting *row = SETTINGS; row < SETTINGS + SETTING_COUNT; row++) {
+    const void *x = setting_member(row, a), *y = setting_member(row, b);
+    if (row->type == SETTING_TEXT) {
+      const char *left = *(const char *const *)x, *right = *(const char *const *)y;
+      assert_string_equal(left ? left : "", right ? right : "");
+    } else if (setting_size(row) == sizeof(IdList)) {  // every list is laid out like this one
+      IdList left, right;
+      memcpy(&left, x, sizeof left);
+      memcpy(&right, y, sizeof right);
+      size_t bytes = (size_t)left.count * (row->type == SETTING_TEXTS ? 1 : sizeof(int32_t));
+      assert_int_equal(left.count, right.count);
+      if (bytes) assert_memory_equal(left.ids, right.ids, bytes);
+    } else {
+      assert_memory_equal(x, y, setting_size(row));
+    }
   }
 }
 
@@ -145,11 +164,11 @@ static void assert_same_description(const Model *a, const Model *b) {
   assert_same_search(&a->search, &b->search);
   assert_int_equal(a->label_count, b->label_count);
   for (int i = 0; i < a->label_count; i++) assert_string_equal(a->labels[i], b->labels[i]);
-  assert_int_equal(a->task_count, b->task_count);
-  for (int i = 0; i < a->task_count; i++) {
-    assert_string_equal(a->tasks[i].name, b->tasks[i].name);
-    assert_string_equal(a->tasks[i].prefix, b->tasks[i].prefix);
-    assert_same_search(&a->tasks[i].search, &b->tasks[i].search);
+  assert_int_equal(a->preset_count, b->preset_count);
+  for (int i = 0; i < a->preset_count; i++) {
+    assert_string_equal(a->presets[i].name, b->presets[i].name);
+    assert_string_equal(a->presets[i].prefix, b->presets[i].prefix);
+    assert_same_search(&a->presets[i].search, &b->presets[i].search);
   }
 }
 

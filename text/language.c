@@ -170,10 +170,10 @@ typedef struct {
   char from[32], to[32];
 } Pair;
 
-static bool task_pair(const Task *task, Pair *pair) {
+static bool preset_pair(const Preset *preset, Pair *pair) {
   static const char START[] = "translation_", MIDDLE[] = "_to_";
-  if (!slice_starts_with(slice_of(task->name), slice_of(START))) return false;
-  const char *from = task->name + strlen(START), *middle = strstr(from, MIDDLE);
+  if (!slice_starts_with(slice_of(preset->name), slice_of(START))) return false;
+  const char *from = preset->name + strlen(START), *middle = strstr(from, MIDDLE);
   if (!middle) return false;
   snprintf(pair->from, sizeof pair->from, "%.*s", (int)(middle - from), from);
   snprintf(pair->to, sizeof pair->to, "%s", middle + strlen(MIDDLE));
@@ -182,8 +182,8 @@ static bool task_pair(const Task *task, Pair *pair) {
 
 static bool list_pairs(const Model *model, Text *text, Error *error) {
   Pair pair;
-  for (int i = 0; i < model->task_count; i++)
-    if (task_pair(&model->tasks[i], &pair) &&
+  for (int i = 0; i < model->preset_count; i++)
+    if (preset_pair(&model->presets[i], &pair) &&
         !(add_item(text, ", ", pair.from, error) && add_item(text, " to ", pair.to, error)))
       return false;
   return true;
@@ -192,17 +192,17 @@ static bool list_pairs(const Model *model, Text *text, Error *error) {
 static bool direct_by_task(const Model *model, const char *from, const char *to,
                            Direction *direction, Error *error) {
   int pairs = 0, matches = 0;
-  for (int i = 0; i < model->task_count; i++) {
+  for (int i = 0; i < model->preset_count; i++) {
     Pair pair;
-    if (!task_pair(&model->tasks[i], &pair)) continue;
+    if (!preset_pair(&model->presets[i], &pair)) continue;
     pairs++;
     // A task names no script, so on both sides any will do.
     if ((from && !agreement(source_wish(from), pair.from)) ||
         (to && !agreement(source_wish(to), pair.to)))
       continue;
     matches++;
-    direction->task = &model->tasks[i];
-    direction->prefix = model->tasks[i].prefix;
+    direction->preset = &model->presets[i];
+    direction->prefix = model->presets[i].prefix;
   }
   if (matches == 1) return true;
   if (!pairs)
@@ -241,7 +241,7 @@ bool language_check(const Model *model, const Tokenizer *tokenizer, const char *
                     const char *to, Error *error) {
   Direction direction = language_none();
   if (!language_translates(tokenizer))
-    return direct(model, tokenizer, from, to, false, &direction, error) || direction.task;
+    return direct(model, tokenizer, from, to, false, &direction, error) || direction.preset;
   const Languages *languages = &tokenizer->languages;
   if (languages->use == TARGET_TAG) return direct_by_tag(languages, from, to, &direction, error);
   return (!from || find_language(languages, source_wish(from), error)) &&
@@ -275,6 +275,14 @@ bool language_prefix(const Tokenizer *tokenizer, const Direction *direction, Sli
 
 bool language_translates(const Tokenizer *tokenizer) {
   return tokenizer && tokenizer->languages.present;
+}
+
+bool language_is_listed(const Tokenizer *tokenizer, const char *code) {
+  for (int i = 0; tokenizer && i < tokenizer->languages.count; i++) {
+    const Language *language = &tokenizer->languages.list[i];
+    if (strcmp(code, language->code) == 0 || strcmp(code, language->token) == 0) return true;
+  }
+  return false;
 }
 
 bool language_describe(const Model *model, const Tokenizer *tokenizer, Text *text, Error *error) {

@@ -37,6 +37,9 @@ bool language_prefix(const Tokenizer *, const Direction *, Slice text, const cha
 // translation among its tasks but is no translation model.
 bool language_translates(const Tokenizer *);
 
+// Whether the model has a language by exactly this code or token. The tokenizer may be NULL.
+bool language_is_listed(const Tokenizer *, const char *code);
+
 // Replaces `text` with one line for people, such as "en to de, en to fr"; empty if the model names
 // no languages. The tokenizer may be NULL.
 bool language_describe(const Model *, const Tokenizer *, Text *, Error *);

@@ -113,3 +113,14 @@ bool language_code_is_single(const char *text) {
   size_t length = strspn(text, "abcdefghijklmnopqrstuvwxyz");
   return !text[length] && (length == 2 || (length == 3 && !strstr(GROUPS, text)));
 }
+
+bool language_code_is_known(const char *text) {
+  static const char LETTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_";
+  // "Ben", "Dan" and "Al" are people.
+  bool is_name = isupper((unsigned char)text[0]) && islower((unsigned char)text[1]);
+  LanguageCode code = language_code_parse(text);
+  if (is_name || text[strspn(text, LETTERS)] || strlen(code.base) != 2) return false;
+  char entry[8];
+  snprintf(entry, sizeof entry, "=%s ", code.base);
+  return strstr(SHORT_CODES, entry) != NULL;
+}

@@ -2,7 +2,7 @@
 
 #include "base/names.h"
 #include "text/tokenizer/import/files.h"
-#include "weights/checkpoint/checkpoint.h"
+#include "weights/families/checkpoint.h"
 #include "weights/checkpoint/state_dict.h"
 #include "weights/weight_file.h"
 

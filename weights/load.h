@@ -15,7 +15,8 @@ typedef struct {
   // What the caller will not use. A cached model then loads even if it cannot be learnt whether
   // the hub has the files for that.
   bool ignores_search, ignores_text;
-  Miss *miss;  // optional
+  bool needs_chat;  // and the other way round for chat templates, which few runs read
+  Miss *miss;       // optional
   // Optional: shown the model, without its tensors, before they are downloaded. It may refuse.
   bool (*preview)(void *context, const Model *, Error *);
   // Optional: told of each download as it goes. `total` is 0 while unknown.

@@ -32,6 +32,12 @@ typedef struct {
 static const Shape SHAPES[] = {
     {"transformer-big", BOTH(32768, 6, 1024, 16, 16, 64, 4096, 1024, 0), MARIAN},
     {"transformer-base", BOTH(32768, 6, 512, 8, 8, 64, 2048, 1024, 0), MARIAN},
+    {"opus-mt", BOTH(58101, 6, 512, 8, 8, 64, 2048, 512, 0), .norm = NORM_LAYER,
+     .activation = ACTIVATION_SILU, .positions = POSITIONS_SINUSOID, .norm_epsilon = 1e-5F,
+     .post_norm = true, .biases = true, .output_bias = true},
+    {"nllb-600m", BOTH(256206, 12, 1024, 16, 16, 64, 4096, 1024, 2), .norm = NORM_LAYER,
+     .activation = ACTIVATION_RELU, .positions = POSITIONS_SINUSOID, .norm_epsilon = 1e-5F,
+     .biases = true},
     {"bart-base", BOTH(50265, 6, 768, 12, 12, 64, 3072, 1024, 2), .norm = NORM_LAYER,
      .activation = ACTIVATION_GELU, .positions = POSITIONS_LEARNED, .norm_epsilon = 1e-5F,
      .post_norm = true, .biases = true, .embedding_norm = true, .output_bias = true},
@@ -201,13 +207,14 @@ static bool add_layer(Maker *m, const char *stack, const StackSpec *s, int index
 }
 
 static bool add_sinusoids(Maker *m, const char *stack, const StackSpec *s) {
-  float *table = add_tensor(m, stack, "positions", DTYPE_F32, s->max_positions, s->width);
+  int rows = s->position_offset + s->max_positions;
+  float *table = add_tensor(m, stack, "positions", DTYPE_F32, rows, s->width);
   if (!table) return false;
   int half = s->width / 2;
   for (int i = 0; i < half; i++) {
     double frequency = pow(10000, -(double)i / half), turn_sine = sin(frequency);
     double turn_cosine = cos(frequency), sine = 0, cosine = 1;
-    for (float *row = table; row < table + (size_t)s->max_positions * s->width; row += s->width) {
+    for (float *row = table; row < table + (size_t)rows * s->width; row += s->width) {
       row[i] = (float)sine;
       row[half + i] = (float)cosine;
       double turned = sine * turn_cosine + cosine * turn_sine;

@@ -11,40 +11,40 @@ typedef struct {
   const Trial *trial;
   Cell cell;
   const int32_t *ids;
-  Job *job;
+  Settings settings;
   Measurement *result;
 } Runner;
 
-static void leave_result(void *context, Request *request) { (void)context, (void)request; }
+static Request make_request(const Runner *r, int row) {
+  const ModelSpec *spec = &r->trial->model->spec;
+  return (Request){.kind = r->cell.out_len ? REQUEST_GENERATE : REQUEST_EMBED,
+                   .input = {r->ids + (size_t)row * r->cell.seq_len, r->cell.seq_len},
+                   .settings = &r->settings,
+                   .stream = (uint64_t)row + 1,
+                   .pooling = spec->pooling == POOL_NONE ? POOL_MEAN : spec->pooling,
+                   .normalize = spec->normalize};
+}
 
-static Job *create_job(const Trial *trial, Cell cell, Error *error) {
-  JobSettings settings = {.kind = JOB_GENERATE, .batch = cell.batch, .done = leave_result};
-  if (cell.out_len) {
-    settings.search = trial->search;
-    settings.search.beams = cell.beam;
-    settings.search.n_best = 1;
-    settings.search.min_tokens = settings.search.max_tokens = cell.out_len;
-  } else {
-    const ModelSpec *spec = &trial->model->spec;
-    settings.kind = JOB_EMBED;
-    settings.pooling = spec->pooling == POOL_NONE ? POOL_MEAN : spec->pooling;
-    settings.normalize = spec->normalize;
-  }
-  return job_create(trial->engine, &settings, error);
+// Every row writes the cell's number of tokens.
+static Settings cell_settings(const Trial *trial, Cell cell) {
+  Settings settings = trial->search;
+  settings.beams = cell.beam;
+  settings.n_best = 1;
+  settings.min_tokens = settings.max_tokens = cell.out_len;
+  settings.stop_strings = (Strings){0};
+  settings.seed = trial->seed;
+  return settings;
 }
 
 static bool run_once(Runner *r, double *seconds, Error *error) {
   Request *requests = r->result->requests;
   for (int row = 0; row < r->cell.batch; row++) {
     request_clear(&requests[row]);
-    requests[row] = request_empty();
-    requests[row].input = (IdList){r->ids + (size_t)row * r->cell.seq_len, r->cell.seq_len};
-    requests[row].seed = r->trial->seed;
-    requests[row].stream = (uint64_t)row + 1;
+    requests[row] = make_request(r, row);
   }
   double start = machine_seconds();
-  for (int row = 0; row < r->cell.batch; row++) job_submit(r->job, &requests[row]);
-  if (!job_finish(r->job, error)) return false;
+  for (int row = 0; row < r->cell.batch; row++) engine_submit(r->trial->engine, &requests[row]);
+  if (!engine_finish(r->trial->engine, error)) return false;
   *seconds = machine_seconds() - start;
   for (int row = 0; row < r->cell.batch; row++)
     if (requests[row].failure) return FAIL(error, "row %d: %s", row + 1, requests[row].failure);
@@ -88,9 +88,9 @@ static bool time_runs(Runner *r, Error *error) {
   int runs = r->trial->repeat;
   if (apart && runs > DEVICE_TIMED_RUNS) runs = DEVICE_TIMED_RUNS;
   if (apart && !run_timed(r, error)) return false;
-  job_time_device(r->job);
+  engine_time_device(r->trial->engine);
   if (!(apart ? run_untimed(r, runs, error) : run_timed(r, error))) return false;
-  JobStatus status = job_status(r->job);
+  EngineStatus status = engine_status(r->trial->engine);
   r->result->encode_seconds = status.encode_seconds / runs;
   r->result->step_seconds = status.step_seconds / runs;
   if (status.batch_lowered)
@@ -123,13 +123,16 @@ bool cell_measure(const Trial *trial, Cell cell, const int32_t *ids, Measurement
   if (!result->requests) return FAIL_MEMORY(error);
   result->request_count = cell.batch;
   Backend *backend = engine_backend(trial->engine);
+  engine_reset(trial->engine, cell.batch);
   backend->peak = backend->used;
-  Runner runner = {trial, cell, ids, create_job(trial, cell, error), result};
-  if (!runner.job) return false;
+  Runner runner = {trial, cell, ids, cell_settings(trial, cell), result};
+  if (cell.out_len &&
+      !settings_check(&runner.settings, trial->model->spec.decoder.vocabulary, error))
+    return false;
   bool ok = run_untimed(&runner, trial->warmup, error) && time_runs(&runner, error) &&
             (!trial->profile || run_profiled(&runner, error));
   result->memory = backend->peak;
-  job_destroy(runner.job);
+  engine_reset(trial->engine, 0);
   if (ok) count_tokens(cell, result);
   return ok;
 }

@@ -11,7 +11,7 @@ typedef struct {
 typedef struct {
   const Model *model;
   Engine *engine;
-  SearchSettings search;  // a cell sets its beams and lengths
+  Settings search;  // a cell sets its beams and lengths
   uint64_t seed;
   int warmup, repeat;
   bool profile;

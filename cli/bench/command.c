@@ -42,9 +42,11 @@ static bool check_options(Bench *b, Error *error) {
   if (b->is_decoding && !decoding_parse(o, &b->decoding, error)) return false;
   if (!b->is_decoding && !o->model == !o->shape)
     return FAIL_USAGE(error, "give either -m MODEL or --shape NAME");
-  if (!o->model && (o->input || o->tokenizer || o->from || o->to))
+  if (!o->model && (o->input || option_value(o, "tokenizer") || option_value(o, "from") ||
+                    option_value(o, "to")))
     return FAIL_USAGE(error, "random weights have no tokenizer or languages; use -m for text");
-  if (o->prefix && !o->input) return FAIL_USAGE(error, "--prefix needs text from --input");
+  if (option_value(o, "prefix") && !o->input)
+    return FAIL_USAGE(error, "--prefix needs text from --input");
   if (b->setup.replica_count > 1) return FAIL_USAGE(error, "bench times one --device at a time");
   return true;
 }
@@ -53,30 +55,32 @@ static bool make_model(Bench *b, Error *error) {
   Setup *setup = &b->setup;
   if (b->options->model) return setup_load(setup, error);
   EngineOptions *device = &setup->devices[0];
-  if (b->is_decoding && !b->options->dtype) device->dtype = b->decoding.type;
+  if (b->is_decoding && !option_value(b->options, "dtype")) device->dtype = b->decoding.type;
   ShapeOptions options = {device->dtype ? device->dtype : DTYPE_F16, device->threads};
-  setup->model_name = b->is_decoding ? "decoding" : b->options->shape;
-  setup->model = b->is_decoding ? shape_create_decoder(&b->decoding.shape, &options, error)
-                                : shape_create(b->options->shape, &options, error);
-  return setup->model != NULL;
+  if (!b->is_decoding)
+    return setup_adopt(setup, shape_create(b->options->shape, &options, error), b->options->shape,
+                       error);
+  return setup_adopt(setup, shape_create_decoder(&b->decoding.shape, &options, error), "decoding",
+                     error);
 }
 
 static bool prepare_text(Bench *b, Error *error) {
   const Options *o = b->options;
   const Model *model = b->setup.model;
-  bool directed = o->input || o->from || o->to;
+  bool directed = o->input || option_value(o, "from") || option_value(o, "to");
   if (o->input || ((directed || o->outputs) && tokenizer_present(model))) {
     b->tokenizer = tokenizer_open(model, error);
     if (!b->tokenizer) return false;
   }
   b->direction = (Direction){.start_id = -1, .forced_first_id = -1};
-  if (directed && !language_direction(model, b->tokenizer, o->from, o->to, &b->direction, error))
+  if (directed && !language_direction(model, b->tokenizer, option_value(o, "from"),
+                                      option_value(o, "to"), &b->direction, error))
     return false;
   b->inputs = (Inputs){.model = model,
-                       .seed = o->seed,
+                       .seed = option_number(o, "seed"),
                        .tokenizer = b->tokenizer,
                        .direction = &b->direction,
-                       .prefix = o->prefix};
+                       .prefix = option_value(o, "prefix")};
   return !o->input || inputs_read(&b->inputs, o->input, error);
 }
 
@@ -87,7 +91,7 @@ static NumberList list_or(NumberList given, int otherwise) {
 static void plan_trial(Bench *b) {
   const Options *o = b->options;
   const Model *model = b->setup.model;
-  SearchSettings search = b->direction.task ? b->direction.task->search : model->search;
+  Settings search = b->direction.preset ? b->direction.preset->search : model->search;
   if (b->direction.start_id >= 0) search.start_id = b->direction.start_id;
   if (b->direction.forced_first_id >= 0) search.forced_first_id = b->direction.forced_first_id;
   if (o->beams.count) search.sample = false;
@@ -99,11 +103,11 @@ static void plan_trial(Bench *b) {
   b->beams = list_or(o->beams, model->spec.decoder.vocabulary ? usual.beam : 1);
   b->trial = (Trial){.model = model,
                      .search = search,
-                     .seed = o->seed,
+                     .seed = option_number(o, "seed"),
                      .warmup = b->is_decoding ? DECODING_RUNS : DEFAULT_WARMUP,
                      .repeat = b->is_decoding ? DECODING_RUNS : DEFAULT_REPEAT,
                      .profile = o->profile};
-  if (OPTION_GIVEN(o, warmup)) b->trial.warmup = o->warmup;
+  if (option_value(o, "warmup")) b->trial.warmup = o->warmup;
   if (o->repeat) b->trial.repeat = o->repeat;
 }
 
@@ -230,7 +234,7 @@ static bool run_cell(Bench *b, Cell cell, const char *device, Error *error) {
 }
 
 static bool run_sweep(Bench *b, Error *error) {
-  b->trial.engine = b->setup.engines[0];
+  b->trial.engine = setup_bare_engine(&b->setup);
   if (!results_describe(&b->results, &b->trial, b->setup.model_name, error)) return false;
   char device[256];
   setup_describe(&b->setup, device, sizeof device);

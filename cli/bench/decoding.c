@@ -94,7 +94,7 @@ bool decoding_parse(const Options *o, Decoding *decoding, Error *error) {
   return true;
 }
 
-void decoding_apply_search(const Decoding *decoding, SearchSettings *search) {
+void decoding_apply_search(const Decoding *decoding, Settings *search) {
   search->sample = decoding->cell.beam == 1 && (decoding->top_k || decoding->top_p > 0);
   search->top_k = decoding->top_k;
   search->top_p = decoding->top_p > 0 ? decoding->top_p : 1;

@@ -17,5 +17,5 @@ enum { DECODING_RUNS = 10 };  // of warm-up, and timed
 
 // Reads the command's arguments, and refuses the options that they stand in for.
 bool decoding_parse(const Options *, Decoding *, Error *);
-void decoding_apply_search(const Decoding *, SearchSettings *);
+void decoding_apply_search(const Decoding *, Settings *);
 void decoding_print(const Decoding *, const Trial *, const Measurement *, const char *device);

@@ -1,7 +1,7 @@
 #include "cli/bench/inputs.h"
 
-#include "cli/lines/clean.h"
 #include "cli/lines/source.h"
+#include "text/compose.h"
 #include "weights/shapes.h"
 
 #include <inttypes.h>
@@ -13,8 +13,10 @@ enum { MAX_LINES = 1 << 16, MAX_BYTES = 1 << 26 };
 
 static bool keep_line(Inputs *inputs, SourceLine line, Error *error) {
   if (line.too_long) return FAIL(error, "longer than %d bytes", MAX_LINE_BYTES);
-  Text given = {.bytes = (char *)line.text, .length = line.length}, cleaned = {0};
-  bool ok = clean_check(&given, error) && clean_text(&given, &cleaned, error);
+  Slice given = {line.text, line.length};
+  Text cleaned = {0};
+  bool ok = (utf8_is_valid(given) || FAIL(error, "it is not UTF-8")) &&
+            compose_add(&cleaned, utf8_trim_end(given), error);
   if (ok && cleaned.length)
     inputs->lines[inputs->line_count++] = cleaned.bytes;
   else

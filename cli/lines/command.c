@@ -1,10 +1,11 @@
-// translate, generate, score, embed, classify and tokenize: one run of the pipeline, from opening
-// its files to the closing line. They differ only in their Work and in what results.c prints.
+// translate, generate, chat, score, embed, classify and tokenize: one run of the pipeline, from
+// opening its files to the closing line. They differ only in their Work and in what results.c
+// prints.
 #include "base/machine.h"
 #include "cli/commands.h"
+#include "cli/lines/fields.h"
 #include "cli/lines/fingerprint.h"
 #include "cli/lines/mistakes.h"
-#include "cli/lines/prepare.h"
 #include "cli/lines/replica.h"
 #include "cli/model_files.h"
 
@@ -20,6 +21,7 @@
 // runs dozens, and a window is what a reader waits for and what an interrupted run loses.
 enum { CARD_WINDOW = 16384, CPU_WINDOW = 128, SMALLEST_WINDOW = 32, LARGEST_WINDOW = 1 << 18 };
 enum { TOKENIZE_WINDOW = 2048, TOKEN_VECTORS_WINDOW = 1024, MOST_TEXT_THREADS = 8 };
+enum { LINES_BEHIND_A_SLOW_ONE = 49152 };
 
 typedef struct {
   const Options *options;
@@ -112,23 +114,12 @@ static bool survey_inputs(Run *run, Error *error) {
   return true;
 }
 
-static bool check_target_prefix(const Work *work, Error *error) {
-  if (work->no_direction.fault) return true;
-  Tokens tokens = {0};
-  bool ok =
-      prepare_target_prefix(work, &work->direction, work->options->target_prefix, &tokens, error);
-  tokens_free(&tokens);
-  if (!ok && error->fault != FAULT_MEMORY) error->fault = FAULT_USAGE;
-  return ok;
-}
-
 static bool open_replicas(Run *run, Error *error) {
   if (run->options->command == COMMAND_TOKENIZE) return true;
   if (!setup_engines(&run->setup, error)) return false;
   run->pipeline.replica_count = run->setup.replica_count;
   for (int i = 0; i < run->setup.replica_count; i++)
-    if (!replica_open(&run->replicas[i], &run->pipeline, run->setup.engines[i], i, error))
-      return false;
+    run->replicas[i] = (Replica){&run->pipeline, run->setup.engines[i], .number = i};
   return true;
 }
 
@@ -138,11 +129,14 @@ static void size_windows(Run *run) {
   bool on_cpu = false;
   for (int i = 0; i < pipeline->replica_count; i++)
     on_cpu |= run->setup.devices[i].device == DEVICE_CPU;
-  int64_t lines = on_cpu ? CPU_WINDOW : CARD_WINDOW, batch = options->batch;
-  if (option_is(options->pooling, "none")) lines = MIN(lines, TOKEN_VECTORS_WINDOW);
+  int64_t lines = on_cpu ? CPU_WINDOW : CARD_WINDOW,
+          batch = (int64_t)option_number(options, "batch");
+  if (option_is(option_value(options, "pooling"), "none")) lines = MIN(lines, TOKEN_VECTORS_WINDOW);
   if (batch) lines = on_cpu ? MAX(4 * batch, SMALLEST_WINDOW) : MAX(2 * batch, lines);
   pipeline->window_lines =
       pipeline->replica_count ? (int)MIN(lines, LARGEST_WINDOW) : TOKENIZE_WINDOW;
+  int behind = run->work.searches ? LINES_BEHIND_A_SLOW_ONE / pipeline->window_lines : 0;
+  pipeline->replica_windows = MAX(FEWEST_REPLICA_WINDOWS, MIN(behind, MOST_REPLICA_WINDOWS));
   // The CPU engine wants every core, and one thread tokenizes far faster than it computes.
   pipeline->text_threads = on_cpu ? 1 : MAX(1, MIN(machine_threads() / 2, MOST_TEXT_THREADS));
 }
@@ -151,14 +145,17 @@ static bool open_output(Run *run, Error *error) {
   Pipeline *pipeline = &run->pipeline;
   const Work *work = &run->work;
   char precision[32] = "";
-  Engine *engine = run->setup.engines[0];
-  if (engine)
-    snprintf(precision, sizeof precision, "%s %s", dtype_name(engine_backend(engine)->type),
-             dtype_name(engine_quantization(engine)));
+  const xfrun_value *status =
+      run->setup.engines[0] ? xfrun_engine_status(run->setup.engines[0]) : NULL;
+  if (status)
+    snprintf(precision, sizeof precision, "%s %s", xfrun_get_text(status, "dtype"),
+             xfrun_get_text(status, "quantize"));
   Text fingerprint = {0};
-  bool ok =
-      !output_is_file(run->options->output) ||
-      fingerprint_run(work, &pipeline->input, &pipeline->target, precision, &fingerprint, error);
+  uint32_t model;
+  bool ok = !output_is_file(run->options->output) ||
+            (xfrun_model_checksum(run->setup.held, &model, error) &&
+             fingerprint_run(work, &pipeline->input, &pipeline->target, model, precision,
+                             &fingerprint, error));
   Order order = {
       .name = run->options->output,
       .fingerprint = fingerprint.bytes,
@@ -206,6 +203,7 @@ static void report_run(const Run *run, double seconds) {
   if (pipeline->replica_count) setup_describe(&run->setup, device, sizeof device);
   for (int i = 0; run->options->verbose && i < pipeline->replica_count; i++)
     replica_report(&run->replicas[i], seconds);
+  fields_report_ignored(&run->work);
   tally_report(&pipeline->tally, &run->work, seconds, pipeline->replica_count ? device : NULL);
 }
 
@@ -226,7 +224,8 @@ static bool run_lines(Run *run, Error *error) {
 
 static void end_run(Run *run) {
   if (TEARS_DOWN) {
-    for (int i = 0; i < run->pipeline.replica_count; i++) replica_close(&run->replicas[i]);
+    // An engine may still hold tasks of a stopped run, and goes before them.
+    setup_close_engines(&run->setup);
     pipeline_free(&run->pipeline);
     work_end(&run->work);
   }
@@ -245,9 +244,9 @@ ExitStatus command_lines(const Options *options) {
   pipeline_init(&run.pipeline, &run.work);
   bool ok = work_begin(&run.work, options, &error) && mistakes_check_names(options, &error) &&
             open_inputs(&run, &error) && setup_begin(&run.setup, options, &error) &&
-            setup_load(&run.setup, &error) && work_set_model(&run.work, run.setup.model, &error) &&
-            check_target_prefix(&run.work, &error) && survey_inputs(&run, &error) &&
-            open_replicas(&run, &error) && open_output(&run, &error) && run_lines(&run, &error);
+            setup_load(&run.setup, &error) && work_set_model(&run.work, run.setup.held, &error) &&
+            survey_inputs(&run, &error) && open_replicas(&run, &error) &&
+            open_output(&run, &error) && run_lines(&run, &error);
   ExitStatus status = run.pipeline.destination.first_failed ? EXIT_SOME_LINES_FAILED : EXIT_DONE;
   if (!ok && !run.pipeline.output.reader_gone) status = report_error(&error);
   end_run(&run);

@@ -28,11 +28,17 @@ void pipeline_stop(Pipeline *pipeline, const Error *error) {
   unlock_and_tell(pipeline);
 }
 
+static bool has_room(const Pipeline *pipeline) {
+  enum { WAITING_WINDOWS = 2 };  // for each replica
+  int64_t replicas = pipeline->replica_count ? pipeline->replica_count : 1;
+  return pipeline->windows_read - pipeline->windows_taken < WAITING_WINDOWS * replicas &&
+         pipeline->windows_read - pipeline->windows_written <
+             pipeline->replica_windows * replicas + SPARE_WINDOWS;
+}
+
 bool pipeline_wait_for_room(Pipeline *pipeline) {
-  int room =
-      REPLICA_WINDOWS * (pipeline->replica_count ? pipeline->replica_count : 1) + SPARE_WINDOWS;
   pthread_mutex_lock(&pipeline->lock);
-  while (!pipeline->stopped && pipeline->windows_read - pipeline->windows_written >= room)
+  while (!pipeline->stopped && !has_room(pipeline))
     pthread_cond_wait(&pipeline->changed, &pipeline->lock);
   pthread_mutex_unlock(&pipeline->lock);
   return !pipeline->stopped;
@@ -43,6 +49,7 @@ void pipeline_add(Pipeline *pipeline, Window *window) {
   int64_t slot = pipeline->windows_read++ % MAX_WINDOWS;
   pipeline->windows[slot] = window;
   pipeline->finished[slot] = !pipeline->replica_count;
+  pipeline->windows_taken += !pipeline->replica_count;
   unlock_and_tell(pipeline);
 }
 
@@ -64,7 +71,8 @@ ReadResult pipeline_take(Pipeline *pipeline, int64_t index, bool wait, Window **
   ReadResult result;
   while ((result = look_for(pipeline, index, window)) == READ_NOTHING_YET && wait)
     pthread_cond_wait(&pipeline->changed, &pipeline->lock);
-  pthread_mutex_unlock(&pipeline->lock);
+  pipeline->windows_taken += result == READ_SOME;
+  unlock_and_tell(pipeline);
   return result;
 }
 

@@ -1,6 +1,6 @@
 // The threads of a run and the windows between them:
 //
-//   reader: reads, tokenizes, sorts  ->  replicas: window N goes to replica N mod R  ->  writer
+//   reader: reads, makes tasks  ->  replicas: window N goes to replica N mod R  ->  writer
 //
 // With a file as input, windows are cut by counts alone and a replica waits for its next one rather
 // than going on without it. The engine then gets the same calls in every run, however fast the
@@ -14,10 +14,11 @@
 
 #include <stdatomic.h>
 
-// A replica works on this many windows at most. The reader may be further ahead than all replicas
+// A replica may have `replica_windows` that are not written. That is many where one slow line could
+// otherwise leave the batch behind it empty. The reader may be further ahead than all replicas
 // together, so the replica that the writer waits for is never itself left waiting for the reader.
-enum { REPLICA_WINDOWS = 3, SPARE_WINDOWS = 1 };
-enum { MAX_WINDOWS = REPLICA_WINDOWS * MAX_REPLICAS + SPARE_WINDOWS };
+enum { FEWEST_REPLICA_WINDOWS = 3, MOST_REPLICA_WINDOWS = 256, SPARE_WINDOWS = 1 };
+enum { MAX_WINDOWS = MOST_REPLICA_WINDOWS * MAX_REPLICAS + SPARE_WINDOWS };
 
 typedef struct {
   const Work *work;
@@ -26,7 +27,7 @@ typedef struct {
   Destination destination;
   int64_t first_line, last_line;  // this run's part of the input; INT64_MAX if the end is unknown
   int replica_count;              // 0 for tokenize
-  int window_lines;
+  int window_lines, replica_windows;
   int text_threads;  // that share the tokenizing of a window, and as many its decoding
 
   double start_time;
@@ -38,7 +39,7 @@ typedef struct {
   pthread_cond_t changed;
   Window *windows[MAX_WINDOWS];
   bool finished[MAX_WINDOWS];
-  int64_t windows_read, windows_written;
+  int64_t windows_read, windows_taken, windows_written;
   bool input_ended;
   atomic_bool stopped;
   Error error;  // why it stopped

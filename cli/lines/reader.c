@@ -2,7 +2,7 @@
 #include "base/machine.h"
 #include "cli/lines/mistakes.h"
 #include "cli/lines/pipeline.h"
-#include "cli/lines/prepare.h"
+#include "cli/lines/record.h"
 #include "cli/lines/record_id.h"
 #include "cli/report.h"
 
@@ -96,7 +96,7 @@ static bool add_line(Reader *reader, Window *window, SourceLine input, SourceLin
   window->bytes += input.length + target.length;
   check_bytes(line, input, "");
   if (!reader->warned_of_cr && source->bytes && input.length && !line->failed &&
-      memchr(input.text, '\r', input.length - 1) && !pipeline->work->options->raw) {
+      memchr(input.text, '\r', input.length - 1) && !option_value(pipeline->work->options, "raw")) {
     report_warning("line %" PRId64 " has a CR inside it; only LF ends a line", line->number);
     reader->warned_of_cr = true;
   }
@@ -145,8 +145,9 @@ static bool prepare_first_lines(Reader *reader, Window *window, int *prepared, E
   const Work *work = reader->pipeline->work;
   while (!reader->any_prepared && work->input_format == FORMAT_TEXT && *prepared < window->count) {
     Line *line = &window->lines[(*prepared)++];
-    if (prepare_line(work, line) == FAULT_USAGE) return FAIL_USAGE(error, "%s", line_failure(line));
-    reader->any_prepared = line->piece_count > 0;
+    if (record_make_task(work, line) == FAULT_USAGE)
+      return FAIL_USAGE(error, "%s", line_failure(line));
+    reader->any_prepared = line->task && xfrun_task_count(line->task, "blank") == 0;
   }
   return true;
 }
@@ -159,8 +160,9 @@ static bool prepare_window(Reader *reader, Window *window, Error *error) {
   if (!prepare_first_lines(reader, window, &prepared, error)) return false;
 #pragma omp parallel for schedule(static, LINES_A_TASK) \
     num_threads(window->count > 4 * LINES_A_TASK ? pipeline->text_threads : 1)
-  for (int i = prepared; i < window->count; i++) prepare_line(pipeline->work, &window->lines[i]);
-  return window_sort(window, error);
+  for (int i = prepared; i < window->count; i++)
+    record_make_task(pipeline->work, &window->lines[i]);
+  return true;
 }
 
 void *reader_run(void *context) {

@@ -1,153 +1,195 @@
 #include "cli/lines/record.h"
 
-#include "cli/lines/clean.h"
-#include "cli/lines/ids.h"
+#include "cli/lines/fields.h"
 #include "cli/lines/record_id.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 
-static int vocabulary_of_ids(const Work *work) {
-  if (!work->options->decode) return work_input_vocabulary(work);
-  return MAX(work_output_vocabulary(work), tokenizer_size(work->tokenizer));
+enum { MAX_ITEMS = 8 };
+
+// A task's input, and what that points to.
+typedef struct {
+  const Work *work;
+  xfrun_value items[MAX_ITEMS];
+  void *owned[MAX_ITEMS];
+  size_t count;
+  xfrun_settings *settings;
+  json_t *fields;
+} Draft;
+
+static void add(Draft *draft, xfrun_value value, void *owned) {
+  draft->owned[draft->count] = owned;
+  draft->items[draft->count++] = value;
 }
 
-// A field that is null counts as absent.
-static json_t *field(const Record *record, const char *name) {
-  json_t *value = json_object_get(record->json, name);
-  return json_is_null(value) ? NULL : value;
+static void add_text(Draft *draft, const char *name, Slice text) {
+  add(draft, (xfrun_value){name, XFRUN_TEXT, text.length, .text = text.bytes}, NULL);
 }
 
-static bool read_string(const Record *record, const char *name, const char **text, Error *error) {
-  const json_t *value = field(record, name);
+static bool check_encoding(const Text *text, Error *error) {
+  size_t valid = utf8_valid_length(text_slice(text));
+  return valid == text->length || FAIL(error,
+                                       "byte %zu (0x%02X) is not UTF-8; name the file's encoding, "
+                                       "as in --encoding WINDOWS-1252",
+                                       valid + 1, (unsigned char)text->bytes[valid]);
+}
+
+static bool add_string(Draft *draft, const char *name, Error *error) {
+  const json_t *value = json_object_get(draft->fields, name);
   if (!value) return true;
+  if (!json_is_string(value)) return FAIL(error, "\"%s\" must be a string", name);
+  add_text(draft, name, (Slice){json_string_value(value), json_string_length(value)});
+  return true;
+}
+
+static bool add_ids(Draft *draft, const char *name, Error *error) {
+  const json_t *array = json_object_get(draft->fields, name);
+  if (!array) return true;
+  size_t count = json_array_size(array);
+  int32_t *ids = calloc(count + 1, sizeof *ids);
+  if (!ids) return FAIL_MEMORY(error);
+  add(draft, (xfrun_value){name, XFRUN_IDS, count, .ids = ids}, ids);
+  bool whole = json_is_array(array);
+  for (size_t i = 0; whole && i < count; i++) {
+    json_int_t id = json_integer_value(json_array_get(array, i));
+    whole = json_is_integer(json_array_get(array, i));
+    if (id < INT32_MIN || id > INT32_MAX)
+      return FAIL(error, "id %" JSON_INTEGER_FORMAT " is outside the vocabulary", id);
+    ids[i] = (int32_t)id;
+  }
+  return whole || FAIL(error, "\"%s\" must be an array of whole numbers", name);
+}
+
+static bool add_json(Draft *draft, const char *name, Error *error) {
+  const json_t *value = json_object_get(draft->fields, name);
+  if (!value) return true;
+  char *text = json_dumps(value, JSON_ENCODE_ANY);
+  if (text) add(draft, xfrun_text(name, text), text);
+  return text || FAIL_MEMORY(error);
+}
+
+static bool add_content(Draft *draft, Error *error) {
+  const Work *work = draft->work;
+  bool has_text = json_object_get(draft->fields, "text");
+  if (json_object_get(draft->fields, "text_pair") && work->options->target)
+    return FAIL(error, "the record has a \"text_pair\", and so has --pair");
+  if (!add_string(draft, "text_pair", error) || !add_json(draft, "tools", error)) return false;
+  if (json_object_get(draft->fields, "messages")) return add_json(draft, "messages", error);
+  if (json_object_get(draft->fields, "ids") && (work->takes_ids || !has_text))
+    return add_ids(draft, "ids", error) && add_ids(draft, "token_type_ids", error);
+  if (work->takes_ids) return FAIL(error, "the record has no \"ids\"");
+  if (has_text) return add_string(draft, "text", error);
+  return FAIL(error, "the record has neither \"text\" nor \"%s\"",
+              work->chats ? "messages" : "ids");
+}
+
+static bool set_text(Draft *draft, const char *name, const json_t *value, Error *error) {
   if (!json_is_string(value) || strlen(json_string_value(value)) != json_string_length(value))
     return FAIL(error, "\"%s\" must be a string, without NUL", name);
-  *text = json_string_value(value);
-  return true;
+  return xfrun_set(draft->settings, name, json_string_value(value), error);
 }
 
-static bool read_numbers(Record *record, Error *error) {
-  const json_t *max_tokens = field(record, "max_tokens"), *seed = field(record, "seed");
-  json_int_t most = json_integer_value(max_tokens);
-  if (max_tokens && (most < 1 || most > MAX_SEQUENCE))
-    return FAIL(error, "\"max_tokens\" must be a whole number from 1 to %d", MAX_SEQUENCE);
-  record->max_tokens = (int)most;
-  if (!seed) return true;
-  if (!json_is_integer(seed) || json_integer_value(seed) < 0)
-    return FAIL(error, "\"seed\" must be a whole number, 0 or more");
-  // Wherever it stands, the record then draws as a first line does under that --seed.
-  record->seed = (uint64_t)json_integer_value(seed);
-  record->stream = 1;
-  return true;
+static bool set_number(Draft *draft, const char *name, const json_t *value, Error *error) {
+  if (!json_is_number(value)) return FAIL(error, "\"%s\" must be a number", name);
+  char text[32];
+  if (json_is_integer(value))
+    snprintf(text, sizeof text, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+  else
+    snprintf(text, sizeof text, "%.15g", json_real_value(value));
+  double most = !strcmp(name, "n_best") ? 1 : !strcmp(name, "top_logprobs") ? 0 : -1;
+  if (most >= 0 && json_number_value(value) > most && draft->work->output_format != FORMAT_JSONL)
+    return FAIL(error, "\"%s\" needs --format jsonl", name);
+  return xfrun_set(draft->settings, name, text, error);
 }
 
-static bool read_id_array(const Work *work, const json_t *array, Record *record, Error *error) {
-  record->has_ids = true;
-  bool whole = json_is_array(array);
-  for (size_t i = 0; whole && i < json_array_size(array); i++) {
-    const json_t *id = json_array_get(array, i);
-    whole = json_is_integer(id);
-    if (whole &&
-        !ids_append_checked(&record->ids, json_integer_value(id), vocabulary_of_ids(work), error))
-      return false;
-  }
-  return whole || FAIL(error, "\"ids\" must be an array of whole numbers");
+static bool add_setting(Draft *draft, const char *name, const json_t *value, Error *error) {
+  xfrun_type type = XFRUN_TEXT;
+  bool is_wish = !strcmp(name, "from") || !strcmp(name, "to") || !strcmp(name, "system");
+  if (!is_wish && !xfrun_search_setting(name, &type)) return true;
+  if (!draft->settings && !(draft->settings = xfrun_settings_create(error))) return false;
+  if (type == XFRUN_NUMBER) return set_number(draft, name, value, error);
+  if (type == XFRUN_FLAG && !json_is_string(value))
+    return (json_is_boolean(value) || FAIL(error, "\"%s\" must be true, false or a word", name)) &&
+           xfrun_set(draft->settings, name, json_is_true(value) ? "true" : "false", error);
+  if (type != XFRUN_LIST || !json_is_array(value)) return set_text(draft, name, value, error);
+  bool ok = xfrun_set(draft->settings, name, NULL, error);
+  for (size_t i = 0; ok && i < json_array_size(value); i++)
+    ok = set_text(draft, name, json_array_get(value, i), error);
+  return ok;
 }
 
-// As transformers' tokenizers give them: a 0 for each id of the first text, then ones.
-static bool read_segments(Record *record, Error *error) {
-  const json_t *types = field(record, "token_type_ids");
-  if (!types) return true;
-  int count = record->ids.count, zeros = 0;
-  bool sound = json_is_array(types) && json_array_size(types) == (size_t)count;
-  for (int i = 0; sound && i < count; i++) {
-    const json_t *type = json_array_get(types, (size_t)i);
-    zeros += zeros == i && json_integer_value(type) == 0;
-    sound = json_is_integer(type) && zeros && json_integer_value(type) == (i >= zeros);
-  }
-  record->ids.second_segment = zeros < count ? zeros : 0;
-  return sound ||
-         FAIL(error, "\"token_type_ids\" must have an entry for each id: zeros, then ones");
-}
-
-static bool read_pair(const Work *work, const Line *line, Record *record, Error *error) {
-  const json_t *own = field(record, "text_pair");
-  bool from_file = work->options->target != NULL;
-  if (!work_takes_pairs(work)) return true;
-  if (record->has_ids && !own && !from_file) return read_segments(record, error);
-  if (!own && !from_file) return true;
-  if (record->has_ids) return FAIL(error, "a pair is two texts, and does not go with \"ids\"");
-  if (own && from_file) return FAIL(error, "the record has a \"text_pair\", and so has --pair");
-  if (own && !json_is_string(own)) return FAIL(error, "\"text_pair\" must be a string");
-  record->has_pair = true;
-  if (own)
-    return line_text_set(&record->pair, json_string_value(own), json_string_length(own), error);
-  const Text *given = &line->target_text;
-  bool ok = clean_check(given, error) &&
-            (work->options->raw ? line_text_set(&record->pair, given->bytes, given->length, error)
-                                : clean_text(given, &record->pair, error));
-  return ok || FAIL_IN(error, "the second text");
-}
-
-static bool read_content(const Work *work, Line *line, Record *record, Error *error) {
-  const json_t *text = field(record, "text"), *ids = field(record, "ids");
-  bool wants_ids = work->options->ids || work->options->decode;
-  if (ids && (wants_ids || !text)) return read_id_array(work, ids, record, error);
-  if (wants_ids) return FAIL(error, "the record has no \"ids\"");
-  if (!text) return FAIL(error, "the record has neither \"text\" nor \"ids\"");
-  if (!json_is_string(text)) return FAIL(error, "\"text\" must be a string");
-  record->exact = true;
-  return line_text_set(&line->text, json_string_value(text), json_string_length(text), error) &&
-         line_text_set(&record->text, line->text.bytes, line->text.length, error);
-}
-
-static bool read_json(const Work *work, Line *line, Record *record, Error *error) {
+static bool read_json(Draft *draft, Line *line, Error *error) {
   json_error_t problem;
-  record->json =
+  json_t *record =
       json_loadb(line->text.bytes, line->text.length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
-  if (!record->json) return FAIL(error, "not JSON: %s, at column %d", problem.text, problem.column);
-  if (!json_is_object(record->json))
-    return FAIL(error, "a record must be a JSON object, such as {\"text\": \"Hello.\"}");
-  line->id = json_incref(json_object_get(record->json, "id"));
-  record->own_languages = field(record, "from") || field(record, "to");
-  return read_string(record, "from", &record->from, error) &&
-         read_string(record, "to", &record->to, error) &&
-         read_string(record, "target_prefix", &record->target_prefix, error) &&
-         read_numbers(record, error) && read_content(work, line, record, error) &&
-         read_pair(work, line, record, error);
-}
-
-bool record_read(const Work *work, Line *line, Record *record, Error *error) {
-  const Options *options = work->options;
-  const Text *given = &line->text;
-  *record = (Record){.from = options->from,
-                     .to = options->to,
-                     .target_prefix = options->target_prefix,
-                     .seed = options->seed,
-                     .stream = (uint64_t)line->number};
-  if (work->input_format == FORMAT_JSONL) {
-    bool ok = clean_check(given, error) &&
-              (!clean_trimmed_length(given) || read_json(work, line, record, error));
-    if (!ok && !record->json) line->id = record_id_salvage(given->bytes, given->length);
-    return ok;
+  if (!record) return FAIL(error, "not JSON: %s, at column %d", problem.text, problem.column);
+  if (json_is_object(record))
+    draft->fields = fields_understand(draft->work, record, error);
+  else
+    (void)FAIL(error, "a record must be a JSON object, such as {\"text\": \"Hello.\"}");
+  json_t *id = json_object_get(record, "id"), *value;
+  line->id = json_incref(id ? id : json_object_get(draft->fields, "id"));
+  json_decref(record);
+  const char *name;
+  json_object_foreach(draft->fields, name, value) {
+    if (!add_setting(draft, name, value, error)) return false;
   }
-  if (!clean_check(given, error)) return false;
-  record->has_ids = options->ids || options->decode;
-  if (record->has_ids)
-    return ids_parse(given->bytes, clean_trimmed_length(given), vocabulary_of_ids(work),
-                     &record->ids, error);
-  record->exact = options->argument_count > 0;
-  record->cleaned = !record->exact && !options->raw;
-  bool ok = record->cleaned ? clean_text(given, &record->text, error)
-                            : line_text_set(&record->text, given->bytes, given->length, error);
-  return ok && read_pair(work, line, record, error);
+  return draft->fields && add_content(draft, error);
 }
 
-void record_free(Record *record) {
-  tokens_free(&record->ids);
-  free(record->text.bytes);
-  free(record->pair.bytes);
-  json_decref(record->json);
+static bool read_line(Draft *draft, Line *line, Error *error) {
+  const Work *work = draft->work;
+  Slice text = text_slice(&line->text);
+  add(draft, (xfrun_value){"number", XFRUN_INTEGER, .number = (double)line->number}, NULL);
+  if (work->streams) add(draft, (xfrun_value){"streams", XFRUN_FLAG, .number = 1}, NULL);
+  if (work->options->target) add_text(draft, "second_line", text_slice(&line->target_text));
+  bool ok = check_encoding(&line->text, error);
+  if (work->input_format != FORMAT_JSONL) {
+    add_text(draft, work->options->argument_count ? "text" : "line", text);
+  } else if (ok && !utf8_trim_end(text).length) {
+    add_text(draft, "line", slice_of(""));
+  } else {
+    ok = ok && read_json(draft, line, error);
+    if (!ok && !line->id && !draft->fields) line->id = record_id_salvage(text.bytes, text.length);
+  }
+  return ok && (check_encoding(&line->target_text, error) ||
+                FAIL_IN(error, "the %s", work->takes_pairs ? "second text" : "target"));
+}
+
+// The library writes a setting in backticks, which would be shown as a flag.
+static void quote_fields(json_t *fields, char *message) {
+  for (char *open = strchr(message, '`'), *close; open && (close = strchr(open + 1, '`'));
+       open = strchr(close + 1, '`')) {
+    size_t length = strcspn(open + 1, "=`");
+    if (!json_object_getn(fields, open + 1, length)) continue;
+    *open = '"';
+    // `name=value` becomes "name" value, which takes the same room.
+    if (open + 1 + length < close) {
+      memmove(open + length + 3, open + length + 2, (size_t)(close - open) - length - 2);
+      open[length + 2] = ' ';
+    }
+    open[length + 1] = '"';
+  }
+}
+
+Fault record_make_task(const Work *work, Line *line) {
+  if (line->failed) return FAULT_FAILED;
+  Draft draft = {.work = work};
+  Error error;
+  if (read_line(&draft, line, &error))
+    line->task = xfrun_task_create(work->job, draft.items, draft.count, draft.settings, &error);
+  if (line->task) {
+    *xfrun_task_user(line->task) = line;
+  } else {
+    quote_fields(draft.fields, error.message);
+    line_fail(line, error.message);
+  }
+  for (size_t i = 0; i < draft.count; i++) free(draft.owned[i]);
+  xfrun_settings_free(draft.settings);
+  json_decref(draft.fields);
+  free(line->text.bytes);
+  free(line->target_text.bytes);
+  line->text = line->target_text = (Text){0};
+  return line->task ? FAULT_NONE : error.fault;
 }

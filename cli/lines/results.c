@@ -1,258 +1,123 @@
 #include "cli/lines/results.h"
 
+#include "cli/escape.h"
 #include "cli/json_values.h"
-#include "cli/lines/generated.h"
-#include "cli/lines/ids.h"
-#include "cli/lines/labels.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 // Nine digits give back every fp32 value exactly.
 enum { DIGITS = 9 };
 
-// Each command's result goes to `record` if there is one, and otherwise to `out` as text.
-typedef struct {
-  const Work *work;
-  const Line *line;
-  const Request *request;  // of the first piece; empty for a blank line
-  FILE *out;
-  json_t *record;
-  Error error;
-} Result;
-
-static bool put(Result *result, json_t *object, const char *name, json_t *value) {
-  return json_object_set_new_nocheck(object, name, value) == 0 || FAIL_MEMORY(&result->error);
+// A translation's tabs and control characters are its source's, and no model's.
+static unsigned choose_escapes(const Work *work) {
+  unsigned escapes = work->to_terminal ? ESCAPE_CONTROLS : 0;
+  if (work->verbatim) return escapes;
+  return escapes | ESCAPE_LINE | (work->keeps_layout ? 0 : ESCAPE_TABS | ESCAPE_CONTROLS);
 }
 
-static void print_escaped(FILE *out, const char *text, size_t length) {
-  for (size_t i = 0; i < length; i++) {
-    char byte = text[i];
-    if (byte == '\n' || byte == '\r' || byte == '\\') fputc_unlocked('\\', out);
-    fputc_unlocked(byte == '\n' ? 'n' : byte == '\r' ? 'r' : byte, out);
+static void print_text(const Work *work, const xfrun_value *text, FILE *out) {
+  escape_print(out, (Slice){text->text, text->count}, choose_escapes(work));
+}
+
+void line_print_text(const Work *work, Line *line, const xfrun_value *text, FILE *out) {
+  if (text->count <= line->streamed) return;
+  print_text(
+      work,
+      &(xfrun_value){.count = text->count - line->streamed, .text = text->text + line->streamed},
+      out);
+  line->streamed = text->count;
+}
+
+static void print_numbers(const xfrun_value *values, FILE *out) {
+  for (size_t i = 0; i < values->count; i++) {
+    if (i) fputc_unlocked(' ', out);
+    if (values->type == XFRUN_IDS)
+      fprintf(out, "%d", values->ids[i]);
+    else
+      fprintf(out, "%.*g", DIGITS, values->floats[i]);
   }
 }
 
-static bool put_hypothesis(Result *result, json_t *object, const Generated *generated) {
-  static const char *const finishes[] = {[FINISH_NONE] = "length",
-                                         [FINISH_EOS] = "eos",
-                                         [FINISH_LENGTH] = "length",
-                                         [FINISH_STOP] = "stop"};
-  const Text *text = &generated->text;
-  bool ran = result->line->piece_count > 0;
-  return (!result->work->writes_text ||
-          put(result, object, "text", json_stringn(text->bytes, text->length))) &&
-         put(result, object, "ids", json_ids((IdList){generated->ids.ids, generated->ids.count})) &&
-         put(result, object, "logprob", json_number_or_null(ran ? generated->logprob : NAN)) &&
-         put(result, object, "score", json_number_or_null(ran ? generated->score : NAN)) &&
-         put(result, object, "finish", json_string(finishes[generated->finish]));
-}
-
-static bool put_hypotheses(Result *result) {
-  json_t *all = json_array();
-  bool ok = put(result, result->record, "hypotheses", all);
-  for (int rank = 0; ok && rank < generated_count(result->line); rank++) {
-    Generated generated;
-    json_t *object = json_object();
-    if (json_array_append_new(all, object) != 0) return FAIL_MEMORY(&result->error);
-    ok = generated_join(result->work, result->line, rank, &generated, &result->error) &&
-         put_hypothesis(result, object, &generated);
-    generated_free(&generated);
+static void print_vectors(const xfrun_value *result, FILE *out) {
+  const xfrun_value *rows = xfrun_get(result, "vectors");
+  if (!rows) print_numbers(xfrun_get(result, "vector"), out);
+  for (size_t i = 0; rows && i < rows->count; i++) {
+    if (i) fputc_unlocked('\t', out);
+    print_numbers(&rows->items[i], out);
   }
-  return ok;
-}
-
-static void print_generated(const Result *result, const Generated *best) {
-  size_t streamed = result->line->streamed;
-  if (!result->work->writes_text)
-    ids_print(result->out, (IdList){best->ids.ids, best->ids.count});
-  else if (!result->work->streams)
-    print_escaped(result->out, best->text.bytes, best->text.length);
-  else if (best->text.length > streamed)
-    fwrite(best->text.bytes + streamed, 1, best->text.length - streamed, result->out);
-}
-
-static bool write_generated(Result *result) {
-  Generated best;
-  bool ok = generated_join(result->work, result->line, 0, &best, &result->error);
-  if (ok && result->record)
-    ok = put_hypothesis(result, result->record, &best) &&
-         (!result->work->options->n_best || put_hypotheses(result));
-  else if (ok)
-    print_generated(result, &best);
-  generated_free(&best);
-  return ok;
-}
-
-static bool write_score(Result *result) {
-  const Request *request = result->request;
-  int count = request->value_rows * request->value_columns;
-  double sum = count ? 0 : NAN;  // 0 would be the best score there is
-  for (int i = 0; i < count; i++) sum += request->values[i];
-  if (result->record)
-    return put(result, result->record, "score", json_number_or_null(sum)) &&
-           put(result, result->record, "token_scores", json_floats(request->values, count));
-  if (count) fprintf(result->out, "%.6f", sum);
-  return true;
-}
-
-static bool put_rows(Result *result, const char *name) {
-  const Request *request = result->request;
-  int width = request->value_columns;
-  json_t *rows = json_array();
-  for (int i = 0; i < request->value_rows; i++)
-    rows = json_appended(rows, json_floats(request->values + (size_t)i * (size_t)width, width));
-  return put(result, result->record, name, rows);
-}
-
-static bool write_vectors(Result *result) {
-  const Request *request = result->request;
-  size_t width = (size_t)request->value_columns;
-  if (!result->record) {
-    for (size_t i = 0; i < (size_t)request->value_rows * width; i++) {
-      if (i) fputc(i % width ? ' ' : '\t', result->out);
-      fprintf(result->out, "%.*g", DIGITS, request->values[i]);
-    }
-    return true;
-  }
-  if (!option_is(result->work->options->pooling, "none"))
-    return put(result, result->record, "vector", json_floats(request->values, (int)width));
-  return put_rows(result, "vectors");
-}
-
-static bool put_tags(Result *result) {
-  const Model *model = result->work->model;
-  const Line *line = result->line;
-  json_t *tags = json_array();
-  LabelBuffer buffer;
-  for (int i = 0; i < result->request->value_rows; i++)
-    tags = json_appended(tags,
-                         json_lenient_string(label_name(model, result->request->tags[i], &buffer)));
-  if (!put(result, result->record, "tags", tags) || !put_rows(result, "logits")) return false;
-  if (line->piece_count ? !line->pieces[0].input.spans : !result->work->writes_text) return true;
-  return put(result, result->record, "entities",
-             line->piece_count ? label_entities(model, line) : json_array());
 }
 
 // Without an exponent, which `sort -n` would misread, and with all its digits however small it is.
-static void print_score(FILE *out, double score) {
+static void print_score(double score, FILE *out) {
   int zeros = score == 0 ? 0 : -1 - (int)floor(log10(fabs(score)));
   fprintf(out, "%.*f", DIGITS + (int)fmin(fmax(zeros, 0), 40), score);
 }
 
-static bool write_labels(Result *result) {
-  const Request *request = result->request;
-  const Model *model = result->work->model;
-  LabelBuffer buffer;
-  if (!result->record && !result->work->tags_tokens && request->value_columns == 1) {
-    print_score(result->out, label_score(model, request, 0));
-    return true;
-  }
-  if (!result->record) {
-    for (int i = 0; i < request->value_rows; i++) {
-      const char *name = label_name(model, request->tags[i], &buffer);
-      if (i) fputc(' ', result->out);
-      print_escaped(result->out, name, strlen(name));
-    }
-    return true;
-  }
-  if (result->work->tags_tokens) return put_tags(result);
-  bool blank = !request->value_rows;
-  const char *name = blank ? "" : label_name(model, request->tags[0], &buffer);
-  return put(result, result->record, "label", json_lenient_string(name)) &&
-         put(result, result->record, "score",
-             json_number_or_null(blank ? NAN : label_score(model, request, 0))) &&
-         put(result, result->record, "logits",
-             json_floats(request->values, request->value_columns));
-}
-
-static bool put_segments(Result *result) {
-  const Request *request = result->request;
-  if (!request->second_segment) return true;
-  json_t *types = json_array();
-  for (int i = 0; i < request->input.count; i++)
-    types = json_appended(types, json_integer(i >= request->second_segment));
-  return put(result, result->record, "token_type_ids", types);
-}
-
-static bool write_tokens(Result *result) {
-  IdList ids = result->request->input;
-  if (!result->work->options->decode) {
-    if (result->record)
-      return put(result, result->record, "ids", json_ids(ids)) && put_segments(result);
-    ids_print(result->out, ids);
-    return true;
-  }
-  Text text = {0};
-  bool ok =
-      tokenizer_decode(result->work->tokenizer, ids, (DecodeOptions){0}, &text, &result->error);
-  if (ok && result->record)
-    ok = put(result, result->record, "text", json_stringn(text_slice(&text).bytes, text.length));
-  else if (ok)
-    print_escaped(result->out, text.bytes, text.length);
-  free(text.bytes);
-  return ok;
-}
-
-static bool write_result(Result *result) {
-  switch (result->work->options->command) {
-  case COMMAND_SCORE: return write_score(result);
-  case COMMAND_EMBED: return write_vectors(result);
-  case COMMAND_CLASSIFY: return write_labels(result);
-  case COMMAND_TOKENIZE: return write_tokens(result);
-  default: return write_generated(result);
+static void print_labels(const Work *work, const xfrun_value *result, FILE *out) {
+  const xfrun_value *tags = xfrun_get(result, "tags");
+  if (!tags && xfrun_get(result, "logits")->count == 1)
+    print_score(xfrun_get_number(result, "score", NAN), out);
+  else if (!tags)
+    print_text(work, xfrun_get(result, "label"), out);
+  for (size_t i = 0; tags && i < tags->count; i++) {
+    if (i) fputc_unlocked(' ', out);
+    print_text(work, &tags->items[i], out);
   }
 }
 
-static void write_array_row(const Result *result) {
-  size_t width = (size_t)result->work->vector_width;
-  if (!result->line->failed && result->request->values)
-    fwrite(result->request->values, sizeof(float), width, result->out);
+static void print_plain(const Work *work, Line *line, const xfrun_value *result, FILE *out) {
+  CommandId command = work->options->command;
+  const xfrun_value *text = xfrun_get(result, "text");
+  if (command == COMMAND_SCORE) {
+    if (xfrun_get(result, "token_scores")->count)
+      fprintf(out, "%.6f", xfrun_get_number(result, "score", -INFINITY));
+  } else if (command == COMMAND_EMBED) {
+    print_vectors(result, out);
+  } else if (command == COMMAND_CLASSIFY) {
+    print_labels(work, result, out);
+  } else if (text) {
+    line_print_text(work, line, text, out);
+  } else {
+    print_numbers(xfrun_get(result, "ids"), out);
+  }
+}
+
+static void write_array_row(const Work *work, const xfrun_value *result, FILE *out) {
+  const xfrun_value *vector = result ? xfrun_get(result, "vector") : NULL;
+  size_t width = (size_t)work->vector_width;
+  if (vector && vector->count)
+    fwrite(vector->floats, sizeof(float), width, out);
   else
-    for (size_t i = 0; i < width * sizeof(float); i++) fputc_unlocked(0, result->out);
+    for (size_t i = 0; i < width * sizeof(float); i++) fputc_unlocked(0, out);
 }
 
 // `line` and `id` are printed apart from the rest, whose nine digits would change an id.
-static bool print_record(const Line *line, const json_t *record, FILE *out) {
+static bool print_record(const Line *line, const xfrun_value *result, FILE *out) {
+  json_t *record = result ? json_of_value(result)
+                          : json_pack("{so}", "error", json_lenient_string(line_failure(line)));
   fprintf(out, "{\"line\": %" PRId64 ", ", line->number);
-  if (line->id) {
-    fputs("\"id\": ", out);
-    if (!json_print_exact(line->id, out)) return false;
-    fputs(", ", out);
-  }
-  return json_dumpf(record, out, JSON_EMBED | JSON_REAL_PRECISION(DIGITS)) == 0 &&
-         fputc('}', out) != EOF;
-}
-
-static bool write_record(Result *result, Line *line) {
-  result->record = json_object();
-  if (!result->record) return false;
-  bool marked = !line->truncated || put(result, result->record, "truncated", json_true());
-  if (!line->failed && !(marked && write_result(result))) line_fail(line, result->error.message);
-  if (line->failed) json_object_clear(result->record);
-  bool ok = !line->failed ||
-            put(result, result->record, "error", json_lenient_string(line_failure(line)));
-  ok = ok && print_record(line, result->record, result->out);
-  json_decref(result->record);
+  bool ok = record &&
+            (!line->id || (fputs("\"id\": ", out) != EOF && json_print_exact(line->id, out) &&
+                           fputs(", ", out) != EOF)) &&
+            json_dumpf(record, out, JSON_EMBED | JSON_REAL_PRECISION(DIGITS)) == 0 &&
+            fputc('}', out) != EOF;
+  json_decref(record);
   return ok;
 }
 
 bool line_print_result(const Work *work, Line *line, FILE *out) {
-  static const Request none;
-  for (int i = 0; i < line->piece_count; i++)
-    if (line->pieces[i].request.failure) line_fail(line, line->pieces[i].request.failure);
-  Result result = {.work = work, .line = line, .out = out};
-  result.request = line->piece_count ? &line->pieces[0].request : &none;
+  Error error;
+  const xfrun_value *result = line->task ? xfrun_task_read(line->task, &error) : NULL;
+  if (line->task && !result) line_fail(line, error.message);
   if (work->output_format == FORMAT_NPY) {
-    write_array_row(&result);
+    write_array_row(work, result, out);
     return !ferror(out);
   }
   if (work->output_format == FORMAT_JSONL) {
-    if (!write_record(&result, line)) return false;
-  } else if (!line->failed && !write_result(&result)) {
-    line_fail(line, result.error.message);
+    if (!print_record(line, result, out)) return false;
+  } else if (result) {
+    print_plain(work, line, result, out);
   }
   return fputc('\n', out) != EOF && !ferror(out);
 }

@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 
-// The line fails if one of its requests did, or if its result cannot be written as text. False
-// means that memory ran out.
+// The line fails if its task did. False means that memory ran out.
 bool line_print_result(const Work *, Line *, FILE *);
+// Writes what has not been written yet of a result's text.
+void line_print_text(const Work *, Line *, const xfrun_value *text, FILE *);

@@ -10,39 +10,20 @@ static void count_case(Cases *cases, bool applies, const Line *line) {
   if (applies && !cases->count++) cases->first = line->number;
 }
 
-// Returns whether the length limit stopped it.
-static bool add_hypothesis(Tally *tally, const Work *work, const Hypothesis *best) {
-  int32_t unknown = work->writes_text ? tokenizer_unknown_id(work->tokenizer) : -1;
-  tally->tokens += best->count;
-  // Some vocabularies give the end token the unknown token's id.
-  for (int i = 0; i < best->count - (best->finish == FINISH_EOS); i++)
-    tally->unknown += best->ids[i] == unknown;
-  return best->finish == FINISH_LENGTH;
-}
-
 void tally_add(Tally *tally, const Work *work, const Line *line) {
   tally->lines++;
   count_case(&tally->failed, line->failed, line);
   if (line->failed) return;
-  tally->answered += line->piece_count > 0;
-  bool cut_short = false;
-  tally->unknown += line->target.unknown;
-  for (int i = 0; i < line->piece_count; i++) {
-    const Request *request = &line->pieces[i].request;
-    tally->unknown += line->pieces[i].input.unknown;
-    if (request->hypothesis_count) {
-      cut_short |= add_hypothesis(tally, work, request->hypotheses);
-    } else if (work->options->command == COMMAND_SCORE) {
-      int count = request->value_rows * request->value_columns;
-      tally->tokens += count;
-      for (int j = 0; j < count; j++) tally->logprob += request->values[j];
-    } else {
-      tally->tokens += request->input.count;
-    }
-  }
-  count_case(&tally->split, line->split, line);
-  count_case(&tally->truncated, line->truncated, line);
-  count_case(&tally->cut_short, cut_short, line);
+  const xfrun_task *task = line->task;
+  bool writes = work->searches || work->options->command == COMMAND_SCORE;
+  tally->answered += xfrun_task_count(task, "blank") == 0;
+  tally->tokens += (int64_t)xfrun_task_count(task, writes ? "output_tokens" : "input_tokens");
+  tally->unknown += (int64_t)xfrun_task_count(task, "unknown_tokens");
+  tally->logprob += xfrun_task_count(task, "logprob");
+  count_case(&tally->split, xfrun_task_count(task, "split") != 0, line);
+  count_case(&tally->truncated, xfrun_task_count(task, "truncated") != 0, line);
+  count_case(&tally->cut_short, xfrun_task_count(task, "cut_short") != 0, line);
+  count_case(&tally->warned, xfrun_task_count(task, "warned") != 0, line);
 }
 
 static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
@@ -61,8 +42,15 @@ static void warn_of(const Cases *cases, const char *what) {
 
 void tally_report(const Tally *tally, const Work *work, double seconds, const char *device) {
   char truncated[64];
-  snprintf(truncated, sizeof truncated, "truncated to %d tokens", work->input_limit);
-  if (!work->options->long_lines) warn_of(&tally->truncated, truncated);
+  snprintf(truncated, sizeof truncated, "truncated to %d tokens",
+           (int)work_fact(work, "input_limit"));
+  if (!option_value(work->options, "long-lines")) warn_of(&tally->truncated, truncated);
+  warn_of(&tally->warned, "translated around a protected span, and may read badly");
+  // The end token alone counts as one.
+  if (work->options->command == COMMAND_GENERATE && tally->answered &&
+      tally->tokens <= tally->answered && !tally->cut_short.count &&
+      work_fact(work, "has_chat_template") != 0)
+    report_warning("the model wrote nothing; it has a chat template, so try 'xfrun chat'");
   // Otherwise the closing line says so.
   if (work->options->quiet) warn_of(&tally->cut_short, "stopped by length (--max-tokens)");
   char text[1024] = "";

@@ -12,7 +12,7 @@ typedef struct {
   int64_t answered;  // lines that were neither blank nor failed
   int64_t tokens;    // those generated or scored; for other commands, those read
   double logprob;    // score
-  Cases split, truncated, cut_short, failed;
+  Cases split, truncated, cut_short, warned, failed;
 } Tally;
 
 void tally_add(Tally *, const Work *, const Line *);

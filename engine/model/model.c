@@ -41,7 +41,7 @@ Model *model_create(Error *error) {
     (void)FAIL_MEMORY(error);
     return NULL;
   }
-  *model = (Model){.format = "", .family = "", .search = search_defaults(), .store = store};
+  *model = (Model){.format = "", .family = "", .search = settings_defaults(), .store = store};
   model->spec = (ModelSpec){.encoder.embedding_scale = 1,
                             .decoder.embedding_scale = 1,
                             .encoder.attention_scale = 1,
@@ -69,7 +69,7 @@ void model_destroy(Model *model) {
   }
   free(model->tensors);
   free(model->assets);
-  free(model->tasks);
+  free(model->presets);
   free(model->labels);
   free(model->warnings);
   free(model->store);
@@ -157,10 +157,11 @@ bool model_add_asset(Model *model, Asset asset, Error *error) {
   return asset.name && LIST_APPEND(model->assets, model->asset_count, &asset, error);
 }
 
-bool model_add_task(Model *model, Task task, Error *error) {
-  task.name = model_copy_string(model, task.name, error);
-  task.prefix = model_copy_string(model, task.prefix, error);
-  return task.name && task.prefix && LIST_APPEND(model->tasks, model->task_count, &task, error);
+bool model_add_preset(Model *model, Preset preset, Error *error) {
+  preset.name = model_copy_string(model, preset.name, error);
+  preset.prefix = model_copy_string(model, preset.prefix, error);
+  return preset.name && preset.prefix &&
+         LIST_APPEND(model->presets, model->preset_count, &preset, error);
 }
 
 bool model_add_label(Model *model, const char *label, Error *error) {

@@ -77,24 +77,24 @@ typedef struct {
 // A task that the checkpoint knows by a text prefix, such as T5's "translation_en_to_de".
 typedef struct {
   const char *name, *prefix;
-  SearchSettings search;  // complete: the model's defaults with the task's on top
-} Task;
+  Settings search;  // complete: the model's defaults with the task's on top
+} Preset;
 
 typedef struct Model {
   const char *format;  // of the file it came from, for people
   const char *family;  // for people: nothing in the engine looks at it
   ModelSpec spec;
-  SearchSettings search;
+  Settings search;
   Tensor *tensors;
   Asset *assets;
-  Task *tasks;
+  Preset *presets;
   const char **labels;    // of the head's outputs; may be none
   const char **warnings;  // what the loader wants the user to know
-  int tensor_count, asset_count, task_count, label_count, warning_count;
+  int tensor_count, asset_count, preset_count, label_count, warning_count;
   struct ModelStore *store;
 } Model;
 
-// An empty model with neutral values: scales of 1, ids of -1, search_defaults().
+// An empty model with neutral values: scales of 1, ids of -1, settings_defaults().
 Model *model_create(Error *);
 void model_destroy(Model *);
 
@@ -108,7 +108,7 @@ const void *model_map_file(Model *, const char *path, size_t *size, Error *);
 // A second tensor or asset of one name is an error. Adding moves the array that it adds to.
 bool model_add_tensor(Model *, Tensor, Error *);
 bool model_add_asset(Model *, Asset, Error *);
-bool model_add_task(Model *, Task, Error *);
+bool model_add_preset(Model *, Preset, Error *);
 bool model_add_label(Model *, const char *label, Error *);
 bool model_add_warning(Model *, const char *text, Error *);
 

@@ -48,6 +48,13 @@ static bool copy(Backend *backend, void *to, const void *from, size_t bytes, Err
   return true;
 }
 
+static bool copy_rows(Backend *backend, void *to, size_t stride, const void *from, size_t bytes,
+                      size_t rows, Error *error) {
+  for (size_t row = 0; row < rows; row++)
+    copy(backend, (char *)to + row * stride, (const char *)from + row * bytes, bytes, error);
+  return true;
+}
+
 static Matrix *pack(Backend *backend, const MatrixSource *source, Error *error) {
   Cpu *cpu = (Cpu *)backend;
   Packed *matrix =
@@ -148,6 +155,7 @@ static const BackendCalls CALLS = {
     .free_memory = free_memory,
     .put = copy,
     .get = copy,
+    .copy = copy_rows,
     .pack = pack,
     .release_matrix = release_matrix,
     .compile = compile,
@@ -177,7 +185,9 @@ Backend *cpu_backend_create(const BackendOptions *options, Error *error) {
   int threads = options->threads > 0 ? options->threads : machine_threads();
   int teams = 1;
   while (teams < MAX_TEAMS && 2 * teams * TEAM_THREADS <= threads) teams *= 2;
-  cpu->base = (Backend){.calls = &CALLS, .type = DTYPE_F32, .batch_factor = divide_up(teams, 2)};
+  // Many threads need more rows to keep busy.
+  Limits limits = {.step_rows = 96 * divide_up(teams, 2), .pass_rows = 512, .score_rows = 128};
+  cpu->base = (Backend){.calls = &CALLS, .type = DTYPE_F32, .limits = limits};
   cpu->crew = (Crew){.kernels = kernels, .threads = threads, .teams = teams};
   if (!crew_start(&cpu->crew, error)) {
     free(cpu);

@@ -73,41 +73,64 @@ static double mass_of(const Entry *entries, int count, float best, float tempera
 }
 
 // Raises `bar`, above which tokens may be drawn, to keep just the nucleus.
-static float nucleus_bar(const Sweep *sweep, const Search *s, float best, float bar) {
-  double wanted = s->top_p;
+static float nucleus_bar(const Sweep *sweep, const Rules *r, float best, float bar) {
+  double wanted = r->top_p;
   if (bar > -INFINITY)
-    wanted *= mass_of(sweep->entries, gather_above(sweep, bar), best, s->temperature);
+    wanted *= mass_of(sweep->entries, gather_above(sweep, bar), best, r->temperature);
   else
-    wanted *= sweep->kernels->sum_exp(sweep->logits, sweep->count, best, 1 / s->temperature);
+    wanted *= sweep->kernels->sum_exp(sweep->logits, sweep->count, best, 1 / r->temperature);
   // Only the head of the vocabulary needs sorting: look further down until it has enough mass.
   int count = 0;
   for (int depth = 4; depth <= 32; depth += 4) {
-    count = gather_above(sweep, fmaxf(bar, just_below(best - (float)depth * s->temperature)));
-    if (mass_of(sweep->entries, count, best, s->temperature) >= wanted) break;
+    count = gather_above(sweep, fmaxf(bar, just_below(best - (float)depth * r->temperature)));
+    if (mass_of(sweep->entries, count, best, r->temperature) >= wanted) break;
   }
   qsort(sweep->entries, (size_t)count, sizeof(Entry), best_first);
   int kept = 0;
   for (double mass = 0; kept < count && (kept == 0 || mass < wanted); kept++)
-    mass += mass_of(sweep->entries + kept, 1, best, s->temperature);
+    mass += mass_of(sweep->entries + kept, 1, best, r->temperature);
   return just_below(sweep->entries[kept - 1].logit);
 }
 
-static Entry draw(const Sweep *sweep, const Search *s, const Slot *slot) {
-  bool limited = s->top_k > 0 && s->top_k < sweep->count;
-  find_best(sweep, limited ? s->top_k : 1);
+// Leaves the typical tokens among those above `bar` in the entries, and returns how many there are.
+// A token's -log p is its drop under the best plus a constant, and the entropy the mean of that.
+static int gather_typical(const Sweep *sweep, const Rules *r, float best, float bar) {
+  Entry *entries = sweep->entries;
+  int count = gather_above(sweep, fmaxf(bar, just_below(best - 32 * r->temperature)));
+  double total = mass_of(entries, count, best, r->temperature), mean = 0;
+  for (int i = 0; i < count; i++)
+    mean += mass_of(entries + i, 1, best, r->temperature) * entries[i].logit / total;
+  for (int i = 0; i < count; i++) entries[i].logit = -(float)fabs(entries[i].logit - mean);
+  qsort(entries, (size_t)count, sizeof(Entry), best_first);
+  int kept = 0;
+  float last = 0;
+  for (double mass = 0; kept < count; kept++) {
+    if (kept > 0 && mass >= r->typical_p * total && entries[kept].logit < last) break;
+    last = entries[kept].logit;
+    entries[kept].logit = sweep->logits[entries[kept].token];
+    mass += mass_of(entries + kept, 1, best, r->temperature);
+  }
+  return kept;
+}
+
+static Entry draw(const Sweep *sweep, const Rules *r, uint64_t key) {
+  bool limited = r->top_k > 0 && r->top_k < sweep->count;
+  find_best(sweep, limited ? r->top_k : 1);
   Entry drawn = sweep->entries[0];
   if (drawn.token == NO_TOKEN) return drawn;
-  float bar = limited ? just_below(sweep->entries[s->top_k - 1].logit) : -INFINITY;
-  if (s->top_p < 1) bar = nucleus_bar(sweep, s, drawn.logit, bar);
+  float bar = limited ? just_below(sweep->entries[r->top_k - 1].logit) : -INFINITY;
+  if (r->top_p < 1) bar = nucleus_bar(sweep, r, drawn.logit, bar);
+  bar = fmaxf(bar, just_below(drawn.logit - r->deepest * r->temperature));
   // The noise spans less than 20, so a token further than that below the best cannot win.
-  bar = fmaxf(bar, just_below(drawn.logit - 20 * s->temperature));
-  uint64_t key = select_noise_key(slot);
+  int count = r->typical_p < 1
+                  ? gather_typical(sweep, r, drawn.logit, bar)
+                  : gather_above(sweep, fmaxf(bar, just_below(drawn.logit - 20 * r->temperature)));
   float best = -INFINITY;
-  for (int token = 0; (token = next_above(sweep, token, bar)) < sweep->count; token++) {
-    float noisy = sweep->logits[token] / s->temperature + select_noise(key, token);
+  for (const Entry *entry = sweep->entries; entry < sweep->entries + count; entry++) {
+    float noisy = entry->logit / r->temperature + select_noise(key, entry->token);
     if (!(noisy > best)) continue;
     best = noisy;
-    drawn = (Entry){sweep->logits[token], token};
+    drawn = *entry;
   }
   return drawn;
 }
@@ -118,6 +141,7 @@ static float log_sum_exp(const Sweep *sweep, float best) {
 
 static void select_row(const Work *work, const Search *s, int row, float *logits) {
   const Slot *slot = &s->slots[row / s->beams];
+  const Rules *r = &slot->rules;
   Sweep sweep = {work->kernels, logits, s->vocabulary, work->scratch};
   float best = work->kernels->finite_max(logits, s->vocabulary);
   if (isnan(best)) {
@@ -125,17 +149,18 @@ static void select_row(const Work *work, const Search *s, int row, float *logits
     return;
   }
   float lse = log_sum_exp(&sweep, best), base = lse;
+  if (r->top_count) find_best(&sweep, r->top_count);
+  for (int rank = 0; rank < r->top_count; rank++)
+    select_top(s, slot, row, rank, sweep.entries[rank].token, sweep.entries[rank].logit, lse);
   if (select_forced(s, slot, row, logits, lse, ALONE)) return;
-  select_edit(s, slot, row, logits, lse, NULL, ALONE);
-  int count = s->sample ? 1 : s->keep;
-  if (!s->sample || s->renormalize) find_best(&sweep, count);
-  if (s->renormalize && sweep.entries[0].token != NO_TOKEN)
+  select_edit(s, slot, row, slot_list(s, row / s->beams), logits, lse, NULL, ALONE);
+  if (!r->sample || r->renormalize) find_best(&sweep, r->keep);
+  if (r->renormalize && sweep.entries[0].token != NO_TOKEN)
     base = log_sum_exp(&sweep, sweep.entries[0].logit);
-  if (s->sample) sweep.entries[0] = draw(&sweep, s, slot);
-  for (int rank = 0; rank < s->keep; rank++) {
-    Entry entry = rank < count ? sweep.entries[rank] : (Entry){-INFINITY, NO_TOKEN};
-    select_offer(s, slot, row, rank, entry.token, entry.logit, lse, base);
-  }
+  if (r->sample) sweep.entries[0] = draw(&sweep, r, select_noise_key(slot, row % s->beams));
+  for (int rank = 0; rank < r->keep; rank++)
+    select_offer(s, slot, row, rank, sweep.entries[rank].token, sweep.entries[rank].logit, lse,
+                 base);
 }
 
 void select_rows(Work *work, int first, int end) {
@@ -158,7 +183,7 @@ void advance_requests(Work *work, int first, int end) {
 }
 
 size_t select_scratch(const Search *s) {
-  return (s->sample ? s->vocabulary : s->keep) * sizeof(Entry);
+  return ((s->samples ? s->vocabulary : s->keep) + s->top_capacity) * sizeof(Entry);
 }
 
 size_t advance_scratch(void) { return sizeof(Advance); }

@@ -166,7 +166,8 @@ size_t attend_cache_scratch_bytes(const Card &card, const AttendCacheOp &op) {
   return size_t(card.processors) * QUERIES * (op.heads.size + 4) * sizeof(float);
 }
 
-static Division divide(const AttendCacheOp &op, Extent extent, int processors) {
+static Division divide(const Card &card, const AttendCacheOp &op, Extent extent) {
+  int processors = card.processors;
   int group = op.heads.count / op.heads.kv_count, queries = group * (op.k.data ? 1 : op.map.beams);
   Division d = {Divisor(group), Divisor(ceil_div(queries, QUERIES)),
                 Divisor(op.k.data ? op.map.beams : 1), queries};
@@ -174,7 +175,8 @@ static Division divide(const AttendCacheOp &op, Extent extent, int processors) {
   d.repeats = d.splits = 1;
   int64_t all = int64_t(extent.rows / op.map.beams) * d.lists.value * d.units,
           room = BUSY_WARPS * processors;
-  int tiles = ceil_div(extent.longest, TILE);
+  // How the keys are shared out sets the order of their sum.
+  int tiles = card.base.reproducible ? 1 : ceil_div(extent.longest, TILE);
   while (1 << d.warp_shift < std::min<int>(MAX_WARPS, tiles) &&
          all << (d.warp_shift + 1) <= room / 2)
     d.warp_shift++;
@@ -189,7 +191,7 @@ static Division divide(const AttendCacheOp &op, Extent extent, int processors) {
 template <class T, int SIZE>
 static void launch_sized(Launcher &launcher, const AttendCacheOp &op, Extent extent, float *scratch,
                          Work work) {
-  Division d = divide(op, extent, launcher.card->processors);
+  Division d = divide(*launcher.card, op, extent);
   d.scratch = scratch;
   int lists = extent.rows / op.map.beams * d.lists.value, warps = 1 << d.warp_shift;
   if (warps == 1) {

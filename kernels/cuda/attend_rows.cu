@@ -133,7 +133,7 @@ static int slab_count(const Heads &heads) { return ceil_div(heads.count * heads.
 bool suits_attend_rows(const Card &card, const AttendCacheOp &op, Extent extent) {
   return op.k.data && op.heads.count == op.heads.kv_count && !op.heads.rotation &&
          suits_tensor_cores(op.heads, {op.q, op.k, op.v, op.out, op.keys, op.values}) &&
-         extent.rows * slab_count(op.heads) >= 6 * card.processors;
+         (card.base.reproducible || extent.rows * slab_count(op.heads) >= 6 * card.processors);
 }
 
 void launch_attend_rows(Launcher &launcher, const AttendCacheOp &op, Extent extent,

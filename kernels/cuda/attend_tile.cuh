@@ -170,10 +170,10 @@ struct Softmax {
       top = fmaxf(top, scores[e]);
     }
     top = lanes_max(top, 4);
-    float shrink = __expf(best - top);
+    float shrink = power_of_two((best - top) * LOG2_E);
     best = top;
 #pragma unroll
-    for (float &score : scores) score = __expf(score - top);
+    for (float &score : scores) score = power_of_two((score - top) * LOG2_E);
     total = total * shrink + (scores[0] + scores[1]) + (scores[2] + scores[3]);
     float shrinks[2] = {__shfl_sync(WHOLE_WARP, shrink, 8 * t),
                         __shfl_sync(WHOLE_WARP, shrink, 8 * t + 4)};

@@ -11,14 +11,28 @@
 
 enum { LEAST_CAPABILITY = 80, STEPS_AHEAD = 2 };
 
+static const char *remedy(cudaError_t status) {
+  switch (status) {
+  case cudaErrorUnsupportedPtxVersion:
+    return "; the driver is too old to compile this build's code for this card: update the driver, "
+           "or build xfrun on this machine";
+  case cudaErrorJitCompilerNotFound:
+  case cudaErrorJitCompilationDisabled:
+  case cudaErrorInvalidPtx:
+  case cudaErrorNoKernelImageForDevice:
+    return "; this build has no ready code for this card: build xfrun on this machine";
+  default: return "";
+  }
+}
+
 bool cuda_succeeded(cudaError_t status, const char *call, Error *error) {
   if (status == cudaSuccess) return true;
   cudaGetLastError();
   if (status == cudaErrorMemoryAllocation)
     error_format(error, FAULT_MEMORY, "out of device memory");
   else
-    error_format(error, FAULT_FAILED, "CUDA: %s (in %.*s)", cudaGetErrorString(status),
-                 int(strcspn(call, "(")), call);
+    error_format(error, FAULT_FAILED, "CUDA: %s (in %.*s)%s", cudaGetErrorString(status),
+                 int(strcspn(call, "(")), call, remedy(status));
   return false;
 }
 
@@ -82,13 +96,12 @@ static bool choose_instructions(Card *card, const char *instructions, Error *err
   if (instructions && strcmp(instructions, "portable") != 0)
     return FAIL_USAGE(error, "unknown instruction set %s", instructions);
   architecture_kernel<<<1, 1, 0, card->stream>>>(card->weight_fault);
-  if (cudaGetLastError() == cudaErrorNoKernelImageForDevice)
-    return FAIL(error, "this xfrun has no code for %s; build it with make CUDA_ARCH=%d",
-                card->base.name, card->capability);
-  if (!CUDA_OK(cudaStreamSynchronize(card->stream), error)) return false;
+  if (!cuda_succeeded(cudaGetLastError(), "the first launch", error) ||
+      !CUDA_OK(cudaStreamSynchronize(card->stream), error))
+    return FAIL_IN(error, "%s (compute capability %d.%d)", card->base.name, card->capability / 10,
+                   card->capability % 10);
   int architecture = *card->weight_fault;
   *card->weight_fault = 0;
-  if (architecture == 0) return FAIL(error, "%s cannot run this build's kernels", card->base.name);
   // On capability 9 to 11, cuBLASLt has larger instructions than a warp's. An H100 runs its 16-bit
   // products as fast as a warp's 8-bit ones.
   card->mma_int8 = instructions || card->capability < 90 || card->capability >= 120;
@@ -225,6 +238,7 @@ static const BackendCalls CALLS = {destroy,
                                    card_free_memory,
                                    card_put,
                                    card_get,
+                                   card_copy,
                                    card_pack,
                                    card_release_matrix,
                                    card_compile,
@@ -254,7 +268,9 @@ Backend *cuda_backend_create(const BackendOptions *options, Error *error) {
   }
   card->base.calls = &CALLS;
   card->base.type = options->type;
+  card->base.reproducible = options->reproducible;
   card->base.run_ahead = STEPS_AHEAD;
+  card->base.limits = {8192, 16384, 2048};
   snprintf(card->base.name, sizeof card->base.name, "%s", found->name);
   card->index = options->index;
   card->capability = found->major * 10 + found->minor;

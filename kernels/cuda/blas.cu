@@ -17,6 +17,8 @@
 #define LIBRARY_NAME(version) "libcublasLt.so." AS_TEXT(version)
 
 enum { WORKSPACE_BYTES = 16 << 20, REMEMBERED = 1024 };
+// A reproducible product takes the algorithm for so many rows, and never splits its sum.
+enum { NOMINAL_ROWS = 1024 };
 
 struct Library {
 #define DECLARE(name) decltype(&cublasLt##name) name;
@@ -145,13 +147,15 @@ struct Call {
 
   // The library's heuristic, not a timed trial, so that every run takes the same algorithm. Splits
   // of the sum must meet in fp32, in a fixed order.
-  bool choose(cublasLtHandle_t handle, const BlasProduct &p, cublasLtMatmulAlgo_t *algorithm) {
+  bool choose(cublasLtHandle_t handle, const BlasProduct &p, bool may_split,
+              cublasLtMatmulAlgo_t *algorithm) {
     cublasLtMatmulHeuristicResult_t best;
     int count = 0;
     if (!ok(library.MatmulPreferenceCreate(&preference)) ||
         !prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t(WORKSPACE_BYTES)) ||
         !prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                uint32_t(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE)) ||
+                uint32_t(may_split ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+                                   : CUBLASLT_REDUCTION_SCHEME_NONE)) ||
         !prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(p.x)) ||
         !prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(p.out)) ||
         !prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(p.out)) ||
@@ -170,7 +174,10 @@ bool blas_multiply(Card *card, const BlasProduct &p, Error *error) {
   if (!blas->handle &&
       !(load(&blas->library, error) && call.ok(blas->library.Create(&blas->handle))))
     return false;
-  Problem problem = {{p.rows, p.outputs, p.inputs, p.x.stride, p.weight.stride, p.out.stride,
+  bool fixed = card->base.reproducible;
+  BlasProduct nominal = p;
+  if (fixed) nominal.rows = NOMINAL_ROWS;
+  Problem problem = {{nominal.rows, p.outputs, p.inputs, p.x.stride, p.weight.stride, p.out.stride,
                       p.x.type, p.out.type, p.bias != nullptr, p.relu, alignment(p.x),
                       alignment(p.out)}};
   uint64_t hash = 0;
@@ -178,7 +185,10 @@ bool blas_multiply(Card *card, const BlasProduct &p, Error *error) {
   auto &chosen = blas->chosen[(hash >> 32) % REMEMBERED];
   if (!call.describe(p)) return false;
   if (memcmp(&chosen.problem, &problem, sizeof problem) != 0) {
-    if (!call.choose(blas->handle, p, &chosen.algorithm)) return false;
+    Call choice = {blas->library, error};
+    if (!choice.describe(nominal) ||
+        !choice.choose(blas->handle, nominal, !fixed, &chosen.algorithm))
+      return false;
     chosen.problem = problem;
   }
   const float zero = 0;

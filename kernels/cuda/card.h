@@ -79,6 +79,8 @@ void card_release_shared(Backend *, void *memory);
 size_t card_free_memory(Backend *);
 bool card_put(Backend *, void *to, const void *from, size_t bytes, Error *);
 bool card_get(Backend *, void *to, const void *from, size_t bytes, Error *);
+bool card_copy(Backend *, void *to, size_t stride, const void *from, size_t bytes, size_t rows,
+               Error *);
 // Makes the card current on this thread and queues the waiting puts. Work on the stream starts so.
 bool card_flush(Card *, Error *);
 

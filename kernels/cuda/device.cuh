@@ -125,9 +125,14 @@ DEVICE float max_or_nan(float a, float b) {
   return a;
 }
 
-// These two are one instruction each, since they take no care of subnormal numbers.
+// These three are one instruction each, since they take no care of subnormal numbers.
 DEVICE float reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE float inverse_root(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 

@@ -94,6 +94,16 @@ DEVICE void copy_dealt_box_to_pair(void *shared, const CUtensorMap *map, int col
       : "memory");
 }
 
+// Through a map from map_weight_boxes.
+DEVICE void copy_weight_box(void *shared, const CUtensorMap *map, int column, int group,
+                            Barrier *barrier, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %6, %6, %6, %3}], [%4], %5;" ::"r"(shared_address(shared)),
+      "l"(map), "r"(column), "r"(group), "r"(shared_address(barrier)), "l"(policy), "r"(0)
+      : "memory");
+}
+
 DEVICE void store_box(const CUtensorMap *map, int column, int row, const void *shared) {
   asm volatile(
       "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(map),
@@ -122,22 +132,44 @@ DEVICE void sync_named(int name, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
-// After this, other blocks of the cluster may signal this one's barriers.
+// Once all have arrived, other blocks of the cluster may signal this one's barriers.
+DEVICE void arrive_at_cluster() {
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+
+DEVICE void await_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
 DEVICE void meet_cluster() {
-  asm volatile(
-      "fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; "
-      "barrier.cluster.wait;" ::
-          : "memory");
+  arrive_at_cluster();
+  await_cluster();
 }
 
 // Writes to the same place in the shared memory of the cluster's block `rank`, and counts the bytes
 // on its barrier. A cluster barrier with its fence costs a microsecond more.
-DEVICE void send_to_block(int rank, float *local, float4 v, Barrier *barrier) {
+#define SEND(vector, ...)                                                                        \
+  asm volatile(                                                                                  \
+      "{.reg .u32 a, b; mapa.shared::cluster.u32 a, %0, %2; mapa.shared::cluster.u32 b, %1, %2;" \
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes" vector                        \
+      ", [b];}" ::"r"(shared_address(local)),                                                    \
+      "r"(shared_address(barrier)), "r"(rank), __VA_ARGS__                                       \
+      : "memory")
+
+DEVICE void send_to_block(int rank, void *local, uint4 v, Barrier *barrier) {
+  SEND(".v4.b32 [a], {%3, %4, %5, %6}", "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
+}
+
+DEVICE void send_to_block(int rank, void *local, uint2 v, Barrier *barrier) {
+  SEND(".v2.b32 [a], {%3, %4}", "r"(v.x), "r"(v.y));
+}
+
+#undef SEND
+
+// Atomic for each of the four.
+DEVICE void add_in_memory(bool wanted, float *to, float4 v) {
   asm volatile(
-      "{.reg .u32 a, b; mapa.shared::cluster.u32 a, %0, %2; mapa.shared::cluster.u32 b, %1, %2;"
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [a], {%3, %4, %5, %6}, "
-      "[b];}" ::"r"(shared_address(local)),
-      "r"(shared_address(barrier)), "r"(rank), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
+      "{.reg .pred p; setp.ne.u32 p, %5, 0;"
+      "@p red.relaxed.gpu.global.add.v4.f32 [%0], {%1, %2, %3, %4};}" ::"l"(to),
+      "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w), "r"(unsigned(wanted))
       : "memory");
 }
 

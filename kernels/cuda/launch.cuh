@@ -1,7 +1,8 @@
-// The one way to launch a kernel. The first failure sticks, and later launches do nothing.
+// Launches as data. A Launcher only lists them, so that what a program would run can be checked
+// without a card; issue_launches then queues them. The first failure sticks.
 #pragma once
 
-#include "kernels/cuda/card.h"
+#include "kernels/cuda/blas.h"
 #include "kernels/cuda/device.cuh"
 
 // What a launch is called in a profile, and the least that it must move and compute.
@@ -17,31 +18,34 @@ struct Grid {
   int cluster = 1;  // blocks along x
 };
 
-// When profiling: each launch, and when it got past its wait.
-struct Trace {
-  struct Entry {
-    const char *label;
-    Work work;
-  } * entries;
-  uint64_t *stamps;
-  int count, capacity;
-};
+enum { MAX_ARGUMENTS = 8, ARGUMENT_BYTES = 1536 };
 
-// A named range in Nsight's timeline. It costs nothing without Nsight.
-struct NsightRange {
-  explicit NsightRange(const char *name);
-  ~NsightRange();
+struct Launch {
+  const void *kernel;  // NULL: a library's product, whose one argument is a BlasProduct
+  Grid grid;
+  bool fenced;  // it must not start before the last has ended
+  const char *label;
+  Work work;
+  // Those after the Stage, one after the other.
+  int argument_count, argument_starts[MAX_ARGUMENTS + 1];
+  char arguments[ARGUMENT_BYTES];
+
+  void add_argument(const void *value, size_t bytes);
 };
 
 struct Launcher {
-  Card *card;
+  const Card *card;
   Error *error;
-  Trace *trace = nullptr;
   const char *label = "";
   bool ok = true;
-  bool fenced = true;  // the next kernel must not start before the last has ended
-
+  bool fenced = true;  // for the next launch
   bool backward = true;
+  Launch *launches = nullptr;
+  int count = 0, capacity = 0;
+
+  Launcher(const Card *card, Error *error) : card(card), error(error) {}
+  Launcher(const Launcher &) = delete;
+  ~Launcher();
 
   // Kernels that go down many rows take turns at going up instead, so that each starts with the
   // rows that the one before has left in L2. Returns whether this one does.
@@ -50,15 +54,24 @@ struct Launcher {
   template <class... Parameters>
   void launch(void (*kernel)(Stage, Parameters...), Grid grid, Work work,
               const typename std::common_type<Parameters>::type &...arguments) {
-    Stage stage = next_stage(work);
-    const void *pointers[] = {&stage, &arguments...};
-    launch_untyped(reinterpret_cast<const void *>(kernel), grid, const_cast<void **>(pointers));
+    static_assert(sizeof...(arguments) <= MAX_ARGUMENTS &&
+                  (sizeof arguments + ... + 0) <= ARGUMENT_BYTES);
+    if (Launch *added = add(reinterpret_cast<const void *>(kernel), grid, work))
+      (added->add_argument(&arguments, sizeof arguments), ...);
   }
 
-  // Marks the time in a profile, ahead of a library's kernel or at the end.
-  void stamp(Work work);
+  void multiply(const BlasProduct &, Work);
 
  private:
-  Stage next_stage(Work work);
-  void launch_untyped(const void *kernel, Grid grid, void **arguments);
+  Launch *add(const void *kernel, Grid, Work);
+};
+
+// Queues them on the card's stream. With `stamps`, device memory for count + 1 values, each writes
+// the time at which it got past its wait, and a last one the time of the end.
+bool issue_launches(Card *, const Launcher &, uint64_t *stamps = nullptr);
+
+// A named range in Nsight's timeline. It costs nothing without Nsight.
+struct NsightRange {
+  explicit NsightRange(const char *name);
+  ~NsightRange();
 };

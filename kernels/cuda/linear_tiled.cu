@@ -13,7 +13,7 @@
 #include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/tensor_map.h"
 
-enum { BOX_INPUTS = BOX_BYTES / 2, MAX_STAGES = 24, MAX_FEATURES = 128 };
+enum { MAX_STAGES = 24, MAX_FEATURES = 128 };
 // A matrix up to this size is fetched whole into L2 ahead of the wait.
 enum { PREFETCHED_BYTES = 8 << 20 };
 
@@ -213,7 +213,7 @@ DEVICE void exchange(const float *tile, float *inbox, const Schedule &s, int row
     send_to_block(
         s.share.quotient(row),
         inbox + (blockIdx.x * s.share.value + s.share.remainder(row)) * s.features + 4 * own_quad,
-        *reinterpret_cast<const float4 *>(tile + row * sum_pitch(s.features) + 4 * own_quad),
+        *reinterpret_cast<const uint4 *>(tile + row * sum_pitch(s.features) + 4 * own_quad),
         &shared.has_sums);
   shared.has_sums.wait(0);
 }

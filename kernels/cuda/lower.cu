@@ -13,6 +13,8 @@ bool library_does_all(const LinearOp &op) {
 
 namespace {
 
+const char *label_of(const Step *step) { return step->op.label ? step->op.label : ""; }
+
 struct Lowering {
   Launcher &launcher;
   const Plan &plan;
@@ -26,8 +28,29 @@ struct Lowering {
 
   Tiling tiling(const LinearOp &op) const { return choose_tiling(*launcher.card, op, extent.rows); }
 
-  Rows shadow(int width) const {
-    return {plan.shadow, round_up(width, 64), launcher.card->base.type};
+  template <class T = char>
+  T *use(const Scratch &scratch, size_t count) {
+    if (launcher.ok && count * sizeof(T) > scratch.bytes)
+      launcher.ok = FAIL(launcher.error, "%s: the plan has too little scratch memory for %d rows",
+                         launcher.label, extent.rows);
+    return reinterpret_cast<T *>(scratch.data);
+  }
+
+  Rows use_rows(const Scratch &scratch, int stride, DType type, int copies = 1) {
+    return {use(scratch, size_t(copies) * extent.rows * stride * dtype_size(type)), stride, type};
+  }
+
+  Rows shadow(int width) {
+    return use_rows(plan.shadow, round_up(width, 64), launcher.card->base.type);
+  }
+
+  void *room_to_widen(const DeviceMatrix &matrix) {
+    return use(plan.widened, size_t(round_up(matrix.rows, MATRIX_ROW_PADDING)) * matrix.stride *
+                                 dtype_size(launcher.card->base.type));
+  }
+
+  float2 *logit_tiles(int vocabulary) {
+    return use<float2>(plan.logit_tiles, size_t(extent.rows) * logit_tile_count(vocabulary));
   }
 
   bool needs_shadow(const LinearOp &op) const {
@@ -36,7 +59,8 @@ struct Lowering {
 
   Moments new_moments(const void *stream, int parts) {
     measured = stream;
-    return moments = {plan.moments[moments.sums == plan.moments[0]], parts};
+    const Scratch &other = plan.moments[static_cast<void *>(moments.sums) == plan.moments[0].data];
+    return moments = {use<float2>(other, size_t(extent.rows) * parts), parts};
   }
 
   void wrote(const Rows &rows) {
@@ -45,12 +69,13 @@ struct Lowering {
   }
 
   // What a row kernel should write for `reader`, which may be NULL.
-  ShadowRequest request_shadow(const LinearOp *reader) {
+  ShadowRequest request_shadow(const LinearOp *reader, int parts = 1) {
     if (!reader || !needs_shadow(*reader)) return {};
     prepared = reader;
     if (tiling(*reader).path == Path::LIBRARY)
       return {shadow(reader->weight->inputs), reader->norm, true, nullptr};
-    float2 *sums = reader->norm.kind != NORM_NONE ? new_moments(reader->in.data, 1).sums : nullptr;
+    float2 *sums =
+        reader->norm.kind != NORM_NONE ? new_moments(reader->in.data, parts).sums : nullptr;
     return {shadow(reader->weight->inputs), reader->norm, false, sums};
   }
 
@@ -65,10 +90,10 @@ struct Lowering {
     return shadow(op.weight->inputs);
   }
 
-  ByteRows bytes_for(const LinearOp &op) const {
-    DType type = device_matrix(op.weight).type;
-    return {{plan.bytes[side], round_up(op.weight->inputs, SCALE_GROUP), type},
-            {plan.scales[side], scale_stride(plan)}};
+  ByteRows bytes_for(const LinearOp &op) {
+    int groups = ceil_div(op.weight->inputs, SCALE_GROUP), stride = scale_stride(plan);
+    return {use_rows(plan.bytes[side], groups * SCALE_GROUP, device_matrix(op.weight).type),
+            {use<float>(plan.scales[side], size_t(groups) * stride), stride}};
   }
 
   // Where to write the inputs of `next`, which may be NULL. Nowhere, unless it takes them in FP8.
@@ -84,7 +109,7 @@ struct Lowering {
     if (!tiles.bytes) {
       a->x = input_of(op);
       if (tiles.path == Path::WIDE && a->weight.scales)
-        a->weight = launch_widen(launcher, a->weight, false, plan.widened);
+        a->weight = launch_widen(launcher, a->weight, false, room_to_widen(a->weight));
       return;
     }
     ByteRows x = bytes_for(op);
@@ -105,7 +130,9 @@ struct Lowering {
     const AttendCacheOp &op = step.op.attend_cache;
     if (suits_attend_rows(*launcher.card, op, extent))
       return launch_attend_rows(launcher, op, extent, request_fp8(step.heir));
-    launch_attend_cache(launcher, op, extent, plan.attention);
+    launch_attend_cache(launcher, op, extent,
+                        reinterpret_cast<float *>(
+                            use(plan.attention, attend_cache_scratch_bytes(*launcher.card, op))));
   }
 
   void own_product(const Step &step, const Tiling &tiles) {
@@ -135,13 +162,13 @@ struct Lowering {
     hand_over_fp8(step, &a);
     if (step.makes_logits && tiles.path != Path::SLIM) {
       summarized = op.out.data;
-      a.logit_tiles = plan.logit_tiles;
+      a.logit_tiles = logit_tiles(outputs);
     }
     launch_linear(launcher, a, tiles);
   }
 
   Rows library_weight(DeviceMatrix matrix) {
-    if (matrix.scales) matrix = launch_widen(launcher, matrix, true, plan.widened);
+    if (matrix.scales) matrix = launch_widen(launcher, matrix, true, room_to_widen(matrix));
     return {matrix.data, matrix.stride, matrix.type};
   }
 
@@ -149,10 +176,12 @@ struct Lowering {
     const LinearOp &op = step.op.linear;
     const DeviceMatrix &matrix = device_matrix(op.weight);
     bool direct = library_does_all(op);
-    Rows x = input_of(op), sums = {plan.sums, round_up(matrix.rows, 64), x.type};
+    Rows x = input_of(op),
+         sums = direct ? op.out
+                       : use_rows(plan.sums, round_up(matrix.rows, 64), x.type, 1 + op.residual);
     BlasProduct product = {x,
                            library_weight(matrix),
-                           direct ? op.out : sums,
+                           sums,
                            extent.rows,
                            matrix.rows,
                            matrix.base.inputs,
@@ -163,15 +192,13 @@ struct Lowering {
     // An odd vocabulary would get a slow algorithm.
     if (product.out.type == DTYPE_F32 && product.out.stride >= round_up(matrix.rows, 64))
       product.outputs = round_up(matrix.rows, 64);
-    launcher.stamp(linear_work("cuBLASLt", matrix, extent.rows, product.out.type));
-    launcher.ok = launcher.ok && blas_multiply(launcher.card, product, launcher.error);
-    launcher.fenced = false;
+    launcher.multiply(product, linear_work("cuBLASLt", matrix, extent.rows, product.out.type));
     wrote(op.out);
     if (direct) return;
     if (!op.residual) return launch_activate(launcher, op, sums, op.out, extent.rows);
     StreamUpdate update = {op.out, op.residual_norm, sums, op.bias, op.out, op.weight->outputs};
     if (matrix.base.gated || op.activation != ACTIVATION_NONE) {
-      update.addend.data = plan.sums + extent.rows * sums.stride * dtype_size(sums.type);
+      update.addend.data = plan.sums.data + extent.rows * sums.stride * dtype_size(sums.type);
       update.bias = nullptr;
       launch_activate(launcher, op, sums, update.addend, extent.rows);
     }
@@ -180,9 +207,46 @@ struct Lowering {
 
   const float2 *tiles_of(const Rows &logits, int vocabulary) {
     if (summarized != logits.data)
-      launch_logit_tiles(launcher, logits, vocabulary, plan.logit_tiles, extent.rows);
+      launch_logit_tiles(launcher, logits, vocabulary, logit_tiles(vocabulary), extent.rows);
     summarized = nullptr;
-    return plan.logit_tiles;
+    return logit_tiles(vocabulary);
+  }
+
+  // The sub-layer at this step, if one kernel is to run it.
+  const FusedOps *fused_at(const Step *step) const {
+    bool found = step < plan.steps + plan.count && step->sublayer.first &&
+                 choose_fusion(*launcher.card, step->sublayer, extent).group_rows;
+    return found ? &step->sublayer : nullptr;
+  }
+
+  bool follows(const Step *step, const FusedOps &last) const {
+    return fused_at(step) && step->sublayer.first->in.data == last.second->out.data;
+  }
+
+  // A chain ends with a kernel of its own, so a single sub-layer would gain nothing.
+  bool starts_chain(const Step *step) const {
+    return fused_at(step) && follows(step + step->sublayer.op_count(), step->sublayer);
+  }
+
+  // Returns the step after the chain.
+  const Step *lower_chain(const Step *step) {
+    const FusedOps &head = step->sublayer;
+    int width = head.width(), length = 0;
+    size_t bytes = split_sums_bytes(width, plan.capacity.rows);
+    SplitSums sums = split_sums(use(plan.split_sums, bytes), bytes);
+    for (; follows(step, head); step += step->sublayer.op_count()) {
+      const FusedOps &ops = step->sublayer;
+      launcher.label = ops.attention ? label_of(step + 1) : "feed-forward";
+      launch_sublayer(launcher, ops, step->constants, step[ops.op_count() - 1].constants, sums,
+                      length++, extent);
+    }
+    const LinearOp *reader = step[-1].reader;
+    if (reader && tiling(*reader).path == Path::LIBRARY) reader = nullptr;
+    wrote(head.second->out);
+    launcher.label = "join";
+    launch_join(launcher, sums, length, head.second->out, width,
+                request_shadow(reader, width / SLICE), extent.rows);
+    return step;
   }
 
   void lower(const Step &step) {
@@ -224,9 +288,11 @@ struct Lowering {
 
 void lower_plan(Launcher &launcher, const Plan &plan, Extent extent) {
   Lowering lowering = {launcher, plan, extent};
-  for (int i = 0; i < plan.count && launcher.ok; i++) {
-    launcher.label = plan.steps[i].op.label ? plan.steps[i].op.label : "";
-    NsightRange range(launcher.label);
-    lowering.lower(plan.steps[i]);
+  for (const Step *step = plan.steps; step < plan.steps + plan.count && launcher.ok;) {
+    launcher.label = label_of(step);
+    if (lowering.starts_chain(step))
+      step = lowering.lower_chain(step);
+    else
+      lowering.lower(*step++);
   }
 }

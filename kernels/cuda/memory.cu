@@ -137,6 +137,17 @@ bool card_get(Backend *backend, void *to, const void *from, size_t bytes, Error 
          CUDA_OK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, card->stream), error);
 }
 
+bool card_copy(Backend *backend, void *to, size_t stride, const void *from, size_t bytes,
+               size_t rows, Error *error) {
+  Card *card = card_of(backend);
+  constexpr cudaMemcpyKind WITHIN = cudaMemcpyDeviceToDevice;
+  if (!card_flush(card, error)) return false;
+  if (stride == bytes)  // a pitch cannot be as large as a cache
+    return CUDA_OK(cudaMemcpyAsync(to, from, rows * bytes, WITHIN, card->stream), error);
+  return CUDA_OK(cudaMemcpy2DAsync(to, stride, from, bytes, bytes, rows, WITHIN, card->stream),
+                 error);
+}
+
 bool memory_open(Card *card, Error *error) {
   for (cudaEvent_t &event : card->staging.drained)
     if (!CUDA_OK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), error)) return false;

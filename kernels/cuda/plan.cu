@@ -55,10 +55,12 @@ struct Carver {
     *pointer = base && bytes ? reinterpret_cast<T *>(base + size) : nullptr;
     size += (bytes + 255) / 256 * 256;
   }
+
+  void carve(Scratch *scratch, size_t bytes) { carve(&scratch->data, scratch->bytes = bytes); }
 };
 
 struct Needs {
-  size_t shadow, moments, sums, widened, byte_columns, logit_tiles, attention;
+  size_t shadow, moments, sums, widened, byte_columns, logit_tiles, attention, split_sums;
   bool library;
 };
 
@@ -93,63 +95,19 @@ static void carve_linear(const Card &card, Step *step, size_t rows, Needs *needs
     carver->carve(&step->library_bias, padded * dtype_size(op.out.type));
 }
 
-// Returns whether the library is needed.
-static bool carve(const Card &card, Plan *plan, Carver *carver) {
-  size_t rows = plan->capacity.rows;
-  Needs needs = {};
-  carver->carve(&plan->memory, 1);
-  for (Step *step = plan->steps; step < plan->steps + plan->count; step++) {
-    const Op &op = step->op;
-    if (op.kind == OP_LINEAR) carve_linear(card, step, rows, &needs, carver);
-    if (op.kind == OP_ATTEND_CACHE)
-      raise(&needs.attention, attend_cache_scratch_bytes(card, op.attend_cache));
-    int vocabulary = op.kind == OP_SCORE    ? op.score.vocabulary
-                     : op.kind == OP_SELECT ? op.search.search->vocabulary
-                                            : 0;
-    raise(&needs.logit_tiles, rows * logit_tile_count(vocabulary) * sizeof(float2));
+// Scratch memory that outlives a run is for one width, so a plan fuses only that.
+static void find_sublayers(const Card &card, Plan *plan) {
+  for (int i = 0, width = 0; plan->reads_cache && i + 1 < plan->count; i++) {
+    Step *step = &plan->steps[i];
+    FusedOps found =
+        match_sublayer(card, step[0].op, step[1].op, i + 2 < plan->count ? &step[2].op : nullptr);
+    if (!found.first || (width && found.width() != width)) continue;
+    step->sublayer = found;
+    width = found.width();
   }
-  carver->carve(&plan->shadow, needs.shadow);
-  for (float2 *&moments : plan->moments) carver->carve(&moments, needs.moments);
-  carver->carve(&plan->sums, needs.sums);
-  carver->carve(&plan->widened, needs.widened);
-  for (void *&bytes : plan->bytes) carver->carve(&bytes, rows * needs.byte_columns);
-  for (float *&scales : plan->scales)
-    carver->carve(&scales, needs.byte_columns / SCALE_GROUP * scale_stride(*plan) * sizeof(float));
-  carver->carve(&plan->logit_tiles, needs.logit_tiles);
-  carver->carve(&plan->attention, needs.attention);
-  return needs.library;
 }
 
-static bool fill_constants(Card *card, const Plan *plan, Error *error) {
-  Launcher launcher = {card, error};
-  launcher.label = "compiling";
-  launcher.ok = card_flush(card, error);
-  for (const Step *step = plan->steps; step < plan->steps + plan->count; step++) {
-    const LinearOp &op = step->op.linear;
-    if (step->constants)
-      launch_fold(launcher, op, step->reader ? step->reader->norm : Norm{}, step->constants);
-    if (step->library_bias)
-      launch_convert(launcher, {const_cast<float *>(op.bias), 0, DTYPE_F32},
-                     {step->library_bias, 0, op.out.type}, 1, op.weight->outputs);
-  }
-  return launcher.ok;
-}
-
-static bool build(Card *card, Plan *plan, const Op *ops, Error *error) {
-  for (int i = 0; i < plan->count; i++) {
-    plan->steps[i].op = ops[i];
-    plan->reads_cache |= ops[i].kind == OP_ATTEND_CACHE;
-    if (i > 0) look_ahead(&plan->steps[i - 1], &plan->steps[i]);
-  }
-  Carver sizing = {nullptr};
-  if (carve(*card, plan, &sizing) && !blas_reserve(card, error)) return false;
-  Carver carver = {static_cast<char *>(card_allocate(&card->base, sizing.size, error))};
-  if (!carver.base) return false;
-  carve(*card, plan, &carver);
-  return fill_constants(card, plan, error);
-}
-
-Plan *card_compile(Backend *backend, const Op *ops, int count, Extent capacity, Error *error) {
+Plan *describe_plan(const Card &card, const Op *ops, int count, Extent capacity, Error *error) {
   auto *plan = static_cast<Plan *>(calloc(1, sizeof(Plan) + count * sizeof(Step)));
   if (!plan) {
     (void)FAIL_MEMORY(error);
@@ -158,7 +116,67 @@ Plan *card_compile(Backend *backend, const Op *ops, int count, Extent capacity, 
   plan->steps = reinterpret_cast<Step *>(plan + 1);
   plan->count = count;
   plan->capacity = capacity;
-  if (build(card_of(backend), plan, ops, error)) return plan;
+  for (int i = 0; i < count; i++) {
+    plan->steps[i].op = ops[i];
+    plan->reads_cache |= ops[i].kind == OP_ATTEND_CACHE;
+    if (i > 0) look_ahead(&plan->steps[i - 1], &plan->steps[i]);
+  }
+  find_sublayers(card, plan);
+  return plan;
+}
+
+size_t carve_plan(const Card &card, Plan *plan, void *memory) {
+  size_t rows = plan->capacity.rows;
+  Needs needs = {};
+  Carver carver = {static_cast<char *>(memory)};
+  carver.carve(&plan->memory, 1);
+  for (Step *step = plan->steps; step < plan->steps + plan->count; step++) {
+    const Op &op = step->op;
+    if (op.kind == OP_LINEAR) carve_linear(card, step, rows, &needs, &carver);
+    if (step->sublayer.first) needs.split_sums = split_sums_bytes(step->sublayer.width(), rows);
+    if (op.kind == OP_ATTEND_CACHE)
+      raise(&needs.attention, attend_cache_scratch_bytes(card, op.attend_cache));
+    int vocabulary = op.kind == OP_SCORE    ? op.score.vocabulary
+                     : op.kind == OP_SELECT ? op.search.search->vocabulary
+                                            : 0;
+    raise(&needs.logit_tiles, rows * logit_tile_count(vocabulary) * sizeof(float2));
+  }
+  carver.carve(&plan->shadow, needs.shadow);
+  for (Scratch &moments : plan->moments) carver.carve(&moments, needs.moments);
+  carver.carve(&plan->sums, needs.sums);
+  carver.carve(&plan->widened, needs.widened);
+  for (Scratch &bytes : plan->bytes) carver.carve(&bytes, rows * needs.byte_columns);
+  for (Scratch &scales : plan->scales)
+    carver.carve(&scales, needs.byte_columns / SCALE_GROUP * scale_stride(*plan) * sizeof(float));
+  carver.carve(&plan->logit_tiles, needs.logit_tiles);
+  carver.carve(&plan->attention, needs.attention);
+  carver.carve(&plan->split_sums, needs.split_sums);
+  plan->needs_library = needs.library;
+  return carver.size;
+}
+
+static bool fill_constants(Card *card, const Plan *plan, Error *error) {
+  Launcher launcher(card, error);
+  launcher.label = "compiling";
+  for (const Step *step = plan->steps; step < plan->steps + plan->count; step++) {
+    const LinearOp &op = step->op.linear;
+    if (step->constants)
+      launch_fold(launcher, op, step->reader ? step->reader->norm : Norm{}, step->constants);
+    if (step->library_bias)
+      launch_convert(launcher, {const_cast<float *>(op.bias), 0, DTYPE_F32},
+                     {step->library_bias, 0, op.out.type}, 1, op.weight->outputs);
+  }
+  return card_flush(card, error) && issue_launches(card, launcher);
+}
+
+Plan *card_compile(Backend *backend, const Op *ops, int count, Extent capacity, Error *error) {
+  Card *card = card_of(backend);
+  Plan *plan = describe_plan(*card, ops, count, capacity, error);
+  if (!plan) return nullptr;
+  size_t bytes = carve_plan(*card, plan, nullptr);
+  if (!plan->needs_library || blas_reserve(card, error))
+    carve_plan(*card, plan, card_allocate(backend, bytes, error));
+  if (plan->memory && fill_constants(card, plan, error)) return plan;
   card_release_plan(backend, plan);
   return nullptr;
 }

@@ -1,8 +1,7 @@
 // A compiled program: its ops, what was worked out about each, its scratch memory and its graphs.
 #pragma once
 
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/linear.h"
+#include "kernels/cuda/sublayer.h"
 
 struct Step {
   Op op;
@@ -11,6 +10,13 @@ struct Step {
   bool makes_logits;       // the next op sweeps this product's output
   Constants *constants;    // for an own product
   void *library_bias;      // in the output's type, if cuBLASLt can do the whole op
+  FusedOps sublayer;       // that starts with this op
+};
+
+// Lowering says how much it uses of each, so that a wrong size is an error and not a stray write.
+struct Scratch {
+  char *data;
+  size_t bytes;
 };
 
 enum { MAX_GRAPHS = 512 };
@@ -22,14 +28,16 @@ struct Plan {
   bool reads_cache;
 
   void *memory;  // holds all of the following, and the steps' constants
-  void *shadow;
-  float2 *moments[2];  // a product reads one while it writes the other
-  char *sums;          // of a library's product
-  void *widened;       // 8-bit weights, for a product of many 16-bit rows
-  void *bytes[2];      // 8-bit activations; again a product reads one and writes the other
-  float *scales[2];
-  float2 *logit_tiles;
-  float *attention;
+  Scratch shadow;
+  Scratch moments[2];  // a product reads one while it writes the other
+  Scratch sums;        // of a library's product
+  Scratch widened;     // 8-bit weights, for a product of many 16-bit rows
+  Scratch bytes[2];    // 8-bit activations; again a product reads one and writes the other
+  Scratch scales[2];
+  Scratch logit_tiles;
+  Scratch attention;
+  Scratch split_sums;  // of fused sub-layers
+  bool needs_library;
 
   struct {
     Extent extent;
@@ -42,6 +50,11 @@ static inline int scale_stride(const Plan &plan) {
   return round_up(plan.capacity.rows, 2 * WIDE_TILE);
 }
 
-// lower.cu: launches the kernels of one run.
+// plan.cu. Neither touches the card. The plan is one block from malloc. Without `memory`, carving
+// only adds up the bytes.
+Plan *describe_plan(const Card &, const Op *ops, int count, Extent capacity, Error *);
+size_t carve_plan(const Card &, Plan *, void *memory);
+
+// lower.cu: lists the launches of one run.
 void lower_plan(Launcher &, const Plan &, Extent);
 bool library_does_all(const LinearOp &);

@@ -8,7 +8,7 @@ struct ShadowRequest {
   Rows rows;
   Norm norm;
   bool normalized;  // the whole norm, for a library's product; else only its gain, as in linear.h
-  float2 *moments;  // one part a row; may be NULL
+  float2 *moments;  // one part a row, unless the kernel says otherwise; may be NULL
 };
 
 // stream = norm(in) + addend + bias, where each may be missing and `in` may be the stream. Without

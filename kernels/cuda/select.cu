@@ -81,11 +81,13 @@ DEVICE void refresh_tiles(const Sweep &s, const uint8_t *touched) {
   __syncthreads();
 }
 
-template <bool SAMPLE>
+// With SAMPLE, rows may sample. With TOPS, they may report their likeliest tokens.
+template <bool SAMPLE, bool TOPS>
 static __global__ void __launch_bounds__(SAMPLE ? SAMPLE_THREADS : MAX_GROUPS)
     select_kernel(Stage stage, const __grid_constant__ Search search, Rows logits, RowMap map,
                   const float2 *tiles) {
   extern __shared__ float2 summaries[];
+  __shared__ Slot slot;
   stage.begin();
   Sweep sweep = {row_of<float>(logits, blockIdx.x), summaries, search.vocabulary,
                  logit_tile_count(search.vocabulary)};
@@ -93,7 +95,10 @@ static __global__ void __launch_bounds__(SAMPLE ? SAMPLE_THREADS : MAX_GROUPS)
   Team team = {int(threadIdx.x), int(blockDim.x)};
   int row = state_row(map, blockIdx.x);
   bool live = row >= 0 && search.lengths[row] > 0;
-  Slot slot = search.slots[max(row, 0) / map.beams];
+  int index = max(row, 0) / map.beams;
+  const int32_t *list = slot_list(&search, index);
+  slot_load(&search, index, &slot, team);
+  const Rules &rules = slot.rules;
   stage.wait();
   if (!live) return;
 
@@ -104,24 +109,29 @@ static __global__ void __launch_bounds__(SAMPLE ? SAMPLE_THREADS : MAX_GROUPS)
   }
   float lse = log_sum_exp(summaries, sweep.tile_count);
   if (!isfinite(lse)) return select_not_finite(&search, row);
+  if (TOPS && rules.top_count)
+    sweep_few(sweep, rules.top_count, [&](int rank, int token, float logit) {
+      select_top(&search, &slot, row, rank, token, logit, lse);
+    });
   if (select_forced(&search, &slot, row, sweep.logits, lse, team)) return;
-  select_edit(&search, &slot, row, sweep.logits, lse, touched, team);
-  if (SAMPLE || search.renormalize) {
+  select_edit(&search, &slot, row, list, sweep.logits, lse, touched, team);
+  if (SAMPLE || rules.renormalize) {
     refresh_tiles(sweep, touched);
   } else {
     __syncthreads();
     for (int i = threadIdx.x; i < sweep.tile_count; i += blockDim.x)
       if (touched[i]) summaries[i].x = UNKNOWN_BEST;
   }
-  float base = search.renormalize ? log_sum_exp(summaries, sweep.tile_count) : lse;
+  float base = rules.renormalize ? log_sum_exp(summaries, sweep.tile_count) : lse;
   auto offer = [&](int rank, int token, float logit) {
     select_offer(&search, &slot, row, rank, token, logit, lse, base);
   };
   if constexpr (SAMPLE) {
-    int token = sweep_sample(sweep, search, select_noise_key(&slot));
+    if (!rules.sample) return sweep_few(sweep, 1, offer);
+    int token = sweep_sample(sweep, rules, select_noise_key(&slot, row % map.beams));
     if (threadIdx.x == 0) offer(0, token, sweep.logits[max(token, 0)]);
   } else {
-    sweep_best(sweep, search.keep, offer);
+    sweep_best(sweep, rules.keep, offer);
   }
 }
 
@@ -140,8 +150,10 @@ void launch_score(Launcher &launcher, const ScoreOp &op, const float2 *tiles, in
 void launch_select(Launcher &launcher, const SearchOp &op, const float2 *tiles, int rows) {
   const Search &search = *op.search;
   int bytes = logit_tile_count(search.vocabulary) * (sizeof(float2) + 1);
-  launcher.launch(search.sample ? select_kernel<true> : select_kernel<false>,
-                  {unsigned(rows), search.sample ? int(SAMPLE_THREADS) : int(MAX_GROUPS), bytes},
-                  {search.sample ? "sample" : "best", double(rows) * bytes}, search, op.logits,
-                  op.map, tiles);
+  bool tops = search.top_capacity > 0;
+  launcher.launch(
+      search.samples ? (tops ? select_kernel<true, true> : select_kernel<true, false>)
+                     : (tops ? select_kernel<false, true> : select_kernel<false, false>),
+      {unsigned(rows), search.samples ? int(SAMPLE_THREADS) : int(MAX_GROUPS), bytes},
+      {search.samples ? "sample" : "best", double(rows) * bytes}, search, op.logits, op.map, tiles);
 }

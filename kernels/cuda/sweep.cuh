@@ -88,6 +88,35 @@ DEVICE float shortlist_floor(const Sweep &s, int count) {
   return floor;
 }
 
+// One sweep for each rank, over the tiles that reach `floor`.
+template <class Offer>
+DEVICE void sweep_by_rank(const Sweep &s, float floor, int count, Offer offer) {
+  uint64_t last = ~uint64_t(0);
+#pragma unroll 1
+  for (int rank = 0; rank < count; rank++) {
+    uint64_t best = 0;
+    for_logits(s, floor, [&](float value, int token) {
+      if (rank_key(value, token) < last) best = max(best, rank_key(value, token));
+    });
+    last = block_best(best);
+    if (threadIdx.x == 0) offer(rank, key_token(last), key_value(last));
+  }
+}
+
+// As sweep_best, but slower and for a block of any size. No tile may be UNKNOWN_BEST.
+template <class Offer>
+DEVICE void sweep_few(const Sweep &s, int count, Offer offer) {
+  uint64_t last = ~uint64_t(0);
+#pragma unroll 1
+  for (int rank = 0; rank < count; rank++) {
+    uint64_t best = 0;
+    for (int i = threadIdx.x; i < s.tile_count; i += blockDim.x)
+      if (uint64_t key = rank_key(s.tiles[i].x, i); key < last) best = max(best, key);
+    last = block_best(best);
+  }
+  sweep_by_rank(s, last ? key_value(last) : -INFINITY, count, offer);
+}
+
 // Calls offer(rank, token, logit) once for each rank below `count`. The block has MAX_GROUPS
 // threads.
 template <class Offer>
@@ -131,16 +160,7 @@ DEVICE void sweep_best(const Sweep &s, int count, Offer offer) {
     }
     return;
   }
-  // Too many ties, or too few tiles to set a floor by: one sweep for each rank.
-  uint64_t last = ~uint64_t(0);
-  for (int rank = 0; rank < count; rank++) {
-    uint64_t best = 0;
-    for_logits(s, floor, [&](float value, int token) {
-      if (rank_key(value, token) < last) best = max(best, rank_key(value, token));
-    });
-    last = block_best(best);
-    if (threadIdx.x == 0) offer(rank, key_token(last), key_value(last));
-  }
+  sweep_by_rank(s, floor, count, offer);  // too many ties, or too few tiles to set a floor by
 }
 
 // ---- A sample ----
@@ -168,9 +188,11 @@ struct Depths {
     });
   }
 
-  // Lowers the limit to the depth at which the tokens' weights, from the top, first reach `wanted`.
-  template <class Weight>
-  __device__ __forceinline__ void cut(const Sweep &s, unsigned wanted, Weight weight) {
+  // Lowers `bound` to the key at which the weights of the kept tokens, from the least key up, first
+  // reach `wanted`. `bound` may be the limit itself.
+  template <class Key, class Weight>
+  __device__ __forceinline__ void cut(const Sweep &s, unsigned &bound, Key key_of, unsigned wanted,
+                                      Weight weight) {
     __shared__ unsigned bins[SAMPLE_THREADS], found, above;
     unsigned low = 0;
     for (int shift = 2 * DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
@@ -178,7 +200,8 @@ struct Depths {
       __syncthreads();
       if (threadIdx.x == 0) found = SAMPLE_THREADS;
       for_kept(s, limit, [&](float drop, unsigned depth, int) {
-        if (depth >= low) atomicAdd(&bins[(depth - low) >> shift], weight(drop));
+        unsigned key = key_of(drop, depth);
+        if (key >= low && key <= bound) atomicAdd(&bins[(key - low) >> shift], weight(drop));
       });
       __syncthreads();
       unsigned own = bins[threadIdx.x], before = block_sum_before(own);
@@ -187,7 +210,7 @@ struct Depths {
       if (found == SAMPLE_THREADS) break;
       low += found << shift;
       wanted -= above;
-      limit = min(limit, low + (1u << shift) - 1);
+      bound = min(bound, low + (1u << shift) - 1);
     }
     __syncthreads();
   }
@@ -206,28 +229,48 @@ struct Depths {
 };
 
 // Returns the drawn token, or NO_TOKEN. The block has SAMPLE_THREADS threads.
-DEVICE int sweep_sample(const Sweep &s, const Search &search, uint64_t noise_key) {
+DEVICE int sweep_sample(const Sweep &s, const Rules &rules, uint64_t noise_key) {
   constexpr float WHOLE = 1u << 31;
   float best = -INFINITY;
   for (int i = threadIdx.x; i < s.tile_count; i += blockDim.x) best = fmaxf(best, s.tiles[i].x);
-  Depths depths = {block_max(best), search.temperature, 1 / search.temperature,
+  Depths depths = {block_max(best), rules.temperature, 1 / rules.temperature,
                    unsigned(DEEPEST * DEPTH_UNIT)};
-  bool counted = search.top_k > 0 && search.top_k < s.vocabulary;
-  if (counted) depths.cut(s, search.top_k, [](float) { return 1u; });
-  if (search.top_p < 1) {
+  bool counted = rules.top_k > 0 && rules.top_k < s.vocabulary;
+  auto by_depth = [](float, unsigned depth) { return depth; };
+  if (counted) depths.cut(s, depths.limit, by_depth, rules.top_k, [](float) { return 1u; });
+  if (rules.top_p < 1) {
     float mass = 0;
-    if (counted || search.temperature != 1)
+    if (counted || rules.temperature != 1)
       depths.for_kept(s, depths.limit, [&](float drop, unsigned, int) { mass += __expf(-drop); });
     else
       for (int i = threadIdx.x; i < s.tile_count; i += blockDim.x)
         mass += s.tiles[i].y * __expf(s.tiles[i].x - depths.best);
     float unit = WHOLE / block_sum(mass);
-    depths.cut(s, max(1u, unsigned(search.top_p * WHOLE)),
+    depths.cut(s, depths.limit, by_depth, max(1u, unsigned(rules.top_p * WHOLE)),
                [&](float drop) { return __float2uint_rn(__expf(-drop) * unit); });
   }
+  depths.limit = min(depths.limit, unsigned(fminf(rules.deepest, DEEPEST) * DEPTH_UNIT));
+  // A token's -log p is its drop plus a constant, and the entropy the mean of that.
+  float mean = 0;
+  unsigned spread = unsigned((DEEPEST + 0.05f) * DEPTH_UNIT);
+  auto by_distance = [&](float drop, unsigned) {
+    return unsigned(fminf(fabsf(drop - mean), DEEPEST) * DEPTH_UNIT);
+  };
+  if (rules.typical_p < 1) {
+    float mass = 0, moment = 0;
+    depths.for_kept(s, depths.limit, [&](float drop, unsigned, int) {
+      mass += __expf(-drop);
+      moment += __expf(-drop) * drop;
+    });
+    mass = block_sum(mass);
+    mean = block_sum(moment) / mass;
+    depths.cut(s, spread, by_distance, max(1u, unsigned(rules.typical_p * WHOLE)),
+               [&](float drop) { return __float2uint_rn(__expf(-drop) * (WHOLE / mass)); });
+  }
   uint64_t winner = 0;
-  depths.for_kept(s, depths.limit, [&](float drop, unsigned, int token) {
-    winner = max(winner, rank_key(select_noise(noise_key, token) - drop, token));
+  depths.for_kept(s, depths.limit, [&](float drop, unsigned depth, int token) {
+    if (by_distance(drop, depth) <= spread)
+      winner = max(winner, rank_key(select_noise(noise_key, token) - drop, token));
   });
   return key_token(block_best(winner));
 }

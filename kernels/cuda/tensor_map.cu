@@ -10,10 +10,13 @@ static CUtensorMap encode(Launcher &launcher, Rows matrix, int rank, const cuuin
   CUtensorMapDataType type = matrix.type == DTYPE_F32     ? CU_TENSOR_MAP_DATA_TYPE_UINT32
                              : dtype_is_8bit(matrix.type) ? CU_TENSOR_MAP_DATA_TYPE_UINT8
                                                           : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  CUtensorMapSwizzle swizzle = box[0] * dtype_size(matrix.type) == BOX_BYTES
+                                   ? CU_TENSOR_MAP_SWIZZLE_128B
+                                   : CU_TENSOR_MAP_SWIZZLE_64B;
   auto call = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(launcher.card->encode_tensor_map);
-  CUresult status = call(&map, type, rank, matrix.data, sizes, pitches, box, steps,
-                         CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                         CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  CUresult status =
+      call(&map, type, rank, matrix.data, sizes, pitches, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+           swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   launcher.ok = status == CUDA_SUCCESS ||
                 FAIL(launcher.error, "%s: CUDA has no tensor map for this matrix (error %d)",
                      launcher.label, status);
@@ -25,6 +28,15 @@ CUtensorMap map_rows(Launcher &launcher, Rows matrix, int rows, int columns, int
   cuuint64_t sizes[] = {cuuint64_t(columns), cuuint64_t(rows)}, pitch = matrix.stride * size;
   cuuint32_t box[] = {BOX_BYTES / size, cuuint32_t(box_rows)};
   return encode(launcher, matrix, 2, sizes, &pitch, box);
+}
+
+// Row 8h + 2j + e of a box is fetched from row 4j + 2h + e.
+CUtensorMap map_weight_boxes(Launcher &launcher, const DeviceMatrix &matrix) {
+  cuuint64_t pitch = cuuint64_t(matrix.stride) * dtype_size(matrix.type),
+             sizes[] = {cuuint64_t(matrix.stride), 2, 4, 2, cuuint64_t(matrix.rows / BOX_FEATURES)},
+             pitches[] = {pitch, 4 * pitch, 2 * pitch, BOX_FEATURES * pitch};
+  cuuint32_t box[] = {BOX_INPUTS, 2, 4, 2, 1};
+  return encode(launcher, {matrix.data, matrix.stride, matrix.type}, 5, sizes, pitches, box);
 }
 
 // Row 8j + 2t + e of a group is fetched from row 8t + 2j + e.

@@ -116,49 +116,65 @@ static bool rounds_inputs(const LinearOp &op) {
   return w.type == DTYPE_FP8 || (w.type == DTYPE_I8 && !has_outliers);
 }
 
-// With fewer tiles the tiled kernel, which can split the inputs, is faster. Weights that must be
-// widened first need more rows to pay for that. Blocks work in pairs, so three tiles of rows cost
-// as much as four, and in 16 bits need more tiles to win. Loads and stores take eight values at a
-// time.
-static bool suits_wide(const LinearOp &op, int rows) {
+// The wide kernels load and store eight values at a time.
+static bool fits_wide(const LinearOp &op) {
   const DeviceMatrix &w = device_matrix(op.weight);
-  int down = ceil_div(rows, WIDE_TILE), least_tiles = down == 3 && !w.scales ? 100 : 72;
-  bool many = rows > (w.scales && !rounds_inputs(op) ? 512 : 192) &&
-              down * ceil_div(w.rows, WIDE_TILE) >= least_tiles;
-  return many && w.base.inputs % 8 == 0 && aligned(op.out, 16) &&
+  return w.base.inputs % 8 == 0 && aligned(op.out, 16) &&
          (w.rows % 8 == 0 || (op.out.type == DTYPE_F32 && !op.residual));
 }
 
+// With fewer tiles the tiled kernel, which can split the inputs, is faster. Weights that must be
+// widened first need more rows to pay for that. Blocks work in pairs, so three tiles of rows cost
+// as much as four, and in 16 bits need more tiles to win.
+static bool suits_wide(const LinearOp &op, int rows) {
+  const DeviceMatrix &w = device_matrix(op.weight);
+  int down = ceil_div(rows, WIDE_TILE), least_tiles = down == 3 && !w.scales ? 100 : 72;
+  return fits_wide(op) && rows > (w.scales && !rounds_inputs(op) ? 512 : 192) &&
+         down * ceil_div(w.rows, WIDE_TILE) >= least_tiles;
+}
+
 // Without Hopper's products, 16-bit inputs are left to the library.
-static bool suits_wide_bytes(const Card &card, const LinearOp &op, int rows) {
+static bool fits_wide_bytes(const Card &card, const LinearOp &op) {
   bool able = device_matrix(op.weight).type == DTYPE_FP8 ? card.mma_fp8 : card.mma_int8;
-  return able && rounds_inputs(op) && suits_wide(op, rows);
+  return able && rounds_inputs(op) && fits_wide(op);
 }
 
 constexpr Tiling WIDE_BYTES = {Path::WIDE, WIDE_TILE, WIDE_TILE, 1, 0, true};
 
 // Two panels take half as long again as one, since they share their rows' traffic.
-static Tiling choose_wide(const Card &card, const LinearOp &op, int rows) {
+static Tiling choose_wide(const Card &card, const LinearOp &op, int rows, bool rounded) {
   const DeviceMatrix &w = device_matrix(op.weight);
   auto rounds = [&](int features) {
     return ceil_div(ceil_div(rows, 2 * WIDE_TILE) * ceil_div(w.rows, features),
                     card.processors / 2);
   };
   bool doubled = 3 * rounds(2 * WIDE_TILE) < 2 * rounds(WIDE_TILE);
-  return {Path::WIDE, doubled ? 2 * WIDE_TILE : WIDE_TILE, WIDE_TILE, 1, 0, rounds_inputs(op)};
+  return {Path::WIDE, doubled ? 2 * WIDE_TILE : WIDE_TILE, WIDE_TILE, 1, 0, rounded};
+}
+
+// The kernel that many rows would take, however few there are. A wide tile's second panel changes
+// no order of summation. Inputs are not rounded to int8, which few rows would otherwise be spared.
+static Tiling choose_reproducible(const Card &card, const LinearOp &op, int rows) {
+  bool fp8 = device_matrix(op.weight).type == DTYPE_FP8;
+  if (!card.hopper) return fp8 && fits_wide_bytes(card, op) ? WIDE_BYTES : Tiling{Path::LIBRARY};
+  if (fits_wide(op)) return choose_wide(card, op, rows, fp8);
+  Tiling t = {Path::TILED, 128, 64};
+  t.stages = std::max(tiled_stages(device_matrix(op.weight), t, HALF_BYTES), 2);
+  return t;
 }
 
 Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
   if (!linear_is_fusable(card, op)) return {Path::LIBRARY};
+  if (card.base.reproducible) return choose_reproducible(card, op, rows);
   const DeviceMatrix &w = device_matrix(op.weight);
   Tiling slim = choose_slim(card, op, rows);
-  if (!card.hopper) return suits_wide_bytes(card, op, rows) ? WIDE_BYTES : slim;
+  if (!card.hopper) return fits_wide_bytes(card, op) && suits_wide(op, rows) ? WIDE_BYTES : slim;
   // The slim kernel's time grows with rows times weights, and long rows of a small matrix give it
   // too few blocks. The tiled one starts 0.6 us behind.
   int64_t weights = int64_t(w.rows) * w.stride;
   if (slim.path == Path::SLIM && (w.stride <= 2048 || w.rows >= 1024) &&
       weights * std::max(rows, 5) <= 32 << 20)
     return slim;
-  if (suits_wide(op, rows)) return choose_wide(card, op, rows);
+  if (suits_wide(op, rows)) return choose_wide(card, op, rows, rounds_inputs(op));
   return choose_tiled(card, w, rows);
 }

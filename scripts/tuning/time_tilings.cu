@@ -86,28 +86,28 @@ static void launch(Launcher &launcher, LinearArgs a, const Tiling &tiling) {
   a.weight.data = weights + offset;
   offset += bytes;
   if (tiling.path != Path::LIBRARY) return launch_linear(launcher, a, tiling);
-  require(blas_multiply(card,
-                        {a.x,
-                         {a.weight.data, a.weight.stride, DTYPE_F16},
-                         a.out,
-                         a.rows,
-                         a.weight.rows,
-                         a.weight.stride,
-                         1},
-                        &error));
+  launcher.multiply({a.x,
+                     {a.weight.data, a.weight.stride, DTYPE_F16},
+                     a.out,
+                     a.rows,
+                     a.weight.rows,
+                     a.weight.stride,
+                     1},
+                    {});
 }
 
 static double microseconds(Shape s, DType type, int rows, const Tiling &tiling) {
   double size = double(s.outputs) * s.inputs;
   int count = size * rows > 4e9 ? 4 : size > 1e7 ? 8 : 20;
   LinearArgs a = arguments(s, type, rows, tiling);
-  Launcher launcher = {card, &error};
+  Launcher launcher(card, &error);
   cudaGraph_t graph;
   cudaGraphExec_t replay;
-  if (tiling.path == Path::LIBRARY) launch(launcher, a, tiling);
-  require(CUDA_OK(cudaStreamBeginCapture(card->stream, cudaStreamCaptureModeRelaxed), &error));
   for (int i = 0; i < count; i++) launch(launcher, a, tiling);
-  require(launcher.ok && CUDA_OK(cudaStreamEndCapture(card->stream, &graph), &error) &&
+  if (tiling.path == Path::LIBRARY) require(issue_launches(card, launcher));
+  require(CUDA_OK(cudaStreamBeginCapture(card->stream, cudaStreamCaptureModeRelaxed), &error));
+  require(issue_launches(card, launcher) &&
+          CUDA_OK(cudaStreamEndCapture(card->stream, &graph), &error) &&
           CUDA_OK(cudaGraphInstantiate(&replay, graph, 0), &error) &&
           CUDA_OK(cudaGraphUpload(replay, card->stream), &error));
   Timing timing = card->timings[0];

@@ -1,6 +1,6 @@
 // libFuzzer target: the settings files of a Hugging Face folder, through to model_check.
 #include "test/fuzz/fixture_folder.h"
-#include "weights/checkpoint/checkpoint.h"
+#include "weights/families/checkpoint.h"
 
 static void read_checkpoint(const char *folder, const char *changed) {
   (void)changed;

@@ -6,31 +6,25 @@
 #include "cli/bench/report.h"
 #include "cli/commands.h"
 #include "cli/lines/output.h"
-#include "cli/lines/prepare.h"
+#include "cli/lines/record.h"
 #include "cli/lines/source.h"
 #include "cli/setup.h"
 #include "test/fuzz/input_file.h"
-#include "weights/load.h"
 
 #include <stdio.h>
 #include <string.h>
 
 enum { MAX_WORDS = 256, MAX_LINES = 16 };
 
-static const Model *fixture(const char *name) {
+static xfrun_model *fixture(const char *name) {
   static const char *const NAMES[] = {"t5", "marian", "gpt2", "bert", "bert-token", "llama"};
-  static Model *models[sizeof NAMES / sizeof *NAMES];
+  static xfrun_model *models[sizeof NAMES / sizeof *NAMES];
   size_t i = sizeof NAMES / sizeof *NAMES - 1;
   while (i > 0 && !option_is(name, NAMES[i])) i--;
   char path[64];
   snprintf(path, sizeof path, "test/fixtures/%s", NAMES[i]);
-  if (!models[i] && !(models[i] = model_load(path, NULL, &(Error){0}))) abort();
+  if (!models[i] && !(models[i] = xfrun_model_open(path, NULL, &(Error){0}))) abort();
   return models[i];
-}
-
-static void check_lengths(const Work *work, const Line *line) {
-  for (int i = 0; work->options->command != COMMAND_TOKENIZE && i < line->piece_count; i++)
-    if (line->pieces[i].input.count > work->input_limit) abort();
 }
 
 static void read_lines(const Work *work, const char *path) {
@@ -45,8 +39,7 @@ static void read_lines(const Work *work, const char *path) {
     if (!line || !line_text_set(&line->text, given.text, given.length, &error) ||
         !line_text_set(&line->target_text, given.text, given.length, &error))
       abort();
-    prepare_line(work, line);
-    check_lengths(work, line);
+    if ((record_make_task(work, line) == FAULT_NONE) == line->failed) abort();
   }
   window_free(window);
   source_close(&source);
@@ -76,13 +69,16 @@ static void try_command(CommandId command, int count, char **words, const InputF
   Error error;
   Options options;
   Setup setup;
-  if (!options_parse(&options, command, count, words, &error) || options.help) return;
-  if (options.device) {
+  for (int i = 0; i < count; i++)
+    if (!strncmp(words[i], "--template", strlen("--template"))) return;  // it opens a file
+  bool parsed = options_parse(&options, command, count, words, &error) && !options.help;
+  if (parsed && option_value(&options, "device")) {
     setup_begin(&setup, &options, &error);
     setup_end(&setup);
   }
-  if (command == COMMAND_BENCH) try_bench(&options, file);
-  if (COMMANDS[command].run == command_lines) try_lines(&options, file);
+  if (parsed && command == COMMAND_BENCH) try_bench(&options, file);
+  if (parsed && command < COMMAND_BENCH) try_lines(&options, file);
+  options_free(&options);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -68,3 +68,15 @@ x-linked-size: 4\nlocation: https://storage.invalid/x\n\n\f"
     'HTTP/2 404\nx-error-code: EntryNotFound\n\n\f' "$described" | line_seed a/b@c
   printf %b 'HTTP/2 401\nx-error-code: GatedRepo\n\n\fHTTP/2 416\n\n' | line_seed ../x
 }
+
+seed_template() {
+  local template number=0
+  while read -r template; do printf %s "$template" >"$corpus/seed-$((number++))"; done <<'END'
+{%- for m in messages if m.content is not none -%}{{ loop.index0 ~ m['role'] | upper }}{% else %}{% endfor %}
+{% set ns = namespace(n=0) %}{% for k, v in tools[0] | dictsort %}{% set ns.n = ns.n + 1 %}{% break %}{% endfor %}
+{% macro f(a, b=[1, 2.5, {'c': none}]) %}{{ b | tojson(indent=2) }}{{ a[::-1] }}{% endmacro %}{{ f('abc') }}
+{{ messages[0].content.strip().split(' ')[-1].replace('e', '%s') % 3 if true and 1 in [1] else 7 // 2 ** 3 }}
+{{ messages | selectattr('role', 'equalto', 'user') | map(attribute='content') | list | length }}{# a #}
+{% set a %}{{ strftime_now('%Y') }}{% endset %}{% filter trim %}{{ '{} {}'.format(a, eos_token) }}{% endfilter %}
+END
+}

@@ -96,3 +96,14 @@ def classify(name: str, task: str, texts: list[str], **options: Any) -> list[Any
     pipeline = transformers.pipeline(task, model=name, dtype="float32", device="cpu")
     results = json.dumps([pipeline(text, **options) for text in texts], default=lambda x: x.item())
     return list(json.loads(results))
+
+
+@cached
+def chat(name: str, conversations: list[Any], max_new_tokens: int) -> list[list[int]]:
+    tokenizer, model = load(name, "AutoModelForCausalLM")
+    answers = []
+    for messages in conversations:
+        prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+        ids = model.generate(**prompt, max_new_tokens=max_new_tokens)[0]
+        answers.append(ids[prompt["input_ids"].shape[1] :].tolist())
+    return answers

@@ -12,6 +12,7 @@ enum {
   CASE_EACH = 32,     // never left out of the sample for fp16, whatever the weights
   CASE_WIDE = 64,     // sized for the kernels that take many rows, which it must reach
   CASE_MIXED = 128,   // its products take different kernels, or others than at the plan's capacity
+  CASE_FUSED = 256,   // on Hopper, one kernel must run each of its sub-layers
 };
 
 typedef void CaseBuilder(Rig *, const void *shape);
@@ -81,10 +82,16 @@ typedef struct {
     FORCED = 8,
     TIES = 16,
     SPOILT = 32,
-    RISING = 64
+    RISING = 64,
+    BIASES = 128,  // also presence and frequency penalties
+    TOPS = 256,
+    MIN_P = 512,
+    TYPICAL = 1024,
+    STOPS = 2048,
+    PER_SLOT = 4096,  // each slot has only some of the features, and every third does not sample
   } features;
   int top_k;
-  float top_p, temperature;  // a temperature turns sampling on
+  float top_p, temperature;  // a temperature turns sampling on, and makes the beams samples
 } SelectShape;
 
 // Sets up the rig's search, part of the way through, for the slots of make_row_map.

@@ -17,6 +17,8 @@ static const Style T5 = {"rms-bias", NORM_RMS,        false, false, false,
                          true,       ACTIVATION_RELU, 16,    1,     false};
 static const Style GPT2 = {"pre-norm", NORM_LAYER,           false, true, false,
                            false,      ACTIVATION_GELU_TANH, 0,     1,    false};
+static const Style FLAN = {"rms-bias-gated",     NORM_RMS, false, false, true, true,
+                           ACTIVATION_GELU_TANH, 16,       1,     false};
 static const Style LLAMA = {"rotary-gated", NORM_RMS,        false, false, true,
                             false,          ACTIVATION_SILU, 0,     2,     true};
 
@@ -25,6 +27,10 @@ typedef struct {
   const Style *style;
   int heads, size;
   int sequences, beams;  // no beams: packed sequences, which are scored
+  // For cases that a back end may fuse, whose values between two products are then transient: the
+  // longest list of keys, and how much larger than usual the stream and what is added to it are.
+  int longest;
+  float magnitude;
 } ChainShape;
 
 enum { LAYERS = 2, LONGEST = 21, VOCABULARY = 1003 };
@@ -33,7 +39,8 @@ typedef struct {
   Rig *rig;
   const ChainShape *shape;
   const Style *style;
-  int width, key_width;
+  int width, key_width, longest;
+  bool transient;
   Rows stream, qkv, mixed, hidden;
   Norm pending;  // post-norm: what the stream still lacks
   Packing packing;
@@ -56,12 +63,15 @@ static void read_stream(Chain *chain, Rows out, int outputs, Activation activati
   op.norm = chain->style->post_norm ? chain->pending
                                     : rig_norm(chain->rig, chain->style->norm, chain->width);
   op.activation = activation;
+  op.transient = chain->transient && out.type != DTYPE_F32;
   rig_add(chain->rig, (Op){.kind = OP_LINEAR, .linear = op});
 }
 
 static void add_to_stream(Chain *chain, Rows in, int inputs) {
   LinearOp op = make_linear(chain, in, inputs, chain->stream, chain->width, false);
   op.residual = true;
+  if (chain->shape->magnitude > 1)
+    op.bias = rig_vector(chain->rig, "large bias", chain->width, 0, chain->shape->magnitude);
   op.residual_norm = chain->pending;
   rig_add(chain->rig, (Op){.kind = OP_LINEAR, .linear = op});
   if (chain->style->post_norm)
@@ -73,7 +83,7 @@ static void add_self_attention(Chain *chain) {
   Rows k = rows_from(chain->qkv, 0, chain->width), v = rows_from(k, 0, chain->key_width);
   if (chain->shape->beams) {
     AttendCacheOp op = make_cache_op(chain->rig, &chain->self, chain->map, chain->heads);
-    op.q = chain->qkv, op.k = k, op.v = v, op.out = chain->mixed;
+    op.q = chain->qkv, op.k = k, op.v = v, op.out = chain->mixed, op.transient = chain->transient;
     rig_add(chain->rig, (Op){.kind = OP_ATTEND_CACHE, .attend_cache = op});
   } else {
     const Packing *packing = &chain->packing;
@@ -96,7 +106,7 @@ static void add_cross_attention(Chain *chain) {
   Heads heads = chain->heads;
   heads.bias = NULL;
   AttendCacheOp op = make_cache_op(chain->rig, &chain->cross, chain->map, heads);
-  op.q = chain->qkv, op.out = chain->mixed;
+  op.q = chain->qkv, op.out = chain->mixed, op.transient = chain->transient;
   rig_add(chain->rig, (Op){.kind = OP_ATTEND_CACHE, .attend_cache = op});
   add_to_stream(chain, chain->mixed, chain->width);
 }
@@ -111,7 +121,7 @@ static void add_embedding(Chain *chain, int tokens) {
   op.tokens = rig_integers(rig, "tokens", tokens, 100);
   op.positions = chain->shape->beams ? chain->self.lengths : chain->packing.positions;
   if (chain->style->biases)
-    op.position_table = rig_vector(rig, "position table", LONGEST * chain->width, 0, 0.5F);
+    op.position_table = rig_vector(rig, "position table", chain->longest * chain->width, 0, 0.5F);
   rig_add(rig, (Op){.kind = OP_EMBED, .embed = op});
 }
 
@@ -124,7 +134,7 @@ static void add_ending(Chain *chain) {
     SelectShape select = {.vocabulary = VOCABULARY,
                           .requests = chain->shape->sequences,
                           .beams = chain->shape->beams};
-    make_search(rig, &select, LONGEST);
+    make_search(rig, &select, chain->longest);
     rig->rough_logits = true;
     rig_add(rig, (Op){.kind = OP_SELECT, .search = {logits, chain->map, &rig->search}});
     return;
@@ -144,18 +154,20 @@ static void build_chain(Rig *rig, const void *data) {
                  .shape = shape,
                  .style = style,
                  .width = width,
-                 .key_width = width / style->sharing};
+                 .key_width = width / style->sharing,
+                 .longest = shape->longest ? shape->longest : LONGEST,
+                 .transient = shape->longest > 0};
   if (shape->beams) {
-    chain.map = make_row_map(rig, shape->sequences, shape->beams, LONGEST);
-    chain.self = make_cache_tables(rig, chain.map, slots, shape->beams, LONGEST);
-    chain.cross = make_cache_tables(rig, chain.map, slots, 0, LONGEST);
+    chain.map = make_row_map(rig, shape->sequences, shape->beams, chain.longest);
+    chain.self = make_cache_tables(rig, chain.map, slots, shape->beams, chain.longest);
+    chain.cross = make_cache_tables(rig, chain.map, slots, 0, chain.longest);
   } else {
-    chain.packing = make_packing(rig, shape->sequences, LONGEST);
+    chain.packing = make_packing(rig, shape->sequences, chain.longest);
     rig->extent = chain.packing.extent;
   }
   HeadShape heads = {shape->heads, shape->heads / style->sharing, shape->size, style->bias_reach,
                      style->rotary ? shape->size : 0};
-  chain.heads = rig_heads(rig, heads, LONGEST);
+  chain.heads = rig_heads(rig, heads, chain.longest);
   chain.heads.scale /= 2;  // sharp attention would multiply rounding errors from layer to layer
   int rows = rig->extent.rows;
   chain.stream = rig_rows(rig, "stream", DTYPE_F32, rows, width);
@@ -203,7 +215,31 @@ static const ChainShape CHAINS[] = {
     {CASE_SMALL, &LLAMA, 2, 64, 4, 0},
 };
 
+enum { FUSED = CASE_BIG | CASE_FUSED };
+
+// Few rows, at each width, count of rows and length of list that changes how a kernel shares them.
+static const ChainShape FUSABLE[] = {
+    {CASE_FUSED | CASE_SMALL | CASE_EACH | CASE_REPEAT, &MARIAN, 4, 64, 1, 4, 21},
+    {CASE_FUSED | CASE_SMALL, &FLAN, 4, 64, 3, 2, 70},
+    {FUSED | CASE_EACH | CASE_REPEAT, &MARIAN, 16, 64, 1, 4, 21},
+    {FUSED | CASE_REPEAT, &MARIAN, 16, 64, 3, 5, 100},
+    {FUSED | CASE_EACH, &MARIAN, 8, 64, 16, 4, 40},
+    {FUSED, &MARIAN, 8, 64, 1, 4, 300},
+    {FUSED, &MARIAN, 8, 64, 7, 3, 33},
+    {FUSED | CASE_EACH, &GPT2, 12, 64, 1, 1, 200},
+    {FUSED, &GPT2, 12, 64, 13, 1, 17},
+    {FUSED | CASE_REPEAT, &T5, 8, 64, 2, 4, 50, 3000},
+    {FUSED, &T5, 12, 64, 5, 5, 65},
+    {FUSED | CASE_EACH, &FLAN, 12, 64, 1, 5, 21},
+    {FUSED, &FLAN, 12, 64, 6, 4, 21},
+    {FUSED, &FLAN, 16, 64, 4, 4, 21},
+};
+
 void add_chain_cases(Cases *table) {
+  for (const ChainShape *s = FUSABLE; s < FUSABLE + COUNT_OF(FUSABLE); s++)
+    add_case(table, s->flags | CASE_WEIGHTS, build_chain, s,
+             "chain fused %s heads=%dx%d n=%d beams=%d keys=%d", s->style->name, s->heads, s->size,
+             s->sequences, s->beams, s->longest);
   for (const ChainShape *s = CHAINS; s < CHAINS + COUNT_OF(CHAINS); s++)
     add_case(table, s->flags | CASE_WEIGHTS, build_chain, s,
              "chain %s %s heads=%dx%d n=%d beams=%d", s->beams ? "decode" : "packed",

@@ -22,55 +22,142 @@ static void favour(const Search *s, float *logits, float amount) {
   for (int i = 0; i < FAVOURITES; i++) logits[favourite(s, i)] += amount;
 }
 
-static void add_bans(Rig *rig, Search *s) {
-  static const int32_t STARTS[] = {0, 1, 3, 5, 8};
-  s->no_repeat_ngram = 3;
-  s->suppressed = draw_favourites(rig, "suppressed", s->suppressed_count = 1);
-  s->first_suppressed = draw_favourites(rig, "first suppressed", s->first_suppressed_count = 2);
-  s->banned_count = COUNT_OF(STARTS) - 1;
-  s->banned = draw_favourites(rig, "banned", STARTS[s->banned_count]);
-  s->banned_starts = memcpy(rig_words(rig, "ban starts", sizeof STARTS), STARTS, sizeof STARTS);
+enum { LIST_CAPACITY = 64, MOST_TOPS = 5 };
+
+typedef struct {
+  Rig *rig;
+  int32_t *words;
+  int count;
+} List;
+
+static Sublist add_favourites(List *list, int count) {
+  Sublist part = {list->count, count};
+  while (count-- > 0)
+    list->words[list->count++] = favourite(&list->rig->search, rig_below(list->rig, FAVOURITES));
+  return part;
+}
+
+// Of `sizes[i]` favourites each.
+static Sublist add_sequences(List *list, const int *sizes, int count) {
+  Sublist part = {list->count, count};
+  list->words[part.first] = list->count += count + 1;
+  for (int i = 0; i < count; i++) {
+    add_favourites(list, sizes[i]);
+    list->words[part.first + i + 1] = list->count;
+  }
+  return part;
+}
+
+static void add_bans(List *list, Rules *r) {
+  r->no_repeat_ngram = 3;
+  r->suppressed = add_favourites(list, 1);
+  r->first_suppressed = add_favourites(list, 2);
+  r->banned = add_sequences(list, (int[]){1, 2, 2, 3}, 4);
+}
+
+// Two sequences end in each of three favourites.
+static void add_biases(List *list, Rules *r) {
+  r->presence_penalty = 0.7F;
+  r->frequency_penalty = 0.3F;
+  r->biased = add_sequences(list, (int[]){2, 3, 3, 3, 4, 2}, 6);
+  for (int i = 0; i < r->biased.count; i++) {
+    int32_t *end = list->words + list->words[r->biased.first + i + 1];
+    float bias = i % 3 ? 1.1F + (float)i : -2.3F;
+    end[-2] = favourite(&list->rig->search, i / 2 * 2);
+    memcpy(end - 1, &bias, sizeof bias);
+  }
+}
+
+// A token's text is one or two of three letters, and every fourth token is special.
+static void add_texts(Rig *rig, Search *s) {
+  int count = s->text_count = s->vocabulary - 1;
+  char *texts = rig_words(rig, "texts", (size_t)(count + 1) / 2 * 4);
+  uint8_t *special = rig_words(rig, "special", (size_t)(count + 3) / 4 * 4);
+  int32_t *starts = rig_integers(rig, "text starts", count + 1, 1);
+  for (int i = 0; i < count; i++) {
+    starts[i + 1] = starts[i] + 1 + i % 2;
+    for (int at = starts[i]; at < starts[i + 1]; at++) texts[at] = (char)('a' + rig_below(rig, 3));
+    special[i] = i % 4 == 3;
+  }
+  s->texts = texts, s->text_starts = starts, s->special = special;
+}
+
+static void add_stops(List *list, Rules *r) {
+  r->stops = add_sequences(list, (int[]){3, 4}, 2);
+  for (int at = list->words[r->stops.first]; at < list->count; at++)
+    list->words[at] = 'a' + rig_below(list->rig, 3);
+}
+
+static Rules make_rules(Rig *rig, const SelectShape *shape, int slot, int length) {
+  const Search *s = &rig->search;
+  bool mixed = shape->features & PER_SLOT;
+  int on = shape->features & (mixed ? rig_below(rig, PER_SLOT) : -1);
+  Rules r = {.min_length = on & BANS ? length + slot % 2 : 0,
+             .max_length = length + 1 + slot % 3,
+             .n_best = s->beams,
+             .keep = s->keep - (mixed && s->beam_search ? slot % 2 * s->beams : 0),
+             .length_penalty = mixed && slot % 2 ? 1 : 0.8F,
+             .renormalize = (on & RENORMALIZE) != 0,
+             .sample = s->samples && !(mixed && slot % 3 == 0),
+             .top_count = on & TOPS ? MOST_TOPS - slot % 3 : 0,
+             .reweighs = (on & (PENALTY | BIASES)) != 0,
+             .repetition_penalty = on & PENALTY ? 1.3F : 1,
+             .top_k = shape->top_k,
+             .temperature = shape->temperature,
+             .top_p = shape->top_p > 0 ? shape->top_p : 1,
+             .typical_p = on & TYPICAL ? 0.4F : 1,
+             .deepest = on & MIN_P ? 1.5F : INFINITY,
+             .forced_first_id = on & FORCED ? 3 : -1,
+             .end_count = 1,
+             .forced_last_count = (on & FORCED) != 0,
+             .end_ids = {favourite(s, 2)},
+             .forced_last_ids = {favourite(s, 2)},
+             .seed = 7,
+             .stream = (uint64_t)slot};
+  List list = {rig, s->lists + (int64_t)slot * LIST_CAPACITY, 0};
+  if (on & BANS) add_bans(&list, &r);
+  if (on & BIASES) add_biases(&list, &r);
+  if (on & STOPS) add_stops(&list, &r);
+  return r;
 }
 
 static void add_slots(Rig *rig, Search *s, const SelectShape *shape, int longest) {
   int slots = shape->requests + 1;
   s->slots = rig_words(rig, "search slots", slots * sizeof *s->slots);
+  s->lists = rig_integers(rig, "lists", slots * LIST_CAPACITY, 1);
   s->lengths = rig_integers(rig, "search lengths", slots * s->beams, 1);
   for (int i = 0; i < slots; i++) {
     int prompt = i % 2 ? 3 : 1, length = prompt + (i % 4 < 2 ? rig_below(rig, longest - 3) : i % 3);
-    s->slots[i] = (Slot){.length = length,
-                         .prompt_length = prompt,
-                         .min_length = shape->features & BANS ? length + i % 2 : 0,
-                         .max_length = length + 1 + i % 3,
-                         .forced_first_id = shape->features & FORCED ? 3 : -1,
-                         .seed = 7,
-                         .stream = (uint64_t)i};
+    s->slots[i] = (Slot){
+        .length = length,
+        .prompt_length = prompt,
+        .known_length = shape->features & PER_SLOT && s->beams == 1 && i % 5 == 4 ? length + 1 : 0,
+        .rules = make_rules(rig, shape, i, length)};
     for (int b = 0; b < s->beams; b++) s->lengths[i * s->beams + b] = (i + b) % 7 == 6 ? 0 : length;
   }
 }
 
 void make_search(Rig *rig, const SelectShape *shape, int longest) {
   Search *s = &rig->search;
+  bool beam_search = shape->beams > 1 && shape->temperature == 0;
   *s = (Search){.vocabulary = shape->vocabulary,
                 .beams = shape->beams,
-                .n_best = shape->beams,
-                .keep = shape->beams > 1 ? 2 * shape->beams : 1,
-                .renormalize = shape->features & RENORMALIZE,
-                .sample = shape->temperature > 0,
-                .repetition_penalty = shape->features & PENALTY ? 1.3F : 1,
-                .top_p = shape->top_p > 0 ? shape->top_p : 1,
-                .temperature = shape->temperature > 0 ? shape->temperature : 1,
-                .top_k = shape->top_k,
-                .end_count = 1,
-                .capacity = longest + 1};
+                .beam_search = beam_search,
+                .samples = shape->temperature > 0,
+                .capacity = longest + 1,
+                .list_capacity = LIST_CAPACITY,
+                .keep = beam_search ? 2 * shape->beams : 1,
+                .top_capacity = shape->features & TOPS ? MOST_TOPS : 0};
   int states = (shape->requests + 1) * s->beams;
-  s->end_ids[0] = favourite(s, 2);
-  if (shape->features & FORCED) s->forced_last_ids[s->forced_last_count++] = s->end_ids[0];
-  if (shape->features & BANS) add_bans(rig, s);
+  if (shape->features & STOPS) add_texts(rig, s);
   add_slots(rig, s, shape, longest);
   s->history = draw_favourites(rig, "history", states * s->capacity);
-  if (shape->features & PENALTY)
-    s->saved_logits = rig_rows(rig, "saved logits", DTYPE_F32, states, s->capacity).data;
+  if (shape->features & (PENALTY | BIASES))
+    s->saved_logits = rig_rows(rig, "saved logits", DTYPE_F32, states, SAVED_STRIDE(s)).data;
+  if (shape->features & TOPS) {
+    s->tops = rig_words(rig, "tops", sizeof *s->tops * states * s->capacity * MOST_TOPS);
+    s->links = rig_words(rig, "links", sizeof *s->links * states * s->capacity);
+  }
   s->candidates = rig_words(rig, "candidates", sizeof *s->candidates * states * s->keep);
   rig->buffers[rig->buffer_count - 1].stride = 3L * s->keep;
 }
@@ -78,7 +165,7 @@ void make_search(Rig *rig, const SelectShape *shape, int longest) {
 static void shape_logits(Rig *rig, const SelectShape *shape, float *logits, int row) {
   const float spoilers[] = {NAN, INFINITY, -INFINITY};
   int count = shape->vocabulary;
-  if (shape->features & (BANS | PENALTY)) favour(&rig->search, logits, 7);
+  if (shape->features & (BANS | PENALTY | BIASES)) favour(&rig->search, logits, 7);
   for (int i = 0; shape->features & TIES && i < count; i++)
     logits[i] = row % 3 == 1 ? 2 : floorf(logits[i]);
   for (int i = 0; shape->features & RISING && i < count; i++)
@@ -124,7 +211,7 @@ typedef struct {
 
 enum { SEARCH_LENGTH = 14 };
 
-static void start_search(Rig *rig, Search *s, int slots) {
+static void start_search(Rig *rig, Search *s, int slots, BeamRule rule) {
   int states = slots * s->beams;
   s->page_capacity = s->capacity * s->beams / PAGE_CELLS + 2;
   s->pages = rig_integers(rig, "pages", slots * s->page_capacity, 1000);
@@ -136,17 +223,18 @@ static void start_search(Rig *rig, Search *s, int slots) {
   s->cells = rig_integers(rig, "cells", states * s->capacity, 1000);
   s->pool_ids = rig_integers(rig, "pool ids", states * s->capacity, 1);
   s->result_ids = rig_integers(rig, "result ids", states * s->capacity, 1);
-  float *divisors = rig_vector(rig, "divisors", s->capacity + 1, 0, 0);
-  for (int i = 0; i <= s->capacity; i++) divisors[i] = powf(fmaxf(1, (float)i), 0.8F);
-  s->length_divisors = divisors;
-  s->longer_is_better = true;
   for (int row = 0; row < states; row++) {
     Slot *slot = &s->slots[row / s->beams];
     slot->length = slot->prompt_length;
-    slot->min_length = 4;
-    slot->max_length = SEARCH_LENGTH - row / s->beams % 3;
-    s->live[row] = (Beam){.count = row % s->beams ? -1 : 0};
-    s->lengths[row] = row % s->beams ? 0 : slot->length;
+    slot->rules.rule = (int32_t)rule;
+    slot->rules.early_stopping = row / s->beams % 3;
+    slot->rules.streams = s->beams == 1;
+    slot->rules.min_length = 4;
+    slot->rules.max_length = SEARCH_LENGTH - row / s->beams % 3;
+    slot->known_length = slot->known_length ? slot->length + 3 : 0;
+    bool absent = s->beam_search && row % s->beams;
+    s->live[row] = (Beam){.count = absent ? -1 : 0};
+    s->lengths[row] = absent ? 0 : slot->length;
   }
 }
 
@@ -156,8 +244,7 @@ static void build_search(Rig *rig, const void *data) {
   Search *s = &rig->search;
   RowMap map = make_row_map(rig, shape->select.requests, shape->select.beams, SEARCH_LENGTH);
   make_search(rig, &shape->select, SEARCH_LENGTH);
-  s->rule = shape->rule;
-  start_search(rig, s, shape->select.requests + 1);
+  start_search(rig, s, shape->select.requests + 1, shape->rule);
   float *bias = rig_vector(rig, "bias", s->vocabulary, 0, 0.1F);
   favour(s, bias, 3);
   EmbedOp embed = {.table = rig_matrix(rig, s->vocabulary, s->vocabulary, false),
@@ -174,6 +261,8 @@ static void build_search(Rig *rig, const void *data) {
   rig_add(rig, (Op){.kind = OP_ADVANCE, .search = {embed.out, map, s}});
   rig->steps = SEARCH_LENGTH;
 }
+
+enum { EVERY_EDIT = BANS | PENALTY | FORCED | BIASES | TOPS };
 
 // {flags, vocabulary, requests, beams, features, top_k, top_p, temperature}
 static const SelectShape SELECTS[] = {
@@ -205,13 +294,27 @@ static const SelectShape SELECTS[] = {
     {0, 5003, 32, 1, PLAIN, 2000, 0.6F, 3},
     {0, 50257, 8, 1, PLAIN, 50, 0.95F, 0.8F},
     {0, 128257, 4, 1, PLAIN, 0, 0.5F, 1},
+    {CASE_SMALL, 1000, 12, 1, BIASES | TOPS, 0, 0, 0},
+    {0, 4, 12, 1, TOPS, 0, 0, 0},
+    {0, 50257, 3, 4, TOPS | TIES, 0, 0, 0},
+    {0, 5003, 24, 4, EVERY_EDIT | RENORMALIZE | PER_SLOT, 0, 0, 0},
+    {0, 1000, 64, 1, MIN_P, 0, 0, 1.5F},
+    {CASE_SMALL, 1000, 32, 1, TYPICAL, 0, 0, 1},
+    {0, 50257, 8, 1, TYPICAL | TOPS, 200, 0, 2},
+    {CASE_SMALL, 1000, 96, 1, EVERY_EDIT | MIN_P | TYPICAL | PER_SLOT, 30, 0.9F, 1.4F},
+    {0, 5003, 12, 1, TIES | PER_SLOT, 5, 0, 1},
+    {0, 1000, 9, 5, BIASES, 20, 0, 2},
 };
 
 static const SelectShape AFTER_LOGITS[] = {
-    {CASE_SMALL, 5003, 1, 4, BANS | PENALTY, 0, 0, 0},     {0, 32128, 1, 1, BANS, 0, 0, 0},
-    {0, 5003, 8, 4, BANS | RENORMALIZE | FORCED, 0, 0, 0}, {0, 4096, 32, 4, BANS, 0, 0, 0},
-    {CASE_SMALL, 1001, 80, 4, PENALTY, 0, 0, 0},           {0, 130, 2, 64, BANS, 0, 0, 0},
+    {CASE_SMALL, 5003, 1, 4, BANS | PENALTY, 0, 0, 0},
+    {0, 32128, 1, 1, BANS, 0, 0, 0},
+    {0, 5003, 8, 4, BANS | RENORMALIZE | FORCED, 0, 0, 0},
+    {0, 4096, 32, 4, BANS, 0, 0, 0},
+    {CASE_SMALL, 1001, 80, 4, PENALTY, 0, 0, 0},
+    {0, 130, 2, 64, BANS, 0, 0, 0},
     {0, 5003, 16, 1, BANS | PENALTY, 40, 0.9F, 1.2F},
+    {0, 5003, 80, 1, EVERY_EDIT | PER_SLOT, 40, 0, 1},
 };
 
 static const SearchShape SEARCHES[] = {
@@ -222,17 +325,22 @@ static const SearchShape SEARCHES[] = {
     {{0, 97, 9, 1, PLAIN, 10, 0.9F, 1}, BEAM_TRANSFORMERS},
     {{CASE_SMALL, 97, 5, 4, PLAIN, 0, 0, 0}, BEAM_LIGHTSEQ},
     {{0, 97, 5, 3, PLAIN, 0, 0, 0}, BEAM_LIGHTSEQ_GREEDY},
+    {{CASE_SMALL, 97, 24, 3, EVERY_EDIT | STOPS | PER_SLOT, 0, 0, 0}, BEAM_TRANSFORMERS},
+    {{0, 97, 40, 1, EVERY_EDIT | STOPS | PER_SLOT, 10, 0, 1}, BEAM_TRANSFORMERS},
+    {{CASE_SMALL, 97, 6, 4, TOPS | STOPS, 10, 0, 2}, BEAM_TRANSFORMERS},
 };
 
 static void add_shape(Cases *table, const char *name, int flags, CaseBuilder *build,
                       const SelectShape *s) {
-  int on = s->features;
-  add_case(table, flags | s->flags, build, s,
-           "%s vocabulary=%d n=%d beams=%d%s%s%s%s%s%s%s k=%d p=%g t=%g", name, s->vocabulary,
-           s->requests, s->beams, on & BANS ? " bans" : "", on & PENALTY ? " penalty" : "",
-           on & RENORMALIZE ? " renormalize" : "", on & FORCED ? " forced" : "",
-           on & TIES ? " ties" : "", on & SPOILT ? " nan" : "", on & RISING ? " sorted" : "",
-           s->top_k, s->top_p, s->temperature);
+  static const char *const FEATURES[] = {
+      " bans",   " penalty", " renormalize", " forced",  " ties",  " nan",  " sorted",
+      " biases", " tops",    " min-p",       " typical", " stops", " mixed"};
+  char features[128] = "", *end = features;
+  for (int i = 0; i < COUNT_OF(FEATURES); i++)
+    if (s->features >> i & 1) end = stpcpy(end, FEATURES[i]);
+  add_case(table, flags | s->flags, build, s, "%s vocabulary=%d n=%d beams=%d%s k=%d p=%g t=%g",
+           name, s->vocabulary, s->requests, s->beams, features, s->top_k, s->top_p,
+           s->temperature);
 }
 
 void add_search_cases(Cases *table) {

@@ -152,9 +152,10 @@ bool compare_bits(const Rig *rig, const char *got, const char *first, const char
   for (const RigBuffer *buffer = rig->buffers; buffer < rig->buffers + rig->buffer_count;
        buffer++) {
     if (memcmp(got + buffer->offset, first + buffer->offset, buffer->bytes) == 0) continue;
-    for (size_t at = buffer->offset; at < buffer->offset + buffer->bytes; at += 4) {
-      if (rig->fates[at] == BYTE_FREE || memcmp(got + at, first + at, 4) == 0 ||
-          memcmp(got + at, second + at, 4) == 0)
+    size_t size = element_size(buffer);
+    for (size_t at = buffer->offset; at < buffer->offset + buffer->bytes; at += size) {
+      if (rig->fates[at] == BYTE_FREE || memcmp(got + at, first + at, size) == 0 ||
+          memcmp(got + at, second + at, size) == 0)
         continue;
       int64_t index = (int64_t)((at - buffer->offset) / element_size(buffer));
       return FAIL(error, "other bits in %s, first at [%ld][%ld]", buffer->name,

@@ -58,10 +58,9 @@ static void relocate_op(const Device *device, const Rig *rig, Op *op) {
 }
 
 static void relocate_search(const Device *device, const Rig *rig, Search *s) {
-  RELOCATE(&s->suppressed, &s->first_suppressed, &s->banned, &s->banned_starts, &s->length_divisors,
-           &s->stops, &s->texts, &s->stop_starts, &s->text_starts, &s->slots, &s->pages, &s->live,
+  RELOCATE(&s->texts, &s->text_starts, &s->special, &s->lists, &s->slots, &s->pages, &s->live,
            &s->lengths, &s->tokens, &s->history, &s->cells, &s->saved_logits, &s->candidates,
-           &s->pool, &s->pool_ids, &s->outcomes, &s->results, &s->result_ids);
+           &s->pool, &s->pool_ids, &s->outcomes, &s->results, &s->result_ids, &s->tops, &s->links);
 }
 
 static Matrix *pack(Backend *backend, const Rig *rig, const RigMatrix *matrix, Error *error) {

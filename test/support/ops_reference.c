@@ -219,6 +219,8 @@ static void attend_cache(Rig *rig, const AttendCacheOp *op) {
                                            position, memory)
                                : zeros(width);
     write_row(rig, op->out, r, out, width);
+    if (op->transient)
+      rig_mark(rig, rows_from(op->out, r, 0).data, width * dtype_size(op->out.type), BYTE_FREE);
   }
   free(keys);
   free(values);

@@ -22,56 +22,129 @@ static void ban_ids(double *logits, const int32_t *ids, int count) {
   for (int i = 0; i < count; i++) logits[ids[i]] = -INFINITY;
 }
 
-// Bans the last of `count` ids if the history ends with the others.
-static void ban_ending(double *logits, const int32_t *history, int length, const int32_t *ids,
-                       int count) {
-  if (count <= length &&
-      memcmp(ids, history + length - (count - 1), (count - 1) * sizeof *ids) == 0)
-    logits[ids[count - 1]] = -INFINITY;
+// Whether the history ends with all but the last of `count` ids.
+static bool ends_with(const int32_t *history, int length, const int32_t *ids, int count) {
+  return count <= length &&
+         memcmp(ids, history + length - (count - 1), (count - 1) * sizeof *ids) == 0;
 }
 
-static void edit(const Search *s, const Slot *slot, const int32_t *history, const double *raw,
-                 double lse, double *logits) {
-  double zero = s->beams > 1 ? lse : 0, penalty = s->repetition_penalty;
-  for (int i = 0; penalty != 1 && i < slot->length; i++) {
-    double value = raw[history[i]] - zero;
-    logits[history[i]] = zero + (value < 0 ? value * penalty : value / penalty);
+static void reweigh(const Search *s, const Slot *slot, const int32_t *list, const int32_t *history,
+                    double lse, double *logits) {
+  const Rules *r = &slot->rules;
+  for (const int32_t *at = list + r->biased.first; at < list + r->biased.first + r->biased.count;
+       at++) {
+    float bias;
+    memcpy(&bias, list + at[1] - 1, sizeof bias);
+    if (ends_with(history, slot->length, list + at[0], at[1] - at[0] - 1))
+      logits[list[at[1] - 2]] += bias;
   }
-  for (int i = 0; s->no_repeat_ngram && i + s->no_repeat_ngram <= slot->length; i++)
-    ban_ending(logits, history, slot->length, history + i, s->no_repeat_ngram);
-  for (int i = 0; i < s->banned_count; i++)
-    ban_ending(logits, history, slot->length, s->banned + s->banned_starts[i],
-               s->banned_starts[i + 1] - s->banned_starts[i]);
-  ban_ids(logits, s->suppressed, s->suppressed_count);
-  if (slot->length < slot->min_length) ban_ids(logits, s->end_ids, s->end_count);
-  int first_free = slot->prompt_length == 1 && slot->forced_first_id >= 0 ? 2 : slot->prompt_length;
-  if (slot->length == first_free) ban_ids(logits, s->first_suppressed, s->first_suppressed_count);
+  double zero = s->beam_search ? lse : 0, penalty = r->repetition_penalty;
+  for (int token = 0; token < s->vocabulary; token++) {
+    int seen = 0, written = 0;
+    for (int i = 0; i < slot->length; i++) {
+      seen += history[i] == token;
+      written += history[i] == token && i >= slot->prompt_length;
+    }
+    double value = logits[token] - zero;
+    if (seen) logits[token] = zero + (value < 0 ? value * penalty : value / penalty);
+    if (written) logits[token] -= r->presence_penalty + (double)written * r->frequency_penalty;
+  }
+}
+
+static void ban(const Slot *slot, const int32_t *list, const int32_t *history, double *logits) {
+  const Rules *r = &slot->rules;
+  for (int i = 0, n = r->no_repeat_ngram; n && i + n <= slot->length; i++)
+    if (ends_with(history, slot->length, history + i, n)) logits[history[i + n - 1]] = -INFINITY;
+  for (const int32_t *at = list + r->banned.first; at < list + r->banned.first + r->banned.count;
+       at++)
+    if (ends_with(history, slot->length, list + at[0], at[1] - at[0]))
+      logits[list[at[1] - 1]] = -INFINITY;
+  ban_ids(logits, list + r->suppressed.first, r->suppressed.count);
+  if (slot->length < r->min_length) ban_ids(logits, r->end_ids, r->end_count);
+  int first_free = slot->prompt_length == 1 && r->forced_first_id >= 0 ? 2 : slot->prompt_length;
+  if (slot->length == first_free)
+    ban_ids(logits, list + r->first_suppressed.first, r->first_suppressed.count);
 }
 
 // Sets the forced tokens to 0 and all others to minus infinity, if there are any.
-static bool force(const Search *s, const Slot *slot, double *logits) {
-  bool last = s->forced_last_count && slot->length == slot->max_length - 1;
-  if (!last && (slot->forced_first_id < 0 || slot->length != 1)) return false;
-  for (int i = 0; i < s->vocabulary; i++) logits[i] = -INFINITY;
-  for (int i = 0; last && i < s->forced_last_count; i++) logits[s->forced_last_ids[i]] = 0;
-  if (!last) logits[slot->forced_first_id] = 0;
-  return true;
+static bool force(const Search *s, const Slot *slot, const int32_t *history, double *logits) {
+  const Rules *r = &slot->rules;
+  const int32_t *ids = &r->forced_first_id;
+  int count = r->forced_first_id >= 0 && slot->length == 1;
+  if (r->forced_last_count && slot->length == r->max_length - 1)
+    ids = r->forced_last_ids, count = r->forced_last_count;
+  if (slot->length < slot->known_length) ids = history + slot->length, count = 1;
+  for (int i = 0; count && i < s->vocabulary; i++) logits[i] = -INFINITY;
+  for (int i = 0; i < count; i++) logits[ids[i]] = 0;
+  return count > 0;
 }
 
-static Ranked sample(const Search *s, const Slot *slot, const Ranked *ranked) {
-  int count = s->top_k && s->top_k < s->vocabulary ? s->top_k : s->vocabulary;
-  while (count < s->vocabulary && ranked[count].logit == ranked[count - 1].logit) count++;
-  double total = 0, betters = 0, best = -INFINITY;
-  for (int i = 0; i < count; i++)
-    total += exp((ranked[i].logit - ranked[0].logit) / s->temperature);
+// A new list of the first `count` tokens' log-probabilities among themselves.
+static double *logprobs_of(const Ranked *ranked, int count, double temperature) {
+  double *logprobs = must_allocate(count, sizeof *logprobs);
+  for (int i = 0; i < count; i++) logprobs[i] = ranked[i].logit / temperature;
+  double lse = reference_log_sum_exp(logprobs, count);
+  for (int i = 0; i < count; i++) logprobs[i] -= lse;
+  return logprobs;
+}
+
+static int count_nucleus(const Rules *r, const Ranked *ranked, int count) {
+  double *logprobs = logprobs_of(ranked, count, r->temperature), betters = 0;
+  int kept = 0;
+  while (kept < count && (kept == 0 || betters < r->top_p)) betters += exp(logprobs[kept++]);
+  free(logprobs);
+  return kept;
+}
+
+// Gives the others a logit of minus infinity.
+static void keep_typical(const Rules *r, Ranked *ranked, int count) {
+  double *logprobs = logprobs_of(ranked, count, r->temperature), entropy = 0, betters = 0;
+  for (int i = 0; i < count; i++) entropy -= exp(logprobs[i]) * logprobs[i];
+  Ranked *order = must_allocate(count, sizeof *order);
+  for (int i = 0; i < count; i++) order[i] = (Ranked){-fabs(-logprobs[i] - entropy), i};
+  qsort(order, count, sizeof *order, by_rank);
+  for (int i = 0; i < count; i++) {
+    if (betters >= r->typical_p) ranked[order[i].token].logit = -INFINITY;
+    betters += exp(logprobs[order[i].token]);
+  }
+  free(order);
+  free(logprobs);
+}
+
+static Ranked sample(const Search *s, const Rules *r, uint64_t key, Ranked *ranked) {
   Ranked drawn = ranked[0];
-  for (int i = 0; i < count && (i == 0 || s->top_p >= 1 || betters < s->top_p); i++) {
-    betters += exp((ranked[i].logit - ranked[0].logit) / s->temperature) / total;
-    double noisy =
-        ranked[i].logit / s->temperature + select_noise(select_noise_key(slot), ranked[i].token);
+  if (drawn.logit == -INFINITY) return drawn;
+  int count = r->top_k && r->top_k < s->vocabulary ? r->top_k : s->vocabulary;
+  while (count < s->vocabulary && ranked[count].logit == ranked[count - 1].logit) count++;
+  while (ranked[count - 1].logit == -INFINITY) count--;
+  if (r->top_p < 1) count = count_nucleus(r, ranked, count);
+  while ((ranked[0].logit - ranked[count - 1].logit) / r->temperature > r->deepest) count--;
+  if (r->typical_p < 1) keep_typical(r, ranked, count);
+  double best = -INFINITY;
+  for (int i = 0; i < count; i++) {
+    double noisy = ranked[i].logit / r->temperature + select_noise(key, ranked[i].token);
     if (noisy > best) best = noisy, drawn = ranked[i];
   }
   return drawn;
+}
+
+static Ranked *rank_all(const Search *s, const double *logits) {
+  Ranked *ranked = must_allocate(s->vocabulary, sizeof *ranked);
+  for (int i = 0; i < s->vocabulary; i++) ranked[i] = (Ranked){logits[i], i};
+  qsort(ranked, s->vocabulary, sizeof *ranked, by_rank);
+  return ranked;
+}
+
+static void list_top(Rig *rig, const Search *s, int64_t row, const double *raw, double lse) {
+  const Slot *slot = &s->slots[row / s->beams];
+  TopToken *top =
+      s->tops + (row * s->capacity + slot->length - slot->prompt_length) * s->top_capacity;
+  Ranked *ranked = rank_all(s, raw);
+  for (int i = 0; i < slot->rules.top_count; i++)
+    top[i] = i < s->vocabulary ? (TopToken){ranked[i].token, (float)(ranked[i].logit - lse)}
+                               : (TopToken){NO_TOKEN, -INFINITY};
+  rig_mark(rig, top, slot->rules.top_count * sizeof *top, BYTE_WRITTEN);
+  free(ranked);
 }
 
 static void offer(Rig *rig, Candidate *to, Ranked pick, double base, double logprob) {
@@ -85,6 +158,7 @@ static void offer(Rig *rig, Candidate *to, Ranked pick, double base, double logp
 
 static void select_row(Rig *rig, const Search *s, int64_t row, const double *raw, double *logits) {
   const Slot *slot = &s->slots[row / s->beams];
+  const Rules *r = &slot->rules;
   Candidate *candidates = s->candidates + row * s->keep;
   for (int i = 0; i < s->vocabulary; i++) {
     if (isfinite(raw[i])) continue;
@@ -94,14 +168,17 @@ static void select_row(Rig *rig, const Search *s, int64_t row, const double *raw
     return;
   }
   double lse = reference_log_sum_exp(raw, s->vocabulary);
-  bool forced = force(s, slot, logits);
-  if (!forced) edit(s, slot, s->history + row * s->capacity, raw, lse, logits);
-  double base = s->renormalize ? reference_log_sum_exp(logits, s->vocabulary) : forced ? 0 : lse;
-  Ranked *ranked = must_allocate(s->vocabulary, sizeof *ranked);
-  for (int i = 0; i < s->vocabulary; i++) ranked[i] = (Ranked){logits[i], i};
-  qsort(ranked, s->vocabulary, sizeof *ranked, by_rank);
-  if (s->sample && !forced) ranked[0] = sample(s, slot, ranked);
-  for (int rank = 0; rank < s->keep; rank++) {
+  const int32_t *history = s->history + row * s->capacity;
+  const int32_t *list = s->lists + row / s->beams * s->list_capacity;
+  if (r->top_count) list_top(rig, s, row, raw, lse);
+  bool forced = force(s, slot, history, logits);
+  if (!forced && r->reweighs) reweigh(s, slot, list, history, lse, logits);
+  if (!forced) ban(slot, list, history, logits);
+  double base = r->renormalize ? reference_log_sum_exp(logits, s->vocabulary) : forced ? 0 : lse;
+  Ranked *ranked = rank_all(s, logits);
+  if (r->sample && !forced)
+    ranked[0] = sample(s, r, select_noise_key(slot, (int)(row % s->beams)), ranked);
+  for (int rank = 0; rank < r->keep; rank++) {
     Ranked pick = rank < s->vocabulary ? ranked[rank] : (Ranked){-INFINITY, 0};
     offer(rig, candidates + rank, pick, base, raw[pick.token] - lse);
   }
@@ -116,7 +193,8 @@ void reference_select(Rig *rig, const SearchOp *op) {
     rig_mark(rig, rows_from(op->logits, r, 0).data, op->logits.stride * sizeof(float), BYTE_FREE);
     if (row < 0 || s->lengths[row] == 0) continue;
     if (s->saved_logits)
-      rig_mark(rig, s->saved_logits + row * s->capacity, s->capacity * sizeof(float), BYTE_FREE);
+      rig_mark(rig, s->saved_logits + row * SAVED_STRIDE(s), SAVED_STRIDE(s) * sizeof(float),
+               BYTE_FREE);
     double *raw = reference_read(op->logits, r, s->vocabulary);
     double *logits = reference_read(op->logits, r, s->vocabulary);
     select_row(rig, s, row, raw, logits);

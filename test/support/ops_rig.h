@@ -49,7 +49,7 @@ typedef struct {
   int spare_rows;         // of the plan, beyond those that are run
   bool exact_inputs;      // rounding the inputs of products to 8 bits loses nothing
   bool rough_logits;      // OP_SELECT may rank close tokens differently from the reference
-  bool rows_stand_alone;  // running fewer rows must not change the CPU's bits
+  bool rows_stand_alone;  // running fewer rows must not change a reproducible back end's bits
 } Rig;
 
 // Empties the rig for another case. All rigs share one arena.

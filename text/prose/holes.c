@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-static void blank_controls(Text *text, size_t start) {
+void holes_blank_controls(Text *text, size_t start) {
   for (size_t at = start; at < text->length; at++)
     if ((uint8_t)text->bytes[at] < ' ' || text->bytes[at] == 0x7F) text->bytes[at] = ' ';
 }
@@ -28,7 +28,7 @@ static bool add_stretch(const Tokenizer *tokenizer, IdList anchor, IdList ids, b
   size_t head = first ? 0 : mark.length, tail = last ? 0 : mark.length, start = text->length;
   if (ok && decoded.length > head + tail)
     ok = text_add(text, decoded.bytes + head, decoded.length - head - tail, error);
-  blank_controls(text, start);
+  holes_blank_controls(text, start);
   tokens_free(&all);
   free(mark.bytes);
   free(decoded.bytes);
@@ -45,7 +45,7 @@ bool holes_decode(const Tokenizer *tokenizer, IdList ids, Text *text, Error *err
     for (end = start; end < ids.count && ids.ids[end] != unknown;) end++;
     if (!start && end == ids.count) {
       bool ok = tokenizer_decode(tokenizer, ids, (DecodeOptions){0}, text, error);
-      blank_controls(text, 0);
+      holes_blank_controls(text, 0);
       return ok;
     }
     IdList stretch = {ids.ids + start, end - start};

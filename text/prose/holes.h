@@ -7,8 +7,9 @@
 
 #define HOLE "\x1A"  // stands for the unknown token in a decoded text
 
-// Like tokenizer_decode, with a HOLE for each run of unknown tokens. Any other control character
-// becomes a space, so that the layout of a translation is that of its source.
+// Turns control characters into spaces, so that the layout of a translation is that of its source.
+void holes_blank_controls(Text *, size_t start);
+// Like tokenizer_decode and then that, but with a HOLE for each run of unknown tokens.
 bool holes_decode(const Tokenizer *, IdList ids, Text *, Error *);
 
 typedef struct {

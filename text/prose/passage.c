@@ -227,6 +227,32 @@ bool passage_between_spans(const Passage *passage, Sentence sentence, Sentence *
   return true;
 }
 
+static bool is_nearby_span(const Passage *passage, Sentence sentence, Slice text) {
+  enum { NEARBY = 64 };
+  int first = protect_first_after(&passage->spans, sentence.start);
+  for (int i = MAX(first - NEARBY, 0); i < MIN(first + NEARBY, passage->spans.count); i++) {
+    Protected span = passage->spans.items[i];
+    if (slice_equals(text, slice_part(text_slice(&passage->text), span.start, span.end)))
+      return true;
+  }
+  return false;
+}
+
+bool passage_drop_copies(const Passage *passage, Sentence sentence, const ProtectRule *rule,
+                         Slice translation, Text *text, Error *error) {
+  ProtectedList found = {0};
+  bool ok = protect_find_matches(rule, translation, &found, error);
+  size_t done = 0;
+  for (const Protected *span = found.items; ok && span < found.items + found.count; span++) {
+    if (!is_nearby_span(passage, sentence, slice_part(translation, span->start, span->end)))
+      continue;
+    ok = text_add(text, translation.bytes + done, span->start - done, error);
+    done = span->end;
+  }
+  free(found.items);
+  return ok && text_add(text, translation.bytes + done, translation.length - done, error);
+}
+
 bool passage_join(const Passage *passage, size_t start, size_t end, Slice translation, Text *text,
                   Error *error) {
   Slice gap = slice_part(text_slice(&passage->text), start, end);

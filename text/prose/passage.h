@@ -38,6 +38,10 @@ bool passage_divide(const Passage *, Sentence, PartFits, void *context, Sentence
 // The stretches of a sentence that have words and no span. The caller frees `*parts`.
 bool passage_between_spans(const Passage *, Sentence, Sentence **parts, int *count, Error *);
 
+// Adds a model's translation of a sentence, less any copy of a nearby span that it made up itself.
+bool passage_drop_copies(const Passage *, Sentence, const ProtectRule *, Slice translation, Text *,
+                         Error *);
+
 // Adds the bytes from `start` to `end`, which lay before a sentence, and then its translation. A
 // single space, or none, becomes what the translation's script wants.
 bool passage_join(const Passage *, size_t start, size_t end, Slice translation, Text *, Error *);

@@ -283,17 +283,19 @@ static bool add_token_text(Decoder *decoder, int32_t id, Text *bytes) {
 }
 
 bool tokenizer_token_texts(const Tokenizer *tokenizer, int count, TokenTexts *texts, Error *error) {
-  Decoder decoder = {.tokenizer = tokenizer, .error = error};
+  Decoder decoder = {.tokenizer = tokenizer, .options.keep_special = true, .error = error};
   Text bytes = {0};
   int32_t *starts = calloc((size_t)count + 1, sizeof *starts);
-  bool ok = (starts || FAIL_MEMORY(error)) && text_add(&bytes, "", 0, error);
+  uint8_t *special = calloc((size_t)count + 1, 1);
+  bool ok = ((starts && special) || FAIL_MEMORY(error)) && text_add(&bytes, "", 0, error);
   for (int32_t id = 0; ok && id < count; id++) {
     ok = add_token_text(&decoder, id, &bytes) &&
          (bytes.length <= INT32_MAX || FAIL(error, "the tokens' texts are larger than 2 GiB"));
     starts[id + 1] = (int32_t)bytes.length;
+    special[id] = (token_flags(tokenizer, id) & TOKEN_SPECIAL) != 0;
   }
   decoder_free(&decoder);
-  *texts = (TokenTexts){bytes.bytes, starts, count};
+  *texts = (TokenTexts){bytes.bytes, starts, special, count};
   if (!ok) token_texts_free(texts);
   return ok;
 }
@@ -301,5 +303,6 @@ bool tokenizer_token_texts(const Tokenizer *tokenizer, int count, TokenTexts *te
 void token_texts_free(TokenTexts *texts) {
   free((void *)texts->bytes);
   free((void *)texts->starts);
+  free((void *)texts->special);
   *texts = (TokenTexts){0};
 }

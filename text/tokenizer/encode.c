@@ -87,6 +87,8 @@ static bool cut_added(Encoder *encoder, const Vocabulary *added, const Step *nex
     Prefix token = {0};
     if (added->first_bytes[(uint8_t)text.bytes[at]])
       token = vocabulary_longest_prefix(added, (Slice){text.bytes + at, text.length - at});
+    if (token.length && guard_bars(encoder, token.id, piece, at, at + token.length))
+      token.length = 0;
     size_t start = at;
     at += token.length ? token.length : 1;
     if (!token.length) continue;
@@ -111,7 +113,7 @@ bool encoder_pass(Encoder *encoder, const Step *step, Piece piece) {
     return FAIL(encoder->error, "the tokenizer makes the text grow without bound");
   encoder->budget -= text.length;
   if (step == tokenizer->encoding.steps + tokenizer->encoding.count)
-    return word_encode(encoder, piece);
+    return encoder->guard ? guard_encode_word(encoder, piece) : word_encode(encoder, piece);
   if (step->kind == STEP_ADDED_RAW)
     return cut_added(encoder, &tokenizer->added_raw.vocabulary, step + 1, piece);
   if (step->kind != STEP_ADDED_NORMALIZED) return step_run(encoder, step, piece);
@@ -120,7 +122,7 @@ bool encoder_pass(Encoder *encoder, const Step *step, Piece piece) {
   return cut_added(encoder, &tokenizer->added_normalized.vocabulary, step + 1, piece);
 }
 
-static bool run_steps(Encoder *encoder, const Step *first, Slice text, const Span *origins) {
+bool encoder_run(Encoder *encoder, const Step *first, Slice text, const Span *origins) {
   encoder->budget = BUDGET_PER_BYTE * (text.length + 64);
   bool ok = encoder_pass(encoder, first, (Piece){text, origins, true});
   for (int i = 0; i < encoder->tokenizer->encoding.count; i++) {
@@ -135,7 +137,7 @@ static bool run_steps(Encoder *encoder, const Step *first, Slice text, const Spa
 
 bool encoder_normalize(const Tokenizer *tokenizer, Slice text, Text *normalized, Error *error) {
   Encoder encoder = {.tokenizer = tokenizer, .normalized = normalized, .error = error};
-  return run_steps(&encoder, tokenizer->encoding.steps + 1, text, NULL);
+  return encoder_run(&encoder, tokenizer->encoding.steps + 1, text, NULL);
 }
 
 // The first `skipped` bytes are a prefix, which is not part of the text as given.
@@ -157,7 +159,7 @@ static bool encode_text(Encoder *encoder, const char *prefix, Slice text) {
   Slice whole = ok && *prefix ? text_slice(&joined) : text;
   Span *origins = encoder->spans ? trace_origins(whole, whole.length - text.length) : NULL;
   ok = ok && (origins || !encoder->spans || FAIL_MEMORY(error)) &&
-       run_steps(encoder, encoder->tokenizer->encoding.steps, whole, origins);
+       encoder_run(encoder, encoder->tokenizer->encoding.steps, whole, origins);
   free(origins);
   free(joined.bytes);
   return ok;
@@ -194,14 +196,18 @@ static bool fill_template(Encoder *encoder, TextRole role, Direction direction, 
   return true;
 }
 
+bool encoder_begin(Slice text, Tokens *tokens, Error *error) {
+  tokens->count = tokens->opening = tokens->closing = tokens->unknown = tokens->second_segment = 0;
+  if (text.length > MAX_TEXT_BYTES)
+    return FAIL(error, "the text is longer than %d bytes", MAX_TEXT_BYTES);
+  return utf8_is_valid(text) || FAIL(error, "the text is not UTF-8");
+}
+
 bool tokenizer_encode(const Tokenizer *tokenizer, const char *bytes, size_t length,
                       EncodeOptions options, Tokens *tokens, Error *error) {
   Slice text = {length ? bytes : "", length};
-  tokens->count = tokens->opening = tokens->closing = tokens->unknown = tokens->second_segment = 0;
   tokens->cuts_left = tokenizer->model->spec.truncates_left;
-  if (length > MAX_TEXT_BYTES)
-    return FAIL(error, "the text is longer than %d bytes", MAX_TEXT_BYTES);
-  if (!utf8_is_valid(text)) return FAIL(error, "the text is not UTF-8");
+  if (!encoder_begin(text, tokens, error)) return false;
   bool input = options.role == TEXT_INPUT;
   Encoder encoder = {.tokenizer = tokenizer,
                      .side = input ? &tokenizer->source : &tokenizer->target,
@@ -233,6 +239,12 @@ bool tokens_truncate(Tokens *tokens, int limit) {
 bool tokens_append(Tokens *tokens, int32_t id, Error *error) {
   if (tokens->count == tokens->capacity && !grow(tokens, false, error)) return false;
   tokens->ids[tokens->count++] = id;
+  return true;
+}
+
+bool tokens_append_all(Tokens *tokens, IdList ids, Error *error) {
+  for (int i = 0; i < ids.count; i++)
+    if (!tokens_append(tokens, ids.ids[i], error)) return false;
   return true;
 }
 

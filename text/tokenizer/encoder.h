@@ -3,6 +3,7 @@
 // word, which becomes tokens.
 #pragma once
 
+#include "text/tokenizer/guard.h"
 #include "text/tokenizer/recipe.h"
 
 // Valid UTF-8, and never empty.
@@ -24,14 +25,19 @@ typedef struct {
   const Side *side;
   Tokens *tokens;
   bool spans;
-  Text *normalized;  // if set, it takes the normalised text and no tokens are made
-  size_t budget;     // the bytes that may still pass between steps
+  const Guard *guard;  // or NULL; with one, origins are authors
+  Text *normalized;    // if set, it takes the normalised text and no tokens are made
+  size_t budget;       // the bytes that may still pass between steps
   Matcher matcher;
   Rewrite rewrites[MAX_STEPS];
   Text scratch, more_scratch;  // for use between two calls of encoder_pass
   Error *error;
 } Encoder;
 
+// Empties the tokens and checks the text.
+bool encoder_begin(Slice text, Tokens *, Error *);
+// Takes a whole text through the steps from `first` on. `origins` may be NULL.
+bool encoder_run(Encoder *, const Step *first, Slice text, const Span *origins);
 // Hands a piece to a step, or past the last step to the word model. An empty one is dropped.
 bool encoder_pass(Encoder *, const Step *, Piece);
 // Adds a token that stands for bytes [from, to) of a piece. An id of -1 is the unknown token.
@@ -49,6 +55,11 @@ bool step_replace(Encoder *, const Step *, Piece, size_t from, size_t to, Slice 
 // The printable character that byte-level BPE writes for a byte, and back (-1 for any other).
 int32_t byte_to_character(uint8_t byte);
 int byte_from_character(int32_t character);
+
+// guard.c
+bool guard_bars(const Encoder *, int32_t id, Piece, size_t from, size_t to);
+// A word model's own vocabulary may hold control tokens too, as Unigram's does.
+bool guard_encode_word(Encoder *, Piece word);
 
 // unicode_forms.c
 bool unicode_form_apply(Encoder *, const Step *, Piece);

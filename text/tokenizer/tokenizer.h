@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "engine/engine.h"
+#include "engine/model/model.h"
 
 enum { MAX_TEXT_BYTES = 1 << 26 };  // in one call of tokenizer_encode
 
@@ -23,10 +23,10 @@ int32_t tokenizer_unknown_id(const Tokenizer *);
 
 // What a choice of languages means for a request. text/language.h makes one.
 typedef struct {
-  const Task *task;                   // if not NULL, its search settings replace the model's
+  const Preset *preset;               // if not NULL, its search settings replace the model's
   const char *prefix;                 // text that tokenizer_encode puts before each input, or NULL
   int32_t source_id, target_id;       // the languages' tokens, for the templates; -1: none
-  int32_t start_id, forced_first_id;  // for the Request; -1: the job's
+  int32_t start_id, forced_first_id;  // for the request's Settings; -1: leave them
 } Direction;
 
 typedef enum {
@@ -75,7 +75,12 @@ bool tokenizer_encode_pair(const Tokenizer *, Slice first, Slice second, int lim
 bool tokens_truncate(Tokens *, int limit);
 // For a list without spans.
 bool tokens_append(Tokens *, int32_t id, Error *);
+bool tokens_append_all(Tokens *, IdList, Error *);
 void tokens_free(Tokens *);
+
+static inline IdList tokens_ids(const Tokens *tokens) {
+  return (IdList){tokens->ids, tokens->count};
+}
 
 typedef struct {
   // What the ids continue, in a model without an encoder. Only the text after it is given, with
@@ -90,6 +95,6 @@ typedef struct {
 // Replaces the contents of `text` with valid UTF-8. Ids without a token give no text.
 bool tokenizer_decode(const Tokenizer *, IdList ids, DecodeOptions, Text *, Error *);
 
-// What each of the first `count` ids adds to an output, for JobSettings.token_texts.
+// What each of the first `count` ids adds to an output, for Settings.token_texts.
 bool tokenizer_token_texts(const Tokenizer *, int count, TokenTexts *, Error *);
 void token_texts_free(TokenTexts *);

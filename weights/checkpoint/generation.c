@@ -1,25 +1,38 @@
 #include "weights/checkpoint/generation.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { MAX_TASKS = 1024 };
 
 // Settings that change the output when they are set at all, and those that do unless they are 1.
 static const char *const UNIMPLEMENTED[] = {
-    "constraints",     "dola_layers",         "encoder_no_repeat_ngram_size",
-    "epsilon_cutoff",  "eta_cutoff",          "exponential_decay_length_penalty",
-    "force_words_ids", "forced_decoder_ids",  "max_time",
-    "min_p",           "penalty_alpha",       "remove_invalid_values",
-    "sequence_bias",   "stop_strings",        "token_healing",
-    "top_h",           "watermarking_config", NULL,
+    "constraints",
+    "dola_layers",
+    "encoder_no_repeat_ngram_size",
+    "exponential_decay_length_penalty",
+    "force_words_ids",
+    "forced_decoder_ids",
+    "max_time",
+    "penalty_alpha",
+    "remove_invalid_values",
+    "token_healing",
+    "watermarking_config",
+    NULL,
 };
-static const char *const UNIMPLEMENTED_UNLESS_ONE[] = {
-    "encoder_repetition_penalty", "guidance_scale", "num_beam_groups", "typical_p", NULL};
+static const char *const UNIMPLEMENTED_UNLESS_ONE[] = {"encoder_repetition_penalty",
+                                                       "guidance_scale", "num_beam_groups", NULL};
+// These matter only to a run that samples.
+static const char *const UNIMPLEMENTED_FILTERS[] = {"epsilon_cutoff", "eta_cutoff", "top_h", NULL};
+
+static void *allocate(Model *model, Config *config, size_t bytes) {
+  void *memory = config->failed ? NULL : model_allocate(model, bytes, config->error);
+  config->failed = !memory;
+  return memory;
+}
 
 static int32_t *allocate_ids(Model *model, Config *config, size_t count, IdList *list) {
-  if (config->failed) return NULL;
-  int32_t *ids = model_allocate(model, count * sizeof *ids, config->error);
-  config->failed = !ids;
+  int32_t *ids = allocate(model, config, count * sizeof *ids);
   if (ids) *list = (IdList){ids, (int)count};
   return ids;
 }
@@ -34,71 +47,114 @@ static void read_ids(Model *model, Config *config, const char *key, IdList *list
     ids[i] = config_whole(config, many ? json_array_get(value, i) : value, key, 0, INT32_MAX);
 }
 
-static void read_banned(Model *model, Config *config, IdList *list) {
-  const char *key = "bad_words_ids";
-  const json_t *words = config_get(config, key);
-  if (!words) return;
+// The ids of an entry that is a list of them, or with `paired` a list of that and a number.
+static const json_t *sequence_at(const json_t *entries, size_t index, bool paired) {
+  const json_t *entry = json_array_get(entries, index);
+  if (!paired) return entry;
+  bool whole = json_array_size(entry) == 2 && json_is_number(json_array_get(entry, 1));
+  return whole ? json_array_get(entry, 0) : NULL;
+}
+
+static void read_sequences(Model *model, Config *config, const char *key, bool paired,
+                           IdList *list) {
+  const json_t *entries = config_get(config, key);
   size_t total = 0;
-  bool lists = json_is_array(words);
-  for (size_t i = 0; i < json_array_size(words); i++) {
-    size_t length = json_array_size(json_array_get(words, i));
+  bool lists = json_is_array(entries);
+  for (size_t i = 0; i < json_array_size(entries); i++) {
+    size_t length = json_array_size(sequence_at(entries, i, paired));
     lists &= length > 0;
     total += length + 1;
   }
-  if (!lists) config_fail(config, "%s must be a list of lists of ids", key);
+  if (!lists)
+    config_fail(config, "%s must be a list of %s", key, paired ? "[ids, bias]" : "lists of ids");
   int32_t *ids = allocate_ids(model, config, total, list);
-  for (size_t i = 0; ids && i < json_array_size(words); i++) {
-    const json_t *word = json_array_get(words, i);
+  for (size_t i = 0; ids && i < json_array_size(entries); i++) {
+    const json_t *word = sequence_at(entries, i, paired);
     for (size_t j = 0; j < json_array_size(word); j++)
       *ids++ = config_whole(config, json_array_get(word, j), key, 0, INT32_MAX);
     *ids++ = -1;
   }
 }
 
-static void read_beams(Config *config, SearchSettings *s) {
-  s->beams = config_size(config, "num_beams", s->beams);
-  if (s->beams > MAX_BEAMS) config_refuse(config, "num_beams");
-  s->length_penalty = (float)config_number(config, "length_penalty", s->length_penalty);
-  const char *word = json_string_value(config_get(config, "early_stopping"));
-  if (word && strcmp(word, "never") == 0)
-    s->early_stopping = EARLY_STOPPING_NEVER;
-  else if (config_get(config, "early_stopping"))
-    s->early_stopping =
-        config_flag(config, "early_stopping", false) ? EARLY_STOPPING_TRUE : EARLY_STOPPING_FALSE;
+static void read_biases(Model *model, Config *config, const char *key, Settings *s) {
+  const json_t *entries = config_get(config, key);
+  read_sequences(model, config, key, true, &s->biased);
+  float *values = allocate(model, config, json_array_size(entries) * sizeof *values);
+  if (!values) return;
+  s->biases = (Reals){values, (int)json_array_size(entries)};
+  for (int i = 0; i < s->biases.count; i++) {
+    double bias = json_number_value(json_array_get(json_array_get(entries, (size_t)i), 1));
+    values[i] = (float)fmin(fmax(bias, -1e30), 1e30);
+  }
 }
 
-static void read_sampling(Config *config, SearchSettings *s) {
-  s->sample = config_flag(config, "do_sample", s->sample);
-  s->top_k = config_count(config, "top_k", s->top_k);
-  s->top_p = (float)config_number(config, "top_p", s->top_p);
-  s->temperature = (float)config_number(config, "temperature", s->temperature);
+// One string, or a list of them.
+static void read_strings(Model *model, Config *config, const char *key, Strings *list) {
+  const json_t *value = config_get(config, key);
+  bool many = json_is_array(value);
+  size_t count = many ? json_array_size(value) : 1, size = 0;
+  for (size_t i = 0; i < count; i++) {
+    size_t length = json_string_length(many ? json_array_get(value, i) : value);
+    if (!length) config_fail(config, "%s must be some text, or a list of such", key);
+    size += length + 1;
+  }
+  char *bytes = allocate(model, config, size);
+  if (bytes) *list = (Strings){bytes, (int)size};
+  for (size_t i = 0; bytes && i < count; i++)
+    bytes = stpcpy(bytes, json_string_value(many ? json_array_get(value, i) : value)) + 1;
+}
+
+// Its first two words are false and true.
+static int read_word(Config *config, const Setting *row) {
+  const char *word = json_string_value(config_get(config, row->checkpoint));
+  for (int i = 2; word && row->words[i]; i++)
+    if (strcmp(word, row->words[i]) == 0) return i;
+  return config_flag(config, row->checkpoint, false);
+}
+
+static int read_integer(Config *config, const Setting *row) {
+  const char *key = row->checkpoint;
+  // Servers write -1 for a filter that is off.
+  if (row->implies_sampling && json_number_value(config_get(config, key)) == -1) return 0;
+  int value = row->least > 0 ? config_size(config, key, 1) : config_count(config, key, 0);
+  if (value > row->most && row->most < MAX_SEQUENCE) config_refuse(config, key);
+  return value;
+}
+
+static void read_setting(Model *model, Config *config, const Setting *row, Settings *s) {
+  const char *key = row->checkpoint;
+  void *member = setting_member(row, s);
+  switch (row->type) {
+  case SETTING_FLAG: *(bool *)member = config_flag(config, key, false); break;
+  case SETTING_INTEGER: *(int *)member = read_integer(config, row); break;
+  case SETTING_REAL:
+    *(float *)member = (float)(row->least > 0 ? config_positive : config_number)(config, key, 1);
+    break;
+  case SETTING_WORD: *(int *)member = read_word(config, row); break;
+  case SETTING_TEXTS: read_strings(model, config, key, member); break;
+  case SETTING_ID: *(int32_t *)member = config_id(config, key, -1); break;
+  case SETTING_IDS: read_ids(model, config, key, member); break;
+  case SETTING_SEQUENCES: read_sequences(model, config, key, false, member); break;
+  case SETTING_REALS: read_biases(model, config, key, s); break;
+  default: config_refuse(config, key);
+  }
 }
 
 // Puts the settings that `config` has on top of those in `s`.
-static void read_search(Model *model, Config *config, SearchSettings *s) {
+static void read_search(Model *model, Config *config, Settings *s) {
   config_refuse_if_set(config, UNIMPLEMENTED);
   for (const char *const *key = UNIMPLEMENTED_UNLESS_ONE; *key; key++)
     if (config_number(config, *key, 1) != 1) config_refuse(config, *key);
-  read_beams(config, s);
-  read_sampling(config, s);
-  s->min_tokens = config_count(config, "min_new_tokens", s->min_tokens);
-  s->max_tokens = config_size(config, "max_new_tokens", s->max_tokens);
-  s->min_length = config_count(config, "min_length", s->min_length);
-  s->max_length = config_size(config, "max_length", s->max_length);
-  s->no_repeat_ngram = config_count(config, "no_repeat_ngram_size", s->no_repeat_ngram);
-  s->repetition_penalty =
-      (float)config_positive(config, "repetition_penalty", s->repetition_penalty);
-  s->renormalize = config_flag(config, "renormalize_logits", s->renormalize);
-  s->forced_first_id = config_id(config, "forced_bos_token_id", s->forced_first_id);
-  if (model->spec.encoder.vocabulary) {
-    if (s->start_id < 0) s->start_id = config_id(config, "bos_token_id", -1);
-    s->start_id = config_id(config, "decoder_start_token_id", s->start_id);
+  for (const char *const *key = UNIMPLEMENTED_FILTERS; *key; key++)
+    if (config_number(config, *key, 0) != 0) s->unknown_filter = *key;
+  bool has_encoder = model->spec.encoder.vocabulary > 0;
+  if (has_encoder && s->start_id < 0) s->start_id = config_id(config, "bos_token_id", -1);
+  for (const Setting *row = SETTINGS; row < SETTINGS + SETTING_COUNT; row++) {
+    bool unused = row->offset == offsetof(Settings, n_best) ||
+                  (row->offset == offsetof(Settings, start_id) && !has_encoder);
+    if (row->checkpoint && !unused && config_get(config, row->checkpoint))
+      read_setting(model, config, row, s);
   }
-  read_ids(model, config, "eos_token_id", &s->end_ids);
-  read_ids(model, config, "forced_eos_token_id", &s->forced_last_ids);
-  read_ids(model, config, "suppress_tokens", &s->suppressed_ids);
-  read_ids(model, config, "begin_suppress_tokens", &s->first_suppressed_ids);
-  read_banned(model, config, &s->banned);
 }
 
 // Entries without a prefix were settings for transformers' pipelines, not tasks that the model
@@ -109,10 +165,10 @@ static void read_tasks(Model *model, Config *config) {
   if (json_object_size(tasks) > MAX_TASKS) config_fail(config, "more than %d tasks", MAX_TASKS);
   json_object_foreach(tasks, name, entry) {
     Config inner = config_enter(config, entry, name);
-    Task task = {name, config_string(&inner, "prefix", ""), model->search};
-    if (*task.prefix) {
-      read_search(model, &inner, &task.search);
-      inner.failed = inner.failed || !model_add_task(model, task, inner.error);
+    Preset preset = {name, config_string(&inner, "prefix", ""), model->search};
+    if (*preset.prefix) {
+      read_search(model, &inner, &preset.search);
+      inner.failed = inner.failed || !model_add_preset(model, preset, inner.error);
     }
     config_leave(config, &inner);
   }

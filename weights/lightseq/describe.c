@@ -9,7 +9,7 @@
 
 enum { MAX_LAYERS = 1024 };  // model_check would say so too, but only after all had been read
 
-static const Place SETTINGS = {PART_SETTINGS, 0};
+static const Place MODEL_CONF = {PART_SETTINGS, 0};
 
 // How many times `unit` goes into a tensor's count.
 static bool measure(Source *source, Part part, const char *name, int unit, int *size,
@@ -54,7 +54,7 @@ static bool describe_stack(Source *source, Part embedding, StackSpec *stack, Err
 
 static bool read_flag(Source *source, const char *name, bool *flag, Error *error) {
   double value = *flag;
-  if (!source_real(source, SETTINGS, name, &value, error)) return false;
+  if (!source_real(source, MODEL_CONF, name, &value, error)) return false;
   *flag = value != 0;
   return true;
 }
@@ -96,7 +96,7 @@ static bool describe_padding(Source *source, ModelSpec *spec, Error *error) {
 static bool read_real(Source *source, const char *name, float gpt_default, float *value,
                       Error *error) {
   double real = 0;
-  if (!source_real(source, SETTINGS, name, &real, error)) return false;
+  if (!source_real(source, MODEL_CONF, name, &real, error)) return false;
   *value = real == 0 && source->schema == SCHEMA_GPT ? gpt_default : (float)real;
   return true;
 }
@@ -112,7 +112,7 @@ static bool read_count(Source *source, const char *name, int gpt_default, int mo
 
 static bool read_method(Source *source, char *method, size_t size, Error *error) {
   Array codes;
-  if (!source->find(source, SETTINGS, "sampling_method", &codes, error)) return false;
+  if (!source->find(source, MODEL_CONF, "sampling_method", &codes, error)) return false;
   if (codes.count == 0) return true;
   if (codes.kind == ELEMENT_OTHER)
     return FAIL(error, "model_conf/sampling_method is not an array of character codes");
@@ -127,8 +127,7 @@ static bool read_method(Source *source, char *method, size_t size, Error *error)
 }
 
 // The length penalty is kept whatever the method, for those who turn to beams with --beam.
-static bool describe_method(Source *source, const char *method, SearchSettings *search,
-                            Error *error) {
+static bool describe_method(Source *source, const char *method, Settings *search, Error *error) {
   if (!read_real(source, "length_penalty", 1, &search->length_penalty, error)) return false;
   search->length_penalty = fmaxf(search->length_penalty, 0);  // a negative one means none
   search->beam_rule = BEAM_LIGHTSEQ;
@@ -172,7 +171,7 @@ static bool describe_gpt_search(Source *source, Model *model, int32_t *end_id, E
 
 static bool describe_translation_search(Source *source, Model *model, int32_t *end_id,
                                         Error *error) {
-  SearchSettings *search = &model->search;
+  Settings *search = &model->search;
   int last = model->spec.decoder.vocabulary - 1, most = model->spec.decoder.max_positions;
   int extra = 0;
   char method[32] = "beam_search";

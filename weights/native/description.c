@@ -9,7 +9,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef enum { KIND_INTEGER, KIND_REAL, KIND_FLAG, KIND_WORD, KIND_IDS, KIND_TEXT } Kind;
+typedef enum {
+  KIND_INTEGER,
+  KIND_REAL,
+  KIND_FLAG,
+  KIND_WORD,
+  KIND_IDS,
+  KIND_REALS,
+  KIND_TEXT,
+  KIND_STRINGS
+} Kind;
 
 typedef struct {
   const char *name;
@@ -34,14 +43,6 @@ static const char *const HEADS[] = {
     [HEAD_TOKEN] = "token", [HEAD_CRF] = "crf",       NULL};
 static const char *const POOLINGS[] = {
     [POOL_NONE] = "none", [POOL_MEAN] = "mean", [POOL_FIRST] = "first", [POOL_MAX] = "max", NULL};
-static const char *const BEAM_RULES[] = {[BEAM_TRANSFORMERS] = "transformers",
-                                         [BEAM_LIGHTSEQ] = "lightseq",
-                                         [BEAM_LIGHTSEQ_GREEDY] = "lightseq_greedy",
-                                         NULL};
-static const char *const EARLY_STOPPINGS[] = {[EARLY_STOPPING_FALSE] = "false",
-                                              [EARLY_STOPPING_TRUE] = "true",
-                                              [EARLY_STOPPING_NEVER] = "never",
-                                              NULL};
 
 #define ROW(type, member, kind, absent, words) \
   { #member, offsetof(type, member), kind, absent, words }
@@ -49,11 +50,10 @@ static const char *const EARLY_STOPPINGS[] = {[EARLY_STOPPING_FALSE] = "false",
 #define REAL(type, member, absent) ROW(type, member, KIND_REAL, absent, NULL)
 #define FLAG(type, member) ROW(type, member, KIND_FLAG, "false", FLAGS)
 #define WORD(type, member, absent, words) ROW(type, member, KIND_WORD, absent, words)
-#define IDS(type, member) ROW(type, member, KIND_IDS, "", NULL)
 #define TEXT(type, member, absent) ROW(type, member, KIND_TEXT, absent, NULL)
 
 static const Row MODEL_ROWS[] = {TEXT(Model, family, ""), {0}};
-static const Row TASK_ROWS[] = {TEXT(Task, name, NULL), TEXT(Task, prefix, ""), {0}};
+static const Row PRESET_ROWS[] = {TEXT(Preset, name, NULL), TEXT(Preset, prefix, ""), {0}};
 
 static const Row STACK_ROWS[] = {
     INTEGER(StackSpec, vocabulary, "0"),      INTEGER(StackSpec, layers, "0"),
@@ -87,43 +87,14 @@ static const Row SPEC_ROWS[] = {
     {0},
 };
 
-static const Row SEARCH_ROWS[] = {
-    INTEGER(SearchSettings, beams, "1"),
-    INTEGER(SearchSettings, n_best, "1"),
-    WORD(SearchSettings, beam_rule, "transformers", BEAM_RULES),
-    REAL(SearchSettings, length_penalty, "1"),
-    WORD(SearchSettings, early_stopping, "false", EARLY_STOPPINGS),
-    REAL(SearchSettings, diversity_penalty, "0"),
-    INTEGER(SearchSettings, min_tokens, "0"),
-    INTEGER(SearchSettings, max_tokens, "0"),
-    INTEGER(SearchSettings, min_length, "0"),
-    INTEGER(SearchSettings, max_length, "0"),
-    INTEGER(SearchSettings, extra_length, "-1"),
-    INTEGER(SearchSettings, no_repeat_ngram, "0"),
-    REAL(SearchSettings, repetition_penalty, "1"),
-    FLAG(SearchSettings, renormalize),
-    FLAG(SearchSettings, sample),
-    INTEGER(SearchSettings, top_k, "50"),
-    REAL(SearchSettings, top_p, "1"),
-    REAL(SearchSettings, temperature, "1"),
-    INTEGER(SearchSettings, start_id, "-1"),
-    INTEGER(SearchSettings, forced_first_id, "-1"),
-    IDS(SearchSettings, end_ids),
-    IDS(SearchSettings, forced_last_ids),
-    IDS(SearchSettings, suppressed_ids),
-    IDS(SearchSettings, first_suppressed_ids),
-    IDS(SearchSettings, banned),
-    {0},
-};
-
-_Static_assert(sizeof(ModelSpec) == 156 && sizeof(SearchSettings) == 160,
+_Static_assert(sizeof(ModelSpec) == 156,
                "a new member needs a row above, or `convert` would lose it");
 
-// A table's rows, for one struct inside a Model or a Task.
+// A table's rows, for one struct inside a Model or a Preset.
 typedef struct {
   const char *prefix;
   size_t offset;
-  const Row *rows;
+  const Row *rows;  // NULL for Settings, whose own table says what is stored
 } Group;
 
 static const Group MODEL_GROUPS[] = {
@@ -131,11 +102,27 @@ static const Group MODEL_GROUPS[] = {
     {"encoder.", offsetof(Model, spec.encoder), STACK_ROWS},
     {"decoder.", offsetof(Model, spec.decoder), STACK_ROWS},
     {"", offsetof(Model, spec), SPEC_ROWS},
-    {"search.", offsetof(Model, search), SEARCH_ROWS},
+    {"search.", offsetof(Model, search), NULL},
     {0},
 };
-static const Group TASK_GROUPS[] = {
-    {"", 0, TASK_ROWS}, {"search.", offsetof(Task, search), SEARCH_ROWS}, {0}};
+static const Group PRESET_GROUPS[] = {
+    {"", 0, PRESET_ROWS}, {"search.", offsetof(Preset, search), NULL}, {0}};
+
+// A setting is absent while it has the value of settings_defaults().
+static bool row_at(const Group *group, int *index, Row *row) {
+  static const Kind KINDS[] = {
+      [SETTING_FLAG] = KIND_FLAG,  [SETTING_INTEGER] = KIND_INTEGER, [SETTING_REAL] = KIND_REAL,
+      [SETTING_WORD] = KIND_WORD,  [SETTING_TEXT] = KIND_TEXT,       [SETTING_TEXTS] = KIND_STRINGS,
+      [SETTING_ID] = KIND_INTEGER, [SETTING_IDS] = KIND_IDS,         [SETTING_SEQUENCES] = KIND_IDS,
+      [SETTING_REALS] = KIND_REALS};
+  if (group->rows) return (*row = group->rows[*index]).name != NULL;
+  while (*index < SETTING_COUNT && !SETTINGS[*index].stored) ++*index;
+  if (*index == SETTING_COUNT) return false;
+  const Setting *setting = &SETTINGS[*index];
+  *row = (Row){setting->stored, setting->offset, KINDS[setting->type], "",
+               setting->type == SETTING_FLAG ? FLAGS : setting->words};
+  return true;
+}
 
 // Writing
 
@@ -153,6 +140,24 @@ static void print_ids(FILE *out, const IdList *list) {
   for (int i = 0; i < list->count; i++) fprintf(out, i ? " %d" : "%d", list->ids[i]);
 }
 
+static void print_reals(FILE *out, const Reals *list) {
+  for (int i = 0; i < list->count; i++) {
+    if (i) fputc(' ', out);
+    print_real(out, list->values[i]);
+  }
+}
+
+// With a space between two, and %XX for each byte that is not plainly visible in ASCII.
+static void print_strings(FILE *out, const Strings *list) {
+  for (int i = 0; i + 1 < list->size; i++) {
+    uint8_t byte = (uint8_t)list->bytes[i];
+    if (byte && (byte <= ' ' || byte > '~' || byte == '%'))
+      fprintf(out, "%%%02X", byte);
+    else
+      fputc(byte ? byte : ' ', out);
+  }
+}
+
 static bool print_value(const Row *row, const void *member, Text *text, Error *error) {
   FILE *out = printing_begin(text, error);
   if (!out) return false;
@@ -162,22 +167,32 @@ static bool print_value(const Row *row, const void *member, Text *text, Error *e
   case KIND_FLAG: fputs(row->words[*(const bool *)member], out); break;
   case KIND_WORD: fputs(row->words[*(const int *)member], out); break;
   case KIND_IDS: print_ids(out, member); break;
-  case KIND_TEXT: fputs(*(const char *const *)member, out); break;
+  case KIND_REALS: print_reals(out, member); break;
+  case KIND_TEXT:
+    if (*(const char *const *)member) fputs(*(const char *const *)member, out);
+    break;
+  case KIND_STRINGS: print_strings(out, member); break;
   }
   return printing_end(out, error);
 }
 
 static bool write_groups(const Group *groups, const void *object, const char *prefix,
                          FieldSink sink, void *context, Error *error) {
-  for (const Group *group = groups; group->rows; group++) {
-    for (const Row *row = group->rows; row->name; row++) {
+  const Settings usual = settings_defaults();
+  Row row;
+  for (const Group *group = groups; group->prefix; group++) {
+    for (int i = 0; row_at(group, &i, &row); i++) {
       char name[96];
-      snprintf(name, sizeof name, "%s%s%s", prefix, group->prefix, row->name);
-      Text value = {0};
-      bool ok = print_value(row, (const char *)object + group->offset + row->offset, &value, error);
-      bool is_default = ok && row->absent && strcmp(value.bytes, row->absent) == 0;
+      snprintf(name, sizeof name, "%s%s%s", prefix, group->prefix, row.name);
+      Text value = {0}, absent = {0};
+      bool ok =
+          print_value(&row, (const char *)object + group->offset + row.offset, &value, error) &&
+          (group->rows || print_value(&row, (const char *)&usual + row.offset, &absent, error));
+      if (!group->rows) row.absent = absent.bytes;
+      bool is_default = ok && row.absent && strcmp(value.bytes, row.absent) == 0;
       ok = ok && (is_default || sink(context, (Field){name, value.bytes}, error));
       free(value.bytes);
+      free(absent.bytes);
       if (!ok) return false;
     }
   }
@@ -187,9 +202,9 @@ static bool write_groups(const Group *groups, const void *object, const char *pr
 bool description_write(const Model *model, FieldSink sink, void *context, Error *error) {
   bool ok = write_groups(MODEL_GROUPS, model, "", sink, context, error);
   char name[32];
-  for (int i = 0; ok && i < model->task_count; i++) {
+  for (int i = 0; ok && i < model->preset_count; i++) {
     snprintf(name, sizeof name, "tasks.%d.", i);
-    ok = write_groups(TASK_GROUPS, &model->tasks[i], name, sink, context, error);
+    ok = write_groups(PRESET_GROUPS, &model->presets[i], name, sink, context, error);
   }
   for (int i = 0; ok && i < model->label_count; i++) {
     snprintf(name, sizeof name, "labels.%d", i);
@@ -248,6 +263,32 @@ static bool parse_ids(Model *model, const char *text, IdList *list, Error *error
   return true;
 }
 
+static bool parse_reals(Model *model, const char *text, Reals *list, Error *error) {
+  float *values = model_allocate(model, (strlen(text) / 2 + 1) * sizeof *values, error);
+  *list = (Reals){values, 0};
+  for (char *end; values && *text; text = end) {
+    values[list->count++] = strtof(text, &end);
+    if (end == text || (*end && *end != ' ')) return FAIL(error, "not a list of numbers");
+  }
+  return values != NULL;
+}
+
+static bool parse_strings(Model *model, const char *text, Strings *list, Error *error) {
+  if (strlen(text) > 1 << 24) return FAIL(error, "too long");
+  char *bytes = model_allocate(model, strlen(text) + 1, error);
+  int size = 0;
+  for (; bytes && *text; text++) {
+    bytes[size++] = (char)(*text == ' ' ? 0 : *text);
+    if (*text != '%') continue;
+    if (!isxdigit((unsigned char)text[1]) || !isxdigit((unsigned char)text[2]))
+      return FAIL(error, "a %% needs two hexadecimal digits");
+    bytes[size - 1] = (char)strtol((char[]){text[1], text[2], 0}, NULL, 16);
+    text += 2;
+  }
+  *list = (Strings){bytes, size ? size + 1 : 0};
+  return bytes != NULL;
+}
+
 static bool parse_text(Model *model, const char *text, const char **member, Error *error) {
   *member = model_copy_string(model, text, error);
   return *member != NULL;
@@ -258,17 +299,21 @@ static bool parse(Model *model, const Row *row, const char *text, void *member, 
   case KIND_INTEGER: return parse_integer(text, member, error);
   case KIND_REAL: return parse_real(text, member, error);
   case KIND_IDS: return parse_ids(model, text, member, error);
+  case KIND_REALS: return parse_reals(model, text, member, error);
+  case KIND_STRINGS: return parse_strings(model, text, member, error);
   case KIND_TEXT: return parse_text(model, text, member, error);
   default: return parse_word(row, text, member, error);
   }
 }
 
 static bool set_defaults(Model *model, const Group *groups, void *object, Error *error) {
-  for (const Group *group = groups; group->rows; group++)
-    for (const Row *row = group->rows; row->name; row++)
+  for (const Group *group = groups; group->prefix; group++) {
+    if (!group->rows) *(Settings *)((char *)object + group->offset) = settings_defaults();
+    for (const Row *row = group->rows; row && row->name; row++)
       if (!parse(model, row, row->absent ? row->absent : "",
                  (char *)object + group->offset + row->offset, error))
         return false;
+  }
   return true;
 }
 
@@ -277,11 +322,12 @@ static const char *after_prefix(const char *text, const char *prefix) {
 }
 
 static bool set_member(Model *model, const Group *groups, void *object, Field field, Error *error) {
-  for (const Group *group = groups; group->rows; group++) {
+  Row row;
+  for (const Group *group = groups; group->prefix; group++) {
     const char *name = after_prefix(field.name, group->prefix);
-    for (const Row *row = group->rows; name && row->name; row++)
-      if (strcmp(name, row->name) == 0)
-        return parse(model, row, field.value, (char *)object + group->offset + row->offset, error);
+    for (int i = 0; name && row_at(group, &i, &row); i++)
+      if (strcmp(name, row.name) == 0)
+        return parse(model, &row, field.value, (char *)object + group->offset + row.offset, error);
   }
   return FAIL(error, "this version of xfrun does not know it");
 }
@@ -301,8 +347,9 @@ static bool reserve(Model *model, const char *name, Error *error) {
   if (rest && !*rest) return model_add_label(model, "", error);
   rest = after_index(name, "tasks.", &index);
   if (!rest || strcmp(rest, ".name") != 0) return true;
-  Task task = {0};
-  return set_defaults(model, TASK_GROUPS, &task, error) && model_add_task(model, task, error);
+  Preset preset = {0};
+  return set_defaults(model, PRESET_GROUPS, &preset, error) &&
+         model_add_preset(model, preset, error);
 }
 
 static bool set_field(Model *model, Field field, Error *error) {
@@ -314,9 +361,9 @@ static bool set_field(Model *model, Field field, Error *error) {
                                       : FAIL(error, GAP);
   rest = after_index(field.name, "tasks.", &index);
   if (!rest || *rest != '.') return set_member(model, MODEL_GROUPS, model, field, error);
-  if (index >= model->task_count) return FAIL(error, GAP);
+  if (index >= model->preset_count) return FAIL(error, GAP);
   field.name = rest + 1;
-  return set_member(model, TASK_GROUPS, &model->tasks[index], field, error);
+  return set_member(model, PRESET_GROUPS, &model->presets[index], field, error);
 }
 
 bool description_read(Model *model, const Field *fields, int count, Error *error) {

@@ -31,6 +31,7 @@ typedef struct {
   json_t *recipe;
   Text vocabulary, target_vocabulary, scores, merges, charsmap;
   Slice sentencepiece, target_sentencepiece;
+  char *chat;
 
   Vocabulary index;  // of `vocabulary`, once that is complete
   json_t *added;     // the recipe's added tokens, by their text
@@ -97,6 +98,9 @@ bool components_template(Draft *);
 #define T5_PAIR "A]B]"
 bool pairs_from_layout(Draft *, const char *layout, int64_t opening, int64_t closing);
 bool pairs_from_processor(Draft *, const json_t *template_processing);
+
+// chat.c. Call it once the class has named its special tokens.
+bool chat_files_read(Draft *);
 
 // added.c
 typedef struct {

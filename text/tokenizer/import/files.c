@@ -17,6 +17,10 @@ const char *const TOKENIZER_OLDER_FILES[] = {"vocab.json",      "merges.txt",
                                              "target.spm",      "target_vocab.json",
                                              "tokenizer.model", "sentencepiece.bpe.model",
                                              "spiece.model",    NULL};
+// A repository is not listed, so of its further templates only the one for tools is fetched.
+const char *const TOKENIZER_CHAT_FILES[] = {"chat_template.jinja", "chat_template.json",
+                                            "additional_chat_templates/tool_use.jinja",
+                                            "processor_config.json", NULL};
 
 static bool is_listed(const char *const *names, const char *name) {
   while (*names && strcmp(*names, name) != 0) names++;
@@ -100,7 +104,8 @@ static bool store_all(const Draft *draft, Model *model) {
                 {ASSET_MERGES, text_slice(&draft->merges)},
                 {ASSET_CHARSMAP, text_slice(&draft->charsmap)},
                 {ASSET_SENTENCEPIECE, draft->sentencepiece},
-                {ASSET_TARGET_SENTENCEPIECE, draft->target_sentencepiece}};
+                {ASSET_TARGET_SENTENCEPIECE, draft->target_sentencepiece},
+                {ASSET_CHAT, slice_of(draft->chat ? draft->chat : "")}};
   model->asset_count = 0;
   char *recipe = json_dumps(draft->recipe, JSON_COMPACT);
   bool ok = recipe ? store(model, ASSET_RECIPE, slice_of(recipe), error) : FAIL_MEMORY(error);
@@ -135,7 +140,7 @@ static bool attach(Draft *draft, Model *model, const char *path, bool required) 
                 path);
   if (!build(draft)) return draft->unsupported && !required && warn_of_refusal(model, draft->error);
   store_input_rules(draft, &model->spec);
-  return store_all(draft, model);
+  return (!model->spec.decoder.vocabulary || chat_files_read(draft)) && store_all(draft, model);
 }
 
 static void draft_free(Draft *draft) {
@@ -144,6 +149,7 @@ static void draft_free(Draft *draft) {
                   draft->charsmap};
   for (size_t i = 0; i < sizeof values / sizeof(json_t *); i++) json_decref(values[i]);
   for (size_t i = 0; i < sizeof texts / sizeof *texts; i++) free(texts[i].bytes);
+  free(draft->chat);
   vocabulary_close(&draft->index);
   model_destroy(draft->mappings);
 }

@@ -8,6 +8,11 @@
 // is needed only by a repository without tokenizer.json.
 extern const char *const TOKENIZER_FILES[];
 extern const char *const TOKENIZER_OLDER_FILES[];
+// Those of a model that may chat.
+extern const char *const TOKENIZER_CHAT_FILES[];
+
+// The asset for text/chat/, which every model that writes text gets. docs/chat.md describes it.
+#define ASSET_CHAT "tokenizer.chat"
 
 // `path` is a folder, or one tokenizer file (tokenizer.json, a SentencePiece model, vocab.txt, or
 // vocab.json beside merges.txt). Call this once the model's family and description are set. It

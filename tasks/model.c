@@ -1,0 +1,189 @@
+#include "tasks/model.h"
+
+#include "text/language.h"
+#include "weights/load.h"
+#include "weights/native/description.h"
+#include "weights/native/record.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <zlib.h>
+
+static void tell(const xfrun_settings *settings, xfrun_news news, const char *text,
+                 double fraction) {
+  if (settings->listener) settings->listener(settings->context, news, text, fraction);
+}
+
+static void tell_download(void *settings, const char *file, int64_t done, int64_t total) {
+  char text[512];
+  if (total > 0)
+    snprintf(text, sizeof text, "%.1f of %.1f MB  %s", (double)done / 1e6, (double)total / 1e6,
+             file);
+  else
+    snprintf(text, sizeof text, "%.1f MB  %s", (double)done / 1e6, file);
+  tell(settings, XFRUN_PROGRESS, text, total > 0 ? (double)done / (double)total : -1);
+}
+
+// A language that the model lacks is refused before its weights are downloaded. What may be left
+// to a task or to a text's own tag is not missed here.
+static bool check_languages(void *settings, const Model *model, Error *error) {
+  const Wishes *wishes = &((const xfrun_settings *)settings)->wishes;
+  if (!wishes->from && !wishes->to) return true;
+  Tokenizer *tokenizer = tokenizer_present(model) ? tokenizer_open(model, error) : NULL;
+  bool ok = (tokenizer || !tokenizer_present(model)) &&
+            language_check(model, tokenizer, wishes->from, wishes->to, error);
+  tokenizer_close(tokenizer);
+  return ok;
+}
+
+static bool is_for(const Wishes *wishes, const char *kind) {
+  return wishes->task && strcmp(wishes->task, kind) == 0;
+}
+
+static Model *load(const char *name, const xfrun_settings *settings, Miss *miss, Error *error) {
+  const Wishes *wishes = &settings->wishes;
+  bool encodes = is_for(wishes, "embed") || is_for(wishes, "classify");
+  LoadOptions options = {
+      .tokenizer = wishes->tokenizer,
+      .ignores_search = encodes || is_for(wishes, "score") || is_for(wishes, "tokenize"),
+      .ignores_text = wishes->ids && !encodes && !wishes->from && !wishes->to,
+      .needs_chat = !wishes->task || is_for(wishes, "chat") || wishes->chat,
+      .miss = miss,
+      .preview = check_languages,
+      .progress = tell_download,
+      .context = (void *)settings};
+  return model_load(name, &options, error);
+}
+
+static bool load_opus(xfrun_model *held, const xfrun_settings *settings, bool big, Miss *miss,
+                      Error *error) {
+  const Wishes *wishes = &settings->wishes;
+  *miss = MISS_NONE;
+  if (!language_opus_model(wishes->from, wishes->to, big, held->pair_name, sizeof held->pair_name,
+                           error))
+    return false;
+  char note[256];
+  snprintf(note, sizeof note,
+           big ? "that one is not to be had: using %s" : "no model given: using %s",
+           held->pair_name);
+  tell(settings, XFRUN_NOTE, note, 0);
+  held->model = load(held->pair_name, settings, miss, error);
+  return held->model != NULL;
+}
+
+static bool load_for_pair(xfrun_model *held, const xfrun_settings *settings, Error *error) {
+  Miss usual, big;
+  if (load_opus(held, settings, false, &usual, error)) return true;
+  if (usual == MISS_NONE) return false;
+  Error first = *error;
+  if (load_opus(held, settings, true, &big, error)) return true;
+  if (big != MISS_NONE && usual == MISS_OUT_OF_REACH) *error = first;
+  if (big != MISS_NO_SUCH_MODEL || usual != MISS_NO_SUCH_MODEL) return false;
+  return FAIL(error,
+              "the hub has no OPUS-MT model from %s to %s; name one for many languages, as in "
+              "`model=facebook/m2m100_418M`",
+              settings->wishes.from, settings->wishes.to);
+}
+
+xfrun_model *model_adopt(Model *model, Error *error) {
+  xfrun_model *held = malloc(sizeof *held);
+  if (held) {
+    *held = (xfrun_model){.model = model, .lock = PTHREAD_MUTEX_INITIALIZER};
+  } else {
+    model_destroy(model);
+    (void)FAIL_MEMORY(error);
+  }
+  return held;
+}
+
+xfrun_model *xfrun_model_open(const char *name, const xfrun_settings *settings, Error *error) {
+  settings = wishes_or_none(settings);
+  xfrun_model *held = model_adopt(NULL, error);
+  if (!held) return NULL;
+  if (name) held->model = load(name, settings, NULL, error);
+  if (name ? !held->model : !load_for_pair(held, settings, error)) {
+    xfrun_model_close(held);
+    return NULL;
+  }
+  for (int i = 0; i < held->model->warning_count; i++)
+    tell(settings, XFRUN_WARNING, held->model->warnings[i], 0);
+  return held;
+}
+
+void xfrun_model_close(xfrun_model *held) {
+  if (!held) return;
+  protect_rule_free(held->builtin_rule);
+  alphabet_close(held->alphabet);
+  token_texts_free(&held->token_texts);
+  tokenizer_close(held->tokenizer);
+  model_destroy(held->model);
+  free(held);
+}
+
+const Tokenizer *model_tokenizer(xfrun_model *held, Error *error) {
+  pthread_mutex_lock(&held->lock);
+  if (!held->tokenizer) held->tokenizer = tokenizer_open(held->model, error);
+  const Tokenizer *tokenizer = held->tokenizer;
+  pthread_mutex_unlock(&held->lock);
+  return tokenizer;
+}
+
+const TokenTexts *model_token_texts(xfrun_model *held, Error *error) {
+  const Tokenizer *tokenizer = model_tokenizer(held, error);
+  if (!tokenizer) return NULL;
+  pthread_mutex_lock(&held->lock);
+  bool ok = held->token_texts.starts ||
+            tokenizer_token_texts(tokenizer, model_output_vocabulary(held->model),
+                                  &held->token_texts, error);
+  pthread_mutex_unlock(&held->lock);
+  return ok ? &held->token_texts : NULL;
+}
+
+bool model_protector(xfrun_model *held, Protector *protector, Error *error) {
+  const Tokenizer *tokenizer = model_tokenizer(held, error);
+  if (!tokenizer) return false;
+  pthread_mutex_lock(&held->lock);
+  if (!held->alphabet) held->alphabet = alphabet_open(tokenizer, error);
+  if (!held->builtin_rule) held->builtin_rule = protect_rule_builtin(error);
+  protector->alphabet = held->alphabet;
+  protector->builtin = held->builtin_rule;
+  pthread_mutex_unlock(&held->lock);
+  return protector->alphabet && protector->builtin;
+}
+
+int model_input_vocabulary(const Model *model) {
+  const ModelSpec *spec = &model->spec;
+  return spec->encoder.vocabulary ? spec->encoder.vocabulary : spec->decoder.vocabulary;
+}
+
+int model_output_vocabulary(const Model *model) {
+  const ModelSpec *spec = &model->spec;
+  return spec->decoder.vocabulary ? spec->decoder.vocabulary : spec->encoder.vocabulary;
+}
+
+static uLong sum_text(uLong sum, const char *text) {
+  return crc32_z(sum, (const Bytef *)text, strlen(text) + 1);
+}
+
+static bool sum_field(void *context, Field field, Error *error) {
+  (void)error;
+  uLong *sum = context;
+  *sum = sum_text(sum_text(*sum, field.name), field.value);
+  return true;
+}
+
+// Tensors and assets are added up, since their order differs between the formats of one model.
+bool xfrun_model_checksum(const xfrun_model *held, uint32_t *checksum, Error *error) {
+  const Model *model = held->model;
+  uLong sum = 0;
+  if (!description_write(model, sum_field, &sum, error)) return false;
+  for (const Asset *asset = model->assets; asset < model->assets + model->asset_count; asset++)
+    sum += crc32_z(sum_text(0, asset->name), asset->data, asset->size);
+  for (int i = 0; i < model->tensor_count; i++) {
+    Record record = {.kind = RECORD_TENSOR, .content = model->tensors[i]};
+    if (!records_checksum(&record, 1, &record.checksum, error)) return false;
+    sum += record.checksum;
+  }
+  *checksum = (uint32_t)sum;
+  return true;
+}

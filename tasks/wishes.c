@@ -1,0 +1,165 @@
+#include "tasks/wishes.h"
+
+#include "base/names.h"
+
+#include <stdlib.h>
+
+const char *const DTYPE_WORDS[] = {"auto", "fp32", "fp16", "bf16", NULL};
+const char *const QUANTIZE_WORDS[] = {"none", "int8", "fp8", NULL};
+static const char *const POOLINGS[] = {"auto", "mean", "cls", "none", NULL};
+static const char *const LONG_RULES[] = {"", "split", "truncate", "fail", NULL};
+
+#define SEARCHING " translate generate chat "
+#define RUNNING SEARCHING "score embed classify "
+#define ALL RUNNING "tokenize "
+#define PLAIN " translate generate score embed classify tokenize "
+#define CHATTING " chat tokenize "
+
+#define AT(kind, member) .type = SETTING_##kind, .offset = offsetof(Wishes, member)
+#define TEXT(member, shown) AT(TEXT, member), .value_name = (shown)
+#define TEXTS(member, shown) AT(TEXTS, member), .value_name = (shown)
+#define INTEGER(member, from, to) AT(INTEGER, member), .least = (from), .most = (to)
+#define WORD(member, list, from, to) \
+  AT(WORD, member), .words = (list), .least = (from), .most = (to)
+#define HELP(heading, takers, text) .group = (heading), .kinds = (takers), .help = (text)
+
+const Setting WISHES[] = {
+    {"task", TEXT(task, NULL)},
+    {"time_device", AT(FLAG, time_device)},
+    {"tokenizer", TEXT(tokenizer, "PATH"),
+     HELP("Model", ALL, "a tokenizer file or folder, for a model that has none")},
+
+    {"device", TEXT(device, "DEVICE"),
+     HELP("Device", RUNNING,
+          "auto (default), cpu, cuda or cuda:N; a comma list runs one replica on each")},
+    {"dtype", WORD(dtype, DTYPE_WORDS, 0, 3),
+     HELP("Device", RUNNING,
+          "the precision; auto is fp32 on the CPU and half precision on a card")},
+    {"quantize", WORD(quantize, QUANTIZE_WORDS, 1, 2),
+     HELP("Device", RUNNING, "keep the matrices in 8 bits")},
+    {"threads", INTEGER(threads, 1, 1024),
+     HELP("Device", RUNNING, "CPU threads for each replica (default: all that may be used)")},
+    {"max_memory", AT(SIZE, max_memory),
+     HELP("Device", RUNNING,
+          "device memory for each replica, weights included, such as 512M or 8G")},
+    {"reproducible", AT(FLAG, reproducible),
+     HELP("Device", RUNNING, "on a card, make a line's bytes depend on that line alone")},
+
+    {"ids", AT(FLAG, ids),
+     HELP("Input", " translate generate score embed classify ",
+          "lines are the model's exact input as token ids, and results are ids too")},
+    {"raw", AT(FLAG, raw),
+     HELP("Input", ALL,
+          "give the model each text as transformers would: no trimming, cutting or repairs")},
+    {"prefix", TEXT(prefix, "TEXT"), HELP("Input", PLAIN, "put this in front of every input")},
+    {"from", TEXT(from, "LANG"),
+     HELP("Input", PLAIN, "the source language: a code such as en, or the model's own")},
+    {"to", TEXT(to, "LANG"), HELP("Input", PLAIN, "the target language")},
+    {"protect", TEXTS(protect, "REGEX"),
+     HELP("Input", " translate generate ", "leave its matches untranslated; may be repeated")},
+
+    {"chat", AT(FLAG, chat), HELP("Chat", " tokenize ", "show the prompt that chat would make")},
+    {"system", TEXT(system, "TEXT"),
+     HELP("Chat", CHATTING, "the system message, for a conversation that has none")},
+    {"template", TEXT(template, "FILE"),
+     HELP("Chat", CHATTING, "a Jinja template, or the name of one of the model's")},
+    {"template_arg", TEXTS(template_arguments, "NAME=JSON"),
+     HELP("Chat", CHATTING, "a variable for the template; may be repeated")},
+
+    {"pooling", WORD(pooling, POOLINGS, 0, 3),
+     HELP("Vectors", " embed ",
+          "auto follows a sentence-transformers folder; none gives every token's vector")},
+    {"normalize", AT(FLAG, normalize), HELP("Vectors", " embed ", "scale each vector to length 1")},
+
+    {"batch", INTEGER(batch, 1, 1 << 30),
+     HELP("Jobs", RUNNING, "the most requests in flight (default: from free memory)")},
+    {"max_input_tokens", INTEGER(max_input_tokens, 1, MAX_SEQUENCE),
+     HELP("Jobs", RUNNING, "the longest input (default: the model's limit)")},
+    {"long_lines", WORD(long_lines, LONG_RULES, 1, 3),
+     HELP("Jobs", " translate generate score embed classify ", "what to do with a longer line")},
+    {"split_sentences", AT(FLAG, split_sentences),
+     HELP("Jobs", " translate generate ",
+          "run each sentence of a line alone, and rejoin the results")},
+};
+
+const int WISH_COUNT = sizeof WISHES / sizeof *WISHES;
+_Static_assert(sizeof WISHES / sizeof *WISHES <= 64, "xfrun_settings.wished is too short");
+
+static int wish_index(const char *name) {
+  for (int i = 0; i < WISH_COUNT; i++)
+    if (names_alike(name, WISHES[i].name)) return i;
+  return -1;
+}
+
+const Setting *wishes_find(const char *name) {
+  int index = wish_index(name);
+  return index < 0 ? setting_find(name) : &WISHES[index];
+}
+
+const xfrun_settings *wishes_or_none(const xfrun_settings *settings) {
+  static const xfrun_settings NONE;
+  return settings ? settings : &NONE;
+}
+
+bool wishes_copy(xfrun_settings *to, const xfrun_settings *from, Error *error) {
+  bool ok = true;
+  to->wished = from->wished;
+  to->search.given = from->search.given;
+  for (int i = 0; ok && i < WISH_COUNT; i++)
+    ok = !(from->wished >> i & 1) || setting_copy(&WISHES[i], &to->wishes, &from->wishes, error);
+  for (const Setting *row = SETTINGS; ok && row < SETTINGS + SETTING_COUNT; row++)
+    ok = !choices_have(&from->search, row) ||
+         setting_copy(row, &to->search.values, &from->search.values, error);
+  return ok;
+}
+
+void wishes_release(xfrun_settings *settings) {
+  choices_free(&settings->search);
+  for (int i = 0; settings->wished && i < WISH_COUNT; i++)
+    setting_release(&WISHES[i], &settings->wishes);
+}
+
+void wishes_apply(const xfrun_settings *layer, Wishes *wishes) {
+  for (const Setting *row = WISHES; row < WISHES + WISH_COUNT; row++)
+    if (layer->wished >> (row - WISHES) & 1)
+      memcpy(setting_member(row, wishes), setting_member(row, &layer->wishes), setting_size(row));
+}
+
+xfrun_settings *xfrun_settings_create(Error *error) {
+  xfrun_settings *settings = calloc(1, sizeof *settings);
+  if (!settings) (void)FAIL_MEMORY(error);
+  return settings;
+}
+
+void xfrun_settings_free(xfrun_settings *settings) {
+  if (settings) wishes_release(settings);
+  free(settings);
+}
+
+bool xfrun_set(xfrun_settings *settings, const char *name, const char *value, Error *error) {
+  int index = wish_index(name);
+  if (index < 0) {
+    const Setting *row = setting_find(name);
+    return row ? choices_set(&settings->search, row, value, error)
+               : FAIL_USAGE(error, "there is no setting '%.80s'", name);
+  }
+  if (!setting_store(&WISHES[index], &settings->wishes, value, error)) return false;
+  settings->wished |= (uint64_t)1 << index;
+  return true;
+}
+
+const char *xfrun_search_setting(const char *typed, xfrun_type *type) {
+  const Setting *row = setting_find(typed);
+  if (!row) return NULL;
+  bool is_word = row->type == SETTING_FLAG || row->type == SETTING_WORD;
+  *type = row->type == SETTING_TEXT    ? XFRUN_TEXT
+          : row->type == SETTING_TEXTS ? XFRUN_LIST
+          : is_word                    ? XFRUN_FLAG
+                                       : XFRUN_NUMBER;
+  return row->name;
+}
+
+void xfrun_listen(xfrun_settings *settings, xfrun_listener *listener, void *context) {
+  settings->listener = listener;
+  settings->context = context;
+}

@@ -1,0 +1,108 @@
+#include "text/stops.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+typedef struct {
+  const Tokenizer *tokenizer;
+  const Settings *settings;
+  DecodeOptions how;
+  IdList prefix, ids;
+  Error *error;
+} Output;
+
+// The text of the prefix and the first `count` ids.
+static bool decode(const Output *o, int count, Text *text) {
+  if (!o->prefix.count)
+    return tokenizer_decode(o->tokenizer, (IdList){o->ids.ids, count}, o->how, text, o->error);
+  int32_t *all = malloc((size_t)(o->prefix.count + count) * sizeof *all);
+  if (!all) return FAIL_MEMORY(o->error);
+  memcpy(all, o->prefix.ids, (size_t)o->prefix.count * sizeof *all);
+  if (count) memcpy(all + o->prefix.count, o->ids.ids, (size_t)count * sizeof *all);
+  bool ok = tokenizer_decode(o->tokenizer, (IdList){all, o->prefix.count + count}, o->how, text,
+                             o->error);
+  free(all);
+  return ok;
+}
+
+// Whether `stop` begins at byte `offset` of token `index`, holds a special token, and reaches the
+// last token; or, in a partial output, may yet do so.
+static bool hidden_stop_at(const Output *o, const char *stop, int index, int offset) {
+  const TokenTexts *texts = o->settings->token_texts;
+  size_t left = strlen(stop);
+  bool hidden = false;
+  for (; index < o->ids.count && left; index++, offset = 0) {
+    int32_t id = o->ids.ids[index];
+    if (id >= texts->count) return false;
+    size_t size = (size_t)(texts->starts[id + 1] - texts->starts[id] - offset);
+    if (texts->special[id] && (offset || size > left)) return false;
+    size = MIN(size, left);
+    if (memcmp(texts->bytes + texts->starts[id] + offset, stop, size) != 0) return false;
+    hidden |= texts->special[id];
+    stop += size;
+    left -= size;
+  }
+  return hidden && index == o->ids.count && (!left || o->how.partial);
+}
+
+// Decoding skips special tokens, so a stop string that holds one has to be found among the ids.
+// Gives the ids to decode, and how many bytes of the last are then too many.
+static int find_hidden_stop(const Output *o, size_t *excess) {
+  const TokenTexts *texts = o->settings->token_texts;
+  const Strings lists[] = {o->settings->stop_strings, o->settings->stops};
+  int count = o->ids.count, reach = MAX(lists[0].size, lists[1].size);
+  for (int index = o->ids.count - 1; index >= 0 && reach > 0; index--) {
+    int32_t id = o->ids.ids[index];
+    int size = id < texts->count ? texts->starts[id + 1] - texts->starts[id] : 0;
+    for (int offset = size - 1; offset >= 0; offset--)
+      for (int i = 0; i < 2; i++) {
+        FOR_STRINGS(stop, lists[i]) {
+          if (!hidden_stop_at(o, stop, index, offset)) continue;
+          count = index + (offset > 0);
+          *excess = offset ? (size_t)(size - offset) : 0;
+        }
+      }
+    if (index < o->ids.count - 1) reach -= size;
+  }
+  return count;
+}
+
+// Where the first stop string begins that starts from `start` on and ends after `early`. In a
+// partial text, an end that may yet become one counts too.
+static size_t find_stop(const Output *o, const Text *text, size_t start, size_t early) {
+  const Strings lists[] = {o->settings->stop_strings, o->settings->stops};
+  size_t first = text->length;
+  for (int i = 0; i < 2; i++) {
+    FOR_STRINGS(stop, lists[i]) {
+      size_t size = strlen(stop);
+      for (size_t at = MAX(start, early >= size ? early - size + 1 : 0); at < first; at++) {
+        size_t left = text->length - at;
+        if ((o->how.partial || size <= left) && !memcmp(text->bytes + at, stop, MIN(size, left)))
+          first = at;
+      }
+    }
+  }
+  return first;
+}
+
+bool stops_cut(const Tokenizer *tokenizer, const Request *request, bool continues, IdList ids,
+               Finish finish, Text *text, Error *error) {
+  Output o = {
+      tokenizer, request->settings, {.partial = finish == FINISH_NONE}, request->target, ids,
+      error};
+  if (continues) o.how.prompt = request->input;
+  if (!o.settings || !settings_have_stops(o.settings)) return decode(&o, ids.count, text);
+  size_t excess = 0;
+  int count =
+      finish == FINISH_NONE || finish == FINISH_STOP ? find_hidden_stop(&o, &excess) : ids.count;
+  if (!decode(&o, 0, text)) return false;
+  size_t start = text->length;
+  int least = MIN(request_least_tokens(request), count);
+  if (least > 0 && !decode(&o, least, text)) return false;
+  size_t early = text->length;
+  if (!decode(&o, count, text)) return false;
+  text->length = MAX(text->length - MIN(excess, text->length), MIN(start, text->length));
+  text->length = utf8_valid_length((Slice){text->bytes, find_stop(&o, text, start, early)});
+  text->bytes[text->length] = 0;
+  return true;
+}
