@@ -12,6 +12,7 @@
 #include <glob.h>
 #include <hdf5.h>
 #include <jansson.h>
+#include <nettle/version.h>
 #include <libgen.h>
 #include <pcre2.h>
 #include <protobuf-c/protobuf-c.h>
@@ -70,6 +71,7 @@ static void show_libraries(void) {
   row("PCRE2", "%.*s", (int)strcspn(pcre, " "), pcre);
   row("utf8proc", "%s (Unicode %s)", utf8proc_version(), utf8proc_unicode_version());
   row("Jansson", "%s", jansson_version_str());
+  row("Nettle", "%d.%d", nettle_version_major(), nettle_version_minor());
   row("libcurl", "%s (%s)", curl->version, curl->ssl_version ? curl->ssl_version : "no TLS");
 }
 

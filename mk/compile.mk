@@ -1,5 +1,5 @@
 # Compiles and links the library, the program and the C tests. Sources are found, not listed.
-PACKAGES := libprotobuf-c hdf5 zlib sentencepiece libpcre2-8 libutf8proc jansson libcurl
+PACKAGES := libprotobuf-c hdf5 zlib sentencepiece libpcre2-8 libutf8proc jansson libcurl nettle
 package = $(shell $(if $(PKG_CONFIG_PATH),PKG_CONFIG_PATH=$(call quote,$(PKG_CONFIG_PATH))) \
   $(PKG_CONFIG) $1 2>/dev/null)
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(call package,--cflags $(PACKAGES)))

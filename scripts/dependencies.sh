@@ -20,6 +20,7 @@ build   libpcre2-dev          PCRE2          library libpcre2-8 10.34
 build   libutf8proc-dev       utf8proc       library libutf8proc 2.3
 build   libjansson-dev        Jansson        library jansson 2.13
 build   libcurl4-openssl-dev  libcurl        library libcurl 7.68
+build   nettle-dev            Nettle         library nettle 3.5
 run     ca-certificates       certificates   certificates
 test    libcmocka-dev         cmocka         library cmocka 1.1
 test    python3-pytest        pytest         program pytest

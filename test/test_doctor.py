@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from conftest import DEVICE, command, run
 
-LIBRARIES = "protobuf-c HDF5 zlib SentencePiece PCRE2 utf8proc Jansson libcurl".split()
+LIBRARIES = "protobuf-c HDF5 zlib SentencePiece PCRE2 utf8proc Jansson Nettle libcurl".split()
 
 
 @pytest.mark.device
