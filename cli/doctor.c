@@ -12,8 +12,8 @@
 #include <glob.h>
 #include <hdf5.h>
 #include <jansson.h>
-#include <nettle/version.h>
 #include <libgen.h>
+#include <nettle/version.h>
 #include <pcre2.h>
 #include <protobuf-c/protobuf-c.h>
 #include <stdarg.h>

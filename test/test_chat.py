@@ -47,7 +47,10 @@ def ids_of(text: str) -> list[int]:
     [
         ("chat_template.jinja", TEMPLATE),
         ("tokenizer_config.json", TEMPLATE),
-        ("tokenizer_config.json", [{"name": "tool_use", "template": "x"}, {"name": "default", "template": TEMPLATE}]),
+        (
+            "tokenizer_config.json",
+            [{"name": "tool_use", "template": "x"}, {"name": "default", "template": TEMPLATE}],
+        ),
         ("chat_template.json", TEMPLATE),
     ],
 )
@@ -56,7 +59,9 @@ def test_a_template_is_found_and_kept_by_convert(name: str, template: Any, tmp_p
     for file in ("model.pb", "model.h5"):
         run("convert", "-m", folder, "-o", tmp_path / file)
     for source in (folder, tmp_path / "model.pb", tmp_path / "model.h5"):
-        assert ids("-m", source, "--chat", "--system", "Hi", " rain ") == ids_of(f"s:Hi{END}u:rain{END}a:")
+        assert ids("-m", source, "--chat", "--system", "Hi", " rain ") == ids_of(
+            f"s:Hi{END}u:rain{END}a:"
+        )
 
 
 @pytest.mark.device
@@ -66,7 +71,9 @@ def test_an_answer_continues_the_rendered_prompt(model: Path) -> None:
     prompts = [f"u:rain{END}a:rain{END}u:rain{END}a:", f"s:Hi{END}u:book{END}a:"]
     words = ["-m", model, "--max-tokens", 9, "--dtype", "fp32"]
     answers = run_jsonl("chat", *words, "--input-format", "jsonl", stdin=lines)
-    assert [a["ids"] for a in answers] == [g["ids"] for g in run_jsonl("generate", *words, *prompts)]
+    assert [a["ids"] for a in answers] == [
+        g["ids"] for g in run_jsonl("generate", *words, *prompts)
+    ]
 
 
 def test_a_message_never_becomes_a_control_token(model: Path, tmp_path: Path) -> None:
@@ -85,7 +92,14 @@ def test_a_message_is_never_run_as_a_template(model: Path) -> None:
 
 def test_a_template_file_and_its_arguments(tmp_path: Path) -> None:
     (tmp_path / "t.jinja").write_text("{{ messages[0].content }} {{ n + 1 }} {{ words | tojson }}")
-    words = ["--template", tmp_path / "t.jinja", "--template-arg", "n=2", "--template-arg", 'words=["é"]']
+    words = [
+        "--template",
+        tmp_path / "t.jinja",
+        "--template-arg",
+        "n=2",
+        "--template-arg",
+        'words=["é"]',
+    ]
     assert ids("-m", GPT2, "--chat", *words, "a") == ids_of('a 3 ["é"]')
 
 
@@ -96,13 +110,20 @@ def test_a_template_file_and_its_arguments(tmp_path: Path) -> None:
         ("{{ messages | wordwrap }}", "wordwrap"),
         ("{{ raise_exception('Not today') }}", "Not today"),
         ("a\n{% if %}", "line 2"),
-        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "the template"),
+        (
+            "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
+            "the template",
+        ),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "deep"),
         ("{{ 'a' * 999999999 }}", "the template"),
     ],
 )
-def test_a_template_that_cannot_be_run_is_refused(template: str, cause: str, tmp_path: Path) -> None:
-    done = run("chat", "-m", give_template(tmp_path, "chat_template.jinja", template), "a", status=None)
+def test_a_template_that_cannot_be_run_is_refused(
+    template: str, cause: str, tmp_path: Path
+) -> None:
+    done = run(
+        "chat", "-m", give_template(tmp_path, "chat_template.jinja", template), "a", status=None
+    )
     assert done.returncode in (1, 2, 3)
     assert cause in done.stderr
 
@@ -120,7 +141,9 @@ def test_a_terminal_holds_a_conversation(model: Path) -> None:
     words = ["chat", "-m", model, "--max-tokens", 4]
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"rain\n\nbook\n" + b"garden\n" * 20 + b"\x04")
-    done = subprocess.run(command(*words), stdin=terminal, capture_output=True, timeout=60, check=True)
+    done = subprocess.run(
+        command(*words), stdin=terminal, capture_output=True, timeout=60, check=True
+    )
     os.close(keyboard)
     os.close(terminal)
     first = run_jsonl(*words, "rain")[0]["text"]

@@ -259,7 +259,12 @@ def module(kind: str) -> dict[str, str]:
         ("llama", CONFIG, {"rope_scaling": {"rope_type": "longrope"}}, "longrope"),
         ("llama", CONFIG, {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", CONFIG, {"quantization_config": {"bits": 4}}, "quantization_config"),
-        ("llama", CONFIG, {"architectures": ["OwnModel"], "auto_map": {"AutoModel": "own.OwnModel"}}, "auto_map"),
+        (
+            "llama",
+            CONFIG,
+            {"architectures": ["OwnModel"], "auto_map": {"AutoModel": "own.OwnModel"}},
+            "auto_map",
+        ),
         ("bert", CONFIG, {"position_embedding_type": "relative_key"}, "relative_key"),
         ("bert", CONFIG, {"is_decoder": True}, "is_decoder"),
         ("bert", CONFIG, {"architectures": ["BertForQuestionAnswering"]}, "QuestionAnswering"),

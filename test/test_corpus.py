@@ -243,33 +243,54 @@ def test_batch_of_more_than_2_to_the_31_logits(tmp_path: Path) -> None:
     assert int(re.findall(r"at most (\d+) in flight", done.stderr)[0]) * beams * vocabulary > 2**31
 
 
-def test_memory_does_not_grow_with_the_file(tmp_path: Path) -> None:
-    def peak_kilobytes(count: int) -> int:
-        """Read from the live process: wait4's figure would start from this Python's own size."""
-        words = command("generate", "-m", GPT2, "--max-tokens", 1, "--device", "cpu")
-        source = write_lines(tmp_path / "in", sentences(count))
-        # AddressSanitizer would hold on to freed memory.
-        options = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0"
-        with (
-            subprocess.Popen(
-                ["cat", source, "-"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-            ) as cat,
-            subprocess.Popen(
-                words,
-                stdin=cat.stdout,
-                stdout=subprocess.PIPE,
-                env={**os.environ, "ASAN_OPTIONS": options},
-            ) as process,
-        ):
-            assert process.stdout
-            assert cat.stdin
-            for _ in range(count):
-                process.stdout.readline()
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            cat.stdin.close()
-        return int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
+def peak_kilobytes(words: list[str], source: Path) -> int:
+    """Read from the live process: wait4's figure would start from this Python's own size."""
+    # AddressSanitizer would hold on to freed memory.
+    options = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0"
+    with (
+        subprocess.Popen(
+            ["cat", source, "-"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as cat,
+        subprocess.Popen(
+            words,
+            stdin=cat.stdout,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "ASAN_OPTIONS": options},
+        ) as process,
+    ):
+        assert process.stdout
+        assert cat.stdin
+        for _ in range(source.read_bytes().count(b"\n")):
+            process.stdout.readline()
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        cat.stdin.close()
+    assert process.returncode == 0
+    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
 
-    assert peak_kilobytes(30000) <= 1.05 * peak_kilobytes(3000)
+
+def test_memory_does_not_grow_with_the_file(tmp_path: Path) -> None:
+    words = command("generate", "-m", GPT2, "--max-tokens", 1, "--device", "cpu")
+    short, long = (
+        peak_kilobytes(words, write_lines(tmp_path / "in", sentences(n))) for n in (3000, 30000)
+    )
+    assert long <= 1.05 * short
+
+
+def test_sentences_of_a_long_line_are_not_all_in_flight(tmp_path: Path) -> None:
+    """A request takes kilobytes. A further sentence may cost only a few copies of its text."""
+    words = command("translate", "-m", MARIAN, "--max-tokens", 1, "--beam", 1, "--device", "cpu")
+    sentence, counts = "The house is fine. ", (20000, 60000)
+    short, long = (
+        peak_kilobytes(words, write_lines(tmp_path / "in", [sentence * n])) for n in counts
+    )
+    assert 1024 * (long - short) <= 20 * len(sentence) * (counts[1] - counts[0])
+
+
+def test_run_of_unknown_characters_is_one_token(tmp_path: Path) -> None:
+    """Joining them one by one is quadratic, and would not end for a line of this size."""
+    source = write_lines(tmp_path / "in", ["漢", "漢" * 3_000_000])
+    one, many = run("tokenize", "-m", MARIAN, "-i", source).stdout.splitlines()
+    assert many == one
 
 
 def read_line(descriptor: int) -> bytes:

@@ -189,7 +189,9 @@ def test_streams_are_written_directly(output, tmp_path) -> None:
     (tmp_path / "link").symlink_to("/dev/stdout")
     for name in ("/dev/stdout", "/proc/self/fd/1", tmp_path / "link"):
         with output.open("ab") as file:
-            subprocess.run(command("tokenize", "-m", GPT2, "a", "-o", name), stdout=file, check=True)
+            subprocess.run(
+                command("tokenize", "-m", GPT2, "a", "-o", name), stdout=file, check=True
+            )
     assert output.read_text() == OLD + run("tokenize", "-m", GPT2, "a").stdout * 3
 
 

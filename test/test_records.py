@@ -31,8 +31,12 @@ SETTINGS: list[dict[str, Any]] = [
 ]
 
 
-def records(words: list[object], given: list[dict[str, Any]], **options: Any) -> list[dict[str, Any]]:
-    return run_jsonl(*words, "--input-format", "jsonl", stdin=as_text(map(json.dumps, given)), **options)
+def records(
+    words: list[object], given: list[dict[str, Any]], **options: Any
+) -> list[dict[str, Any]]:
+    return run_jsonl(
+        *words, "--input-format", "jsonl", stdin=as_text(map(json.dumps, given)), **options
+    )
 
 
 def flags(settings: dict[str, Any]) -> list[str]:
@@ -101,7 +105,12 @@ def test_languages_by_record_and_a_mail_s_own_fields() -> None:
     words = ["translate", "-m", T5, "--max-tokens", 6, "--from", "en"]
     german, french = (run_jsonl(*words, "--to", to, PROMPT)[0]["ids"] for to in ("de", "fr"))
     assert german != french
-    fields = [{"To": "fr"}, {"target_lang": "FR"}, {"To": "Ben", "from": "a@example.com"}, {"to": ["x"]}]
+    fields = [
+        {"To": "fr"},
+        {"target_lang": "FR"},
+        {"To": "Ben", "from": "a@example.com"},
+        {"to": ["x"]},
+    ]
     got = records([*words, "--to", "de"], [{"text": PROMPT} | each for each in fields])
     assert [record["ids"] for record in got] == [french, french, german, german]
     [record] = records([*words, "--to", "de"], [{"text": PROMPT, "to": "french"}], status=3)
@@ -170,7 +179,9 @@ def test_a_stop_matches_a_special_token(tmp_path: Path) -> None:
         ({"do_sample": True, "top_k": -1}, ["--top-k", 0]),
     ],
 )
-def test_a_checkpoint_s_setting_is_honoured_and_kept(stored: dict[str, Any], options: list[object], tmp_path: Path) -> None:
+def test_a_checkpoint_s_setting_is_honoured_and_kept(
+    stored: dict[str, Any], options: list[object], tmp_path: Path
+) -> None:
     model = with_settings(GPT2, tmp_path, **stored)
     run("convert", "-m", model, "-o", tmp_path / "model.pb")
     wanted = generate(*options)["ids"]
@@ -187,8 +198,12 @@ def test_a_filter_that_is_not_implemented_matters_only_to_sampling(tmp_path: Pat
 def test_one_slow_line_does_not_stall_those_behind_it(tmp_path: Path) -> None:
     lengths = [500] + [10] * 350
     source = tmp_path / "lines.jsonl"
-    source.write_text(as_text(json.dumps({"ids": [5, 1], "min_tokens": n, "max_tokens": n}) for n in lengths))
-    done = run("translate", "-m", FIXTURES / "t5", "--ids", "--beam", 1, "--batch", 8, "-v", "-i", source)
+    source.write_text(
+        as_text(json.dumps({"ids": [5, 1], "min_tokens": n, "max_tokens": n}) for n in lengths)
+    )
+    done = run(
+        "translate", "-m", FIXTURES / "t5", "--ids", "--beam", 1, "--batch", 8, "-v", "-i", source
+    )
     assert 500 <= int(re.findall(r"(\d+) steps", done.stderr)[0]) <= 510
 
 

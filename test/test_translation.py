@@ -46,7 +46,9 @@ def random_case(rng: random.Random) -> tuple[str, list[str]]:
 
 @pytest.mark.device
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("search", [["--beam", 1], ["--beam", 3, "--n-best", 2], ["--sample", "--beam", 1]])
+@pytest.mark.parametrize(
+    "search", [["--beam", 1], ["--beam", 3, "--n-best", 2], ["--sample", "--beam", 1]]
+)
 def test_every_span_comes_out_once(model: str, search: list[object]) -> None:
     rng = random.Random(f"{model} {search}")
     cases = [random_case(rng) for _ in range(150)]
@@ -74,7 +76,9 @@ def test_the_spelling_of_an_end_token_is_text() -> None:
 
 def test_a_pattern_of_one_s_own_is_protected() -> None:
     assert "house" not in translate("marian", ["the house is"])[0]["text"]
-    assert translate("marian", ["the house is"], "--protect", "hou.e")[0]["text"].count("house") == 1
+    assert (
+        translate("marian", ["the house is"], "--protect", "hou.e")[0]["text"].count("house") == 1
+    )
     assert "--protect" in run("translate", "-m", MARIAN, "--protect", "(", "a", status=2).stderr
 
 
@@ -92,7 +96,9 @@ def test_a_forced_end_is_counted_as_length() -> None:
 @pytest.mark.skipif(is_sanitized(), reason="a sanitizer needs far more address space")
 def test_a_huge_line_takes_memory_like_its_text(tmp_path: Path) -> None:
     source = tmp_path / "line.txt"
-    source.write_text("Anna reads a book in the garden and then she walks to Berlin. " * 30000 + "\n")
+    source.write_text(
+        "Anna reads a book in the garden and then she walks to Berlin. " * 30000 + "\n"
+    )
     words = command("translate", "-m", MARIAN, "--beam", 1, "--max-tokens", 2, "-i", source)
     limit = 200 << 20
     done = subprocess.run(

@@ -2,8 +2,8 @@
 
 #include "base/names.h"
 #include "text/tokenizer/import/files.h"
-#include "weights/families/checkpoint.h"
 #include "weights/checkpoint/state_dict.h"
+#include "weights/families/checkpoint.h"
 #include "weights/weight_file.h"
 
 #include <errno.h>

@@ -21,7 +21,8 @@ static bool products_fit(const Card &card, const LinearOp &first, const LinearOp
          linear_is_fusable(card, first) && linear_is_fusable(card, second) &&
          (kept.kind == NORM_NONE || (kept.kind == norm.kind && kept.epsilon == norm.epsilon)) &&
          uintptr_t(norm.scale) % 16 == 0 && in.type == out.type && !out.base.gated &&
-         out.rows == width && width % SLICE == 0 && width >= 2 * SLICE && width <= MOST_RANKS * SLICE;
+         out.rows == width && width % SLICE == 0 && width >= 2 * SLICE &&
+         width <= MOST_RANKS * SLICE;
 }
 
 static bool attention_fits(const LinearOp &first, const AttendCacheOp &op, const LinearOp &second) {
@@ -79,8 +80,8 @@ Fusion choose_fusion(const Card &card, const FusedOps &s, Extent extent) {
   }
   if (!pays(s.width(), extent)) return f;
   // Up to four groups of eight rows find processors of their own.
-  int most = std::min({ROWS_OF_RANK * ranks, f.clusters * f.warps,
-                       ranks <= 4 && extent.rows <= 32 ? 8 : 32});
+  int most = std::min(
+      {ROWS_OF_RANK * ranks, f.clusters * f.warps, ranks <= 4 && extent.rows <= 32 ? 8 : 32});
   f.group_rows = ceil_div(extent.rows, ceil_div(extent.rows, most));
   return f;
 }

@@ -71,7 +71,10 @@ x-linked-size: 4\nlocation: https://storage.invalid/x\n\n\f"
 
 seed_template() {
   local template number=0
-  while read -r template; do printf %s "$template" >"$corpus/seed-$((number++))"; done <<'END'
+  while read -r template; do
+    number=$((number + 1))
+    printf %s "$template" >"$corpus/seed-$number"
+  done <<'END'
 {%- for m in messages if m.content is not none -%}{{ loop.index0 ~ m['role'] | upper }}{% else %}{% endfor %}
 {% set ns = namespace(n=0) %}{% for k, v in tools[0] | dictsort %}{% set ns.n = ns.n + 1 %}{% break %}{% endfor %}
 {% macro f(a, b=[1, 2.5, {'c': none}]) %}{{ b | tojson(indent=2) }}{{ a[::-1] }}{% endmacro %}{{ f('abc') }}

@@ -103,7 +103,9 @@ def chat(name: str, conversations: list[Any], max_new_tokens: int) -> list[list[
     tokenizer, model = load(name, "AutoModelForCausalLM")
     answers = []
     for messages in conversations:
-        prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+        prompt = tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, return_tensors="pt"
+        )
         ids = model.generate(**prompt, max_new_tokens=max_new_tokens)[0]
         answers.append(ids[prompt["input_ids"].shape[1] :].tolist())
     return answers

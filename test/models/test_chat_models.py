@@ -50,8 +50,16 @@ def renders_alike(tokenizer: Any, path: Path) -> bool:
     wanted = []
     for conversation in CONVERSATIONS:
         try:
-            options = {"chat_template": path.read_text(), "add_generation_prompt": True, "return_dict": False}
-            wanted.append(tokenizer.apply_chat_template(conversation["messages"], conversation.get("tools"), **options))
+            options = {
+                "chat_template": path.read_text(),
+                "add_generation_prompt": True,
+                "return_dict": False,
+            }
+            wanted.append(
+                tokenizer.apply_chat_template(
+                    conversation["messages"], conversation.get("tools"), **options
+                )
+            )
         except Exception:
             wanted.append(None)
     return [record.get("ids") for record in records] == wanted

@@ -11,7 +11,12 @@ def translate(text: str) -> str:
 
 
 def test_no_sentence_is_lost() -> None:
-    parts = ["Thank you for your order.", "It will ship on Monday.", "Do not reply to this email.", "Call us if you have questions."]
+    parts = [
+        "Thank you for your order.",
+        "It will ship on Monday.",
+        "Do not reply to this email.",
+        "Call us if you have questions.",
+    ]
     alone = [record["text"] for record in run_jsonl("translate", *T5, "--raw", *parts)]
     assert translate(" ".join(parts)) == " ".join(alone)
 

@@ -2,8 +2,8 @@
 
 #include "text/tokenizer/import/files.h"
 #include "weights/checkpoint/generation.h"
-#include "weights/families/sentence_modules.h"
 #include "weights/families/family.h"
+#include "weights/families/sentence_modules.h"
 
 #include <string.h>
 
