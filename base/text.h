@@ -23,6 +23,8 @@ typedef struct {
   size_t length;
 } Slice;
 
+static inline bool byte_is_one_of(char byte, const char *set) { return byte && strchr(set, byte); }
+
 // Makes room for `more` bytes after the present length.
 bool text_reserve(Text *, size_t more, Error *);
 bool text_add(Text *, const void *bytes, size_t length, Error *);

@@ -8,4 +8,4 @@
 void rules_measure(const Settings *, Need *need);
 
 // `list` has room for twice the request's need.list. Returns how many words of it the slot needs.
-int rules_make(const Request *, const Settings *, int vocabulary, Rules *, int32_t *list);
+int rules_make(const Request *, const Settings *, int vocabulary, Rules *, int32_t *words);

@@ -87,7 +87,7 @@ bool input_read(const Job *job, const xfrun_value *all, Input *input, Text clean
   input->has_text = input->text.bytes;
   if (!input->has_text && !xfrun_get(all, "ids") && !(job->chat && input->messages.bytes))
     return FAIL_USAGE(error, "the input has no \"text\", \"ids\" or, for chat, \"messages\"");
-  return (!input->is_line || clean(job, &input->text, &cleaned[0], error)) &&
+  return (!input->is_line || !input->text.bytes || clean(job, &input->text, &cleaned[0], error)) &&
          read_ids(job, all, input, error) && read_second(job, all, input, &cleaned[1], error);
 }
 

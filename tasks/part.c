@@ -56,10 +56,11 @@ static bool begin_parts(Part *part, Sentence *sentences, int count, Error *error
   part->parts = calloc((size_t)count + 1, sizeof *part->parts);
   bool ok = part->parts || FAIL_MEMORY(error);
   for (int i = 0; ok && i < count; i++) {
-    part->parts[part->part_count++] = (Part){.source = part->source,
-                                             .sentence = sentences[i],
-                                             .stream = part->stream + ((uint64_t)i << 28),
-                                             .prefixed = part->prefixed && i == 0};
+    part->part_count++;
+    part->parts[i] = (Part){.source = part->source,
+                            .sentence = sentences[i],
+                            .stream = part->stream + ((uint64_t)i << 28),
+                            .prefixed = part->prefixed && i == 0};
     ok = part_begin(&part->parts[i], error);
   }
   free(sentences);

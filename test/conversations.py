@@ -1,4 +1,4 @@
-"""Conversations for the tests of chat, as keyword arguments of transformers' apply_chat_template."""
+"""Conversations for chat's tests, as keyword arguments of transformers' apply_chat_template."""
 
 
 def said(role, content, **more):

@@ -14,7 +14,8 @@ from sample_text import GPT2, as_text
 
 END = "<|endoftext|>"
 TEMPLATE = (
-    "{% for m in messages %}\n{{ m.role[0] }}:{{ m.content | trim }}{{ eos_token }}\n{%- endfor %}\n"
+    "{% for m in messages %}\n{{ m.role[0] }}:{{ m.content | trim }}{{ eos_token }}\n"
+    "{%- endfor %}\n"
     "{% if add_generation_prompt %}a:{% endif %}"
 )
 

@@ -31,7 +31,7 @@ static uint32_t draw(void) {
   return (uint32_t)(seed >> 32);
 }
 
-static int below(int limit) { return (int)(draw() % (uint32_t)limit); }
+static int below(int limit) { return (int)((uint64_t)draw() * (uint32_t)limit >> 32); }
 
 static void *random_bytes(Model *model, size_t size) {
   unsigned char *bytes = model_allocate(model, size, &error);

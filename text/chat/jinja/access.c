@@ -88,8 +88,9 @@ static int64_t clamp_bound(Render *render, Value bound, int64_t length, bool bac
 Value access_slice(Render *render, Value whole, Value start, Value stop, Value step) {
   if (!is_indexed(whole)) value_mismatch(render, whole, "a list or a string");
   int64_t length = (int64_t)value_length(render, whole), stride = value_integer_or(render, step, 1);
+  if (stride > length) stride = length + 1;
+  if (stride < -length) stride = -length - 1;
   if (!stride) render_fail(render, "a slice's step is zero");
-  if (stride > length || stride < -length) stride = stride > 0 ? length + 1 : -length - 1;
   int64_t from = clamp_bound(render, start, length, stride < 0, true);
   int64_t to = clamp_bound(render, stop, length, stride < 0, false);
   int64_t count = (to - from + stride + (stride > 0 ? -1 : 1)) / stride;

@@ -22,7 +22,7 @@ String format_with_percent(Render *render, String pattern, Value values) {
   for (size_t at; (at = string_find(render, pattern, string_of("%"), done)) != SIZE_MAX;) {
     string_add(render, &result, string_part(pattern, done, at));
     done = at + 1;
-    while (done < pattern.length && memchr("0123456789.-+ #", pattern.bytes[done], 15)) done++;
+    while (done < pattern.length && byte_is_one_of(pattern.bytes[done], "0123456789.-+ #")) done++;
     if (done < pattern.length) done += utf8_size(pattern.bytes[done]);
     String field = string_part(pattern, at, done);
     string_add(render, &result,

@@ -218,7 +218,8 @@ static void skip_comment(Lexer *lexer) {
 static size_t next_tag(const Lexer *lexer) {
   const char *bytes = lexer->source.bytes;
   size_t at = lexer->at;
-  while (at < lexer->source.length && !(bytes[at] == '{' && memchr("{%#", bytes[at + 1], 3))) at++;
+  while (at < lexer->source.length && !(bytes[at] == '{' && byte_is_one_of(bytes[at + 1], "{%#")))
+    at++;
   return at;
 }
 

@@ -12,13 +12,14 @@ static uint8_t *marks_at(StringRoom *room, size_t at) {
   return (uint8_t *)room->bytes + room->capacity + at;
 }
 
-static void move_to_new_room(Render *render, String *string, size_t capacity) {
+static StringRoom *move_to_new_room(Render *render, String *string, size_t capacity) {
   render_spend_bytes(render, string->length);
   StringRoom *room = render_allocate(render, 1, sizeof *room + 2 * capacity);
   *room = (StringRoom){string->length, capacity};
   memcpy(room->bytes, string->bytes, string->length);
   if (string->marks) memcpy(marks_at(room, 0), string->marks, string->length);
   *string = (String){room->bytes, marks_at(room, 0), string->length, room};
+  return room;
 }
 
 // Returns the marks of the new bytes, which are 0.
@@ -30,8 +31,7 @@ static uint8_t *extend(Render *render, String *string, Slice more) {
   StringRoom *room = string->room;
   if (!room || string->bytes + string->length != room->bytes + room->used ||
       more.length > room->capacity - room->used)
-    move_to_new_room(render, string, length + length / 2 + 16);
-  room = string->room;
+    room = move_to_new_room(render, string, length + length / 2 + 16);
   memcpy(room->bytes + room->used, more.bytes, more.length);
   string->length = length;
   room->used += more.length;
@@ -155,7 +155,7 @@ static bool takes_capital(String string, size_t at, Casing casing) {
   if (at == 0 || casing == CASE_CAPITAL) return at == 0;
   size_t before = utf8_before(string.bytes, at);
   if (casing == CASE_PYTHON_TITLE) return !has_case_at(string, before);
-  return string_space_at(string, before) || memchr("-({[<", string.bytes[before], 5);
+  return string_space_at(string, before) || byte_is_one_of(string.bytes[before], "-({[<");
 }
 
 String string_recase(Render *render, String string, Casing casing) {

@@ -26,4 +26,4 @@ typedef enum {
 
 extern const char *const OPERATOR_SYMBOLS[];
 
-Value operator_apply(Render *, Operator, Value left, Value right);
+Value operator_apply(Render *, Operator, Value a, Value b);

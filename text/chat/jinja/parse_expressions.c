@@ -113,11 +113,13 @@ static Node *argument(Parser *parser, bool after_keyword) {
 
 // After the opening bracket.
 static Node *arguments(Parser *parser) {
-  Node *first = NULL, *last = NULL, **end = &first;
+  Node *first = NULL, **end = &first;
+  bool named = false;
   for (int count = 0; goes_on(parser, first, ")"); count++) {
     if (count == MAX_ARGUMENTS)
       render_fail(parser->render, "a call has more than %d arguments", MAX_ARGUMENTS);
-    last = argument(parser, last && last->kind == NODE_KEYWORD);
+    Node *last = argument(parser, named);
+    named = last->kind == NODE_KEYWORD;
     end = parser_link(end, last);
   }
   return first;
