@@ -215,7 +215,7 @@ struct Lowering {
   // The sub-layer at this step, if one kernel is to run it.
   const FusedOps *fused_at(const Step *step) const {
     bool found = step < plan.steps + plan.count && step->sublayer.first &&
-                 choose_fusion(*launcher.card, step->sublayer, extent).group_rows;
+                 choose_fusion(step->sublayer, extent).group_rows;
     return found ? &step->sublayer : nullptr;
   }
 

@@ -389,7 +389,7 @@ static Work sublayer_work(const FusedOps &s, Extent extent) {
 
 void launch_sublayer(Launcher &launcher, const FusedOps &s, const Constants *first,
                      const Constants *second, const SplitSums &sums, int place, Extent extent) {
-  Fusion fusion = choose_fusion(*launcher.card, s, extent);
+  Fusion fusion = choose_fusion(s, extent);
   const Norm &norm = s.first->norm;
   DType type = device_matrix(s.first->weight).type;
   bool normed = norm.kind != NORM_NONE;

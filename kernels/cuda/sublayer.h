@@ -47,7 +47,7 @@ static inline SplitSums split_sums(char *memory, size_t bytes) {
 
 // sublayer_choice.cu. The ops follow one another; the third is NULL at a program's end.
 FusedOps match_sublayer(const Card &, const Op &, const Op &second, const Op *third);
-Fusion choose_fusion(const Card &, const FusedOps &, Extent);
+Fusion choose_fusion(const FusedOps &, Extent);
 
 // sublayer.cu. The kernel at `place` 0 of a chain reads the stream, and the others the sums.
 void launch_sublayer(Launcher &, const FusedOps &, const Constants *first, const Constants *second,

@@ -65,7 +65,7 @@ static bool pays(int width, Extent extent) {
   return extent.rows <= 64 && extent.rows * width * width <= 16 << 20 && extent.longest <= 512;
 }
 
-Fusion choose_fusion(const Card &card, const FusedOps &s, Extent extent) {
+Fusion choose_fusion(const FusedOps &s, Extent extent) {
   int ranks = s.width() / SLICE, features = device_matrix(s.first->weight).rows;
   Fusion f = {Middle::PLAIN, 8};
   if (s.attention) {
