@@ -119,7 +119,8 @@ const xfrun_value *xfrun_job_facts(const xfrun_job *);
 bool xfrun_job_check_text(const xfrun_job *, xfrun_error *);
 /* Fails if an input with a "text_pair" would, for that reason. */
 bool xfrun_job_check_pairs(const xfrun_job *, xfrun_error *);
-/* Whether the model has languages, and this is the code of one, be it the model's or not. */
+/* Whether the model has languages, and this is the code or name of one, be it the model's or not.
+ */
 bool xfrun_job_is_language(const xfrun_job *, const char *code);
 
 /* Tokenizes the input, which is `count` named items, and keeps no pointer into it. The settings go

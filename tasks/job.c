@@ -197,7 +197,8 @@ bool xfrun_job_is_language(const Job *job, const char *code) {
   const Tokenizer *tokenizer =
       tokenizer_present(job->model) ? model_tokenizer(job->held, &ignored) : NULL;
   if (!language_translates(tokenizer) && !job->model->preset_count) return false;
-  return language_code_is_known(code) || language_is_listed(tokenizer, code);
+  return language_code_is_known(code) || language_code_is_name(code) ||
+         language_is_listed(tokenizer, code);
 }
 
 bool job_encode(const Job *job, Slice text, bool spans, Tokens *tokens, Error *error) {

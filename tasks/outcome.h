@@ -10,6 +10,7 @@ typedef struct {
   Text top;   // TopToken: `top_logprobs` for each id
   double logprob, score;
   Finish finish;  // FINISH_NONE counts as FINISH_EOS
+  bool stopped;   // a stop string has ended the text, so later sentences are left out
 } Outcome;
 
 // A view of a hypothesis, without a text. It is not to be freed.

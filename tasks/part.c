@@ -310,6 +310,10 @@ bool part_settle(Part *part, int *ranks, Error *error) {
 }
 
 bool part_join(const Part *part, int rank, size_t *done, Outcome *whole, Error *error) {
+  if (whole->stopped) {
+    *done = sentence_end(part->sentence);
+    return true;
+  }
   if (!part->outcome_count) {
     for (int i = 0; i < part->part_count; i++)
       if (!part_join(&part->parts[i], rank, done, whole, error)) return false;
@@ -317,6 +321,7 @@ bool part_join(const Part *part, int rank, size_t *done, Outcome *whole, Error *
   }
   const Outcome *own = &part->outcomes[MIN(rank, part->outcome_count - 1)];
   size_t gap = *done;
+  whole->stopped = own->finish == FINISH_STOP;
   *done = sentence_end(part->sentence);
   return passage_join(&part->source->passage, gap, part->sentence.start, text_slice(&own->text),
                       &whole->text, error) &&

@@ -98,7 +98,8 @@ bool translation_read(Translation *translation, Values *values, Error *error) {
   if (!end_wave(translation, error)) return false;
   int ranks = MAX(translation->ranks, 1);
   for (int rank = 0; rank < ranks; rank++)
-    if (!passage_finish(&source->passage, translation->done, &translation->outcomes[rank].text,
+    if (!translation->outcomes[rank].stopped &&
+        !passage_finish(&source->passage, translation->done, &translation->outcomes[rank].text,
                         error))
       return false;
   if (!outcomes_read(source->task, translation->outcomes, ranks, values, error)) return false;

@@ -258,3 +258,12 @@ def test_bench_replaces_only_with_whole_outputs(output: Path, tmp_path: Path) ->
     assert [json.loads(line)["batch"] for line in as_lines(output.read_text())] == [16] * 16
     output.write_text(run(*BENCH, "--format", "json").stdout)
     assert "would overwrite" in run(*words, "--baseline", output, status=2).stderr
+
+
+def test_failed_lines_are_not_lost_by_piping_a_file_onto_itself(tmp_path: Path) -> None:
+    content, path = b"the house\ncaf\xe9 is good\n", tmp_path / "both"
+    path.write_bytes(content)
+    done = subprocess.run(command(*SAMPLE, "-o", path), input=content, capture_output=True)
+    assert done.returncode == 1
+    assert b"seems to be the input too" in done.stderr
+    assert path.read_bytes() == content

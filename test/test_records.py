@@ -210,3 +210,10 @@ def test_one_slow_line_does_not_stall_those_behind_it(tmp_path: Path) -> None:
 def test_a_generated_tab_or_escape_is_written_as_text() -> None:
     out = run(*GENERATE, "--target-prefix", "\t\x1b\x9b", stdin="a\n").stdout
     assert out.startswith("\\t\\u001b\\u009b")
+
+
+def test_integers_of_any_size_are_json() -> None:
+    record = f'{{"hash": {-(10**30)}, "id": {10**20}, "text": "{PROMPT}", "max_tokens": 2}}'
+    [huge] = run_jsonl(*GENERATE, "--input-format", "jsonl", stdin=record)
+    [plain] = run_jsonl("generate", "-m", GPT2, "--max-tokens", 2, PROMPT)
+    assert huge == {**plain, "id": 10**20}

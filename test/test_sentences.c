@@ -51,6 +51,16 @@ static void knows_abbreviations_and_numbers(void **state) {
   check("Pears, apples etc. Nothing else.", 0, "Pears, apples etc.|Nothing else.");
 }
 
+static void cuts_before_small_letters(void **state) {
+  (void)state;
+  check("Thanks for your order. iPhones ship today. eBay will email you. npm is fine.", 0,
+        "Thanks for your order.|iPhones ship today.|eBay will email you.|npm is fine.");
+  check("thanks for the mail. are you there? see you soon", 0,
+        "thanks for the mail.|are you there?|see you soon");
+  check("Thank you. :) It ships. ;-) Bye.", 0, "Thank you. :)|It ships. ;-)|Bye.");
+  check_whole("Yahoo! is approx. ten, Acme Corp. said, and pears etc. are... well, in Jan. too.");
+}
+
 static void knows_cjk_stops(void **state) {
   (void)state;
   check("你好。他说：“走吧！”“好？”完", 0, "你好。|他说：“走吧！”|“好？”|完");
@@ -108,6 +118,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(cuts_at_stops),
       cmocka_unit_test(knows_abbreviations_and_numbers),
+      cmocka_unit_test(cuts_before_small_letters),
       cmocka_unit_test(knows_cjk_stops),
       cmocka_unit_test(cuts_what_does_not_fit),
       cmocka_unit_test(loses_nothing_of_a_huge_line),

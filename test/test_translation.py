@@ -24,6 +24,9 @@ FORMS = [
     "help{}@example.com",
     "C:\\Users\\me{}",
     "`code{}`",
+    "shop{}.example.com",
+    "report{}.docx",
+    "D:\\My Documents\\file{}",
 ]
 RARE = ["¥", "🎉", "東京", "Ж", "👩‍🔬", "₿"]
 
@@ -109,3 +112,28 @@ def test_a_huge_line_takes_memory_like_its_text(tmp_path: Path) -> None:
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count(b"\n") == 1
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_syntax_of_an_icu_message_is_kept(model: str) -> None:
+    text = "the {count, plural, =0 {house} one {# house} other {# house of {name}}} is"
+    [record] = translate(model, [text])
+    pieces = ["{count, plural, =0 {", "} one {#", "} other {#", "{name}}}"]
+    assert re.search(".*".join(map(re.escape, pieces)), record["text"])
+
+
+def test_stop_ends_the_whole_text() -> None:
+    [first] = translate("marian", ["The house is fine."])
+    stop = first["text"].split()[1]
+    [alone, several] = translate(
+        "marian", ["The house is fine.", "The house is fine. It is old.\n"], "--stop", stop
+    )
+    assert several["finish"] == "stop"
+    assert several["text"] == alone["text"]
+
+
+@pytest.mark.parametrize("name", ["French", "fr ", "français"])
+def test_misspelt_language_is_not_replaced_by_the_option(name: str) -> None:
+    record = json.dumps({"text": "the house", "to": name})
+    done = run("translate", *MODELS["t5"], "--input-format", "jsonl", stdin=record, status=3)
+    assert name.strip() in done.stderr

@@ -124,3 +124,14 @@ bool language_code_is_known(const char *text) {
   snprintf(entry, sizeof entry, "=%s ", code.base);
   return strstr(SHORT_CODES, entry) != NULL;
 }
+
+bool language_code_is_name(const char *text) {
+  static const char NAMES[] =
+      " arabic bengali bulgarian catalan chinese croatian czech danish dutch english estonian"
+      " finnish french german greek hebrew hindi hungarian indonesian italian japanese korean"
+      " latvian lithuanian norwegian persian polish portuguese romanian russian serbian slovak"
+      " slovenian spanish swahili swedish tamil thai turkish ukrainian urdu vietnamese ";
+  char spaced[16];
+  return !strchr(text, ' ') && snprintf(spaced, sizeof spaced, " %s ", text) < (int)sizeof spaced &&
+         strcasestr(NAMES, spaced);
+}

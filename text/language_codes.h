@@ -20,6 +20,9 @@ int language_code_agreement(const char *asked, const char *offered, bool read);
 // Whether this is the code of one language, and not of a family ("gem") or some other name.
 bool language_code_is_single(const char *text);
 
+// Whether this is the English name of a widely used language, in any letter case.
+bool language_code_is_name(const char *text);
+
 // Whether this begins with the ISO code of a language that has a code of two letters. The other
 // codes of three letters are too many to tell from names, such as "Bob".
 bool language_code_is_known(const char *text);

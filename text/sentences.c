@@ -37,6 +37,15 @@ static const char AFTER_ORDINALS[] =
     " Januar Februar März April Mai Juni Juli August September Oktober November Dezember"
     " Jahrhundert Jahrhunderts ";
 
+// Before a word in small letters, a full stop ends a sentence only after a long word that is not
+// one of these, or after one of the short ones below.
+static const char SMALL_ABBREVIATIONS[] =
+    " etc usw incl excl dept govt misc resp abbr appt asst assn corp prof temp univ esp avg max min"
+    " mins secs tbsp tsp lbs anal ital engl franz allg insb einschl entspr ggfs mind tägl ";
+static const char SHORT_ENDINGS[] =
+    " it is be do go me us up on in to so too you him her now out off all day yet way new one two"
+    " see can are was not ok OK ist mir dir uns sie auf aus ein ";
+
 // Sets of characters. Wide stops and commas need no space after them.
 static const char STOPS[] = ".!?…‼⁇⁈⁉؟۔।॥։።။។";
 static const char WIDE_STOPS[] = "。！？｡．";
@@ -134,6 +143,28 @@ static bool abbreviates(Slice sentence, size_t stop, size_t next_start) {
   return (is_listed(ABBREVIATIONS, word) || is_initials(word)) && !is_listed(OPENERS, next);
 }
 
+// People type sentences without a capital, and names such as "iPhone" have none.
+static bool ends_before_small_letter(Slice text, size_t stop, size_t end) {
+  if (end != stop + 1) return false;  // "Really?" he said. Well... maybe.
+  Slice word = word_before(text, stop);
+  bool started_small = in_categories(text, 0, UTF8PROC_CATEGORY_LL, UTF8PROC_CATEGORY_LL);
+  bool is_name = !in_categories(word, 0, UTF8PROC_CATEGORY_LL, UTF8PROC_CATEGORY_LL);
+  if (text.bytes[stop] != '.') return started_small || !is_name;  // Yahoo! is
+  if (is_listed(SHORT_ENDINGS, word)) return true;
+  return utf8_count(word) >= 4 && !memchr(word.bytes, '.', word.length) && !is_digit(word, 0) &&
+         !is_listed(ABBREVIATIONS, word) && !is_listed(BEFORE_NUMBERS, word) &&
+         !is_listed(SMALL_ABBREVIATIONS, word);
+}
+
+// Past a face such as ":)" or ";-D", or `at` if there is none.
+static size_t skip_face(Slice text, size_t at) {
+  if (!is_one_of(":;", text, at)) return at;
+  size_t mouth = at + 1 + is_one_of("-", text, at + 1);
+  bool found =
+      is_one_of("()DPp/", text, mouth) && (mouth + 1 == text.length || is_space(text, mouth + 1));
+  return found ? mouth + 1 : at;
+}
+
 // Judges the stop at `stop`, and sets `*end` past it and the stops and marks that go with it.
 static bool ends_sentence(Slice text, size_t stop, size_t *end) {
   bool wide = false;
@@ -148,6 +179,10 @@ static bool ends_sentence(Slice text, size_t stop, size_t *end) {
     *end = after(text, next);
     next = skip(text, *end, is_space);
   }
+  if (skip_face(text, next) > next) {
+    *end = skip_face(text, next);
+    return true;
+  }
   if (is_one_of(PAUSES, text, next) || is_one_of(STOPS, text, next)) return false;
   if (wide) {
     bool decimal = is_one_of("．", text, stop) && is_digit(text, stops_end);
@@ -155,7 +190,8 @@ static bool ends_sentence(Slice text, size_t stop, size_t *end) {
   }
   if (next == *end) return false;
   next = skip(text, next, is_enclosing);
-  if (in_categories(text, next, UTF8PROC_CATEGORY_LL, UTF8PROC_CATEGORY_LL)) return false;
+  if (in_categories(text, next, UTF8PROC_CATEGORY_LL, UTF8PROC_CATEGORY_LL))
+    return ends_before_small_letter(text, stop, *end);
   return !(text.bytes[stop] == '.' && *end == stop + 1 && abbreviates(text, stop, next));
 }
 

@@ -29,6 +29,7 @@ struct ByteStream {
   int fd;
   struct stat file;
   off_t origin;
+  int64_t received;
   Buffer raw, plain;
   bool gzip, inside_member, converts;
   z_stream inflater;
@@ -109,6 +110,7 @@ static ReadResult fill_raw(ByteStream *bytes, double deadline, Error *error) {
   if (size < 0) return fail(bytes, strerror(errno), error);
   if (has_changed(bytes)) return fail(bytes, "it has changed while it was being read", error);
   raw->end += (size_t)size;
+  bytes->received += size;
   raw->ended = size == 0;
   return READ_SOME;
 }
@@ -263,3 +265,7 @@ void bytes_close(ByteStream *bytes) {
 
 const char *bytes_name(const ByteStream *bytes) { return bytes->name; }
 const struct stat *bytes_file(const ByteStream *bytes) { return &bytes->file; }
+
+int64_t bytes_piped(const ByteStream *bytes) {
+  return S_ISREG(bytes->file.st_mode) ? 0 : bytes->received;
+}

@@ -6,6 +6,7 @@
 #include "base/error.h"
 
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/stat.h>
 
 typedef enum { READ_SOME, READ_NOTHING_YET, READ_END, READ_FAILED } ReadResult;
@@ -19,6 +20,8 @@ void bytes_close(ByteStream *);
 
 const char *bytes_name(const ByteStream *);
 const struct stat *bytes_file(const ByteStream *);
+// How many bytes have come from a pipe, before any unpacking; 0 for a regular file.
+int64_t bytes_piped(const ByteStream *);
 
 // `room` is at least 4. A pipe or terminal is waited for until `deadline`, on machine_seconds.
 ReadResult bytes_read(ByteStream *, char *to, size_t room, size_t *size, double deadline, Error *);

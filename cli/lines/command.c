@@ -217,6 +217,7 @@ static bool run_lines(Run *run, Error *error) {
   if (to->was_finished) return true;
   if (!run_threads(run, error)) return false;
   double seconds = machine_seconds() - pipeline->start_time;
+  if (pipeline->input.bytes) to->piped_bytes = bytes_piped(pipeline->input.bytes);
   if (!destination_finish(to, pipeline->tally.answered > 0, error)) return false;
   report_run(run, seconds);
   return true;

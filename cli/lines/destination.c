@@ -167,6 +167,12 @@ static bool replace(Destination *to, bool has_results, const Seal *seal, Error *
   if (fstat(to->old_file, &old) != 0) return cannot_write(to->name, error);
   if (!has_results && old.st_size && !(old.st_size == seal->size && seal_holds(seal, to->old_file)))
     return refuse_emptiness(to, error);
+  // A pipe does not say where it comes from, but `cat OUT |` brings just as many bytes.
+  if (to->first_failed && to->piped_bytes && to->piped_bytes == old.st_size)
+    return FAIL(error,
+                "%s seems to be the input too, and lines of it have failed, so it is kept; "
+                "the output is in %s",
+                to->name, names->replacement);
   receipt_attach(&to->job.receipt, to->output->fd, names->file);
   file_take_over(to->output->fd, &old);
   return rename(names->replacement, names->file) == 0 ||

@@ -20,6 +20,7 @@ typedef struct {
   bool is_file;          // else it is a stream, and all below but `first_failed` stays 0
   int64_t lines_kept;    // from earlier runs
   int64_t first_failed;  // the first line that failed, in this run or among those kept; or 0
+  int64_t piped_bytes;   // the caller sets it before the finish, if the input was a pipe
   bool was_finished;     // --resume found nothing left to do
 
   const char *name;

@@ -1,8 +1,10 @@
 #include "cli/lines/fields.h"
 
 #include "base/names.h"
+#include "base/text.h"
 #include "cli/report.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 enum { MAX_IGNORED = 20 };
@@ -29,7 +31,9 @@ typedef struct {
 static bool is_language(const Work *work, Meaning meaning, const json_t *value) {
   const char *code = json_string_value(value);
   if (!work->has_languages || !code) return work->has_languages && meaning.rank > 1;
-  bool is_word = !code[strspn(code, "abcdefghijklmnopqrstuvwxyz-_")];
+  const char *rest = code + strspn(code, " ");
+  while (islower((uint8_t)*rest) || (uint8_t)*rest > 127 || byte_is_one_of(*rest, "-_")) rest++;
+  bool is_word = !rest[strspn(rest, " ")];
   return meaning.rank > 1 || (meaning.rank == 0 && is_word) ||
          xfrun_job_is_language(work->job, code);
 }

@@ -123,6 +123,8 @@ static bool read_json(Draft *draft, Line *line, Error *error) {
   json_error_t problem;
   json_t *record =
       json_loadb(line->text.bytes, line->text.length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
+  bool huge = !record && json_error_code(&problem) == json_error_numeric_overflow;
+  if (huge) record = record_load_huge(line->text.bytes, line->text.length, &problem);
   if (!record) return FAIL(error, "not JSON: %s, at column %d", problem.text, problem.column);
   if (json_is_object(record))
     draft->fields = fields_understand(draft->work, record, error);
@@ -130,6 +132,12 @@ static bool read_json(Draft *draft, Line *line, Error *error) {
     (void)FAIL(error, "a record must be a JSON object, such as {\"text\": \"Hello.\"}");
   json_t *id = json_object_get(record, "id"), *value;
   line->id = json_incref(id ? id : json_object_get(draft->fields, "id"));
+  if (huge && json_is_string(id)) {
+    json_t *plain = record_id_salvage(line->text.bytes, line->text.length);
+    line->id_is_huge = !plain && json_string_length(id) > 18 &&
+                       strspn(json_string_value(id), "-0123456789") == json_string_length(id);
+    json_decref(plain);
+  }
   json_decref(record);
   const char *name;
   json_object_foreach(draft->fields, name, value) {

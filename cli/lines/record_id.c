@@ -1,6 +1,8 @@
 #include "cli/lines/record_id.h"
 
+#include <ctype.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 
 static size_t skip_spaces(const char *text, size_t length, size_t at) {
@@ -34,4 +36,29 @@ json_t *record_id_salvage(const char *text, size_t length) {
     if (is_id && at < length && text[at] == ':') return read_value(text + at + 1, length - at - 1);
   }
   return NULL;
+}
+
+static bool is_huge(const char *token, size_t length) {
+  for (size_t at = *token == '-'; at < length; at++)
+    if (!isdigit((unsigned char)token[at])) return false;
+  json_t *value = length > 18 ? json_loadb(token, length, JSON_DECODE_ANY, NULL) : json_null();
+  json_decref(value);
+  return !value;
+}
+
+json_t *record_load_huge(const char *text, size_t length, json_error_t *problem) {
+  char *quoted = malloc(2 * length), *to = quoted;
+  if (!quoted) return NULL;
+  for (size_t at = 0, end; at < length; at = end) {
+    for (end = at; end < length && text[end] && strchr("0123456789+-.eE", text[end]);) end++;
+    bool huge = end > at && is_huge(text + at, end - at);
+    if (end == at) end = text[at] == '"' ? skip_string(text, length, at + 1) : at + 1;
+    if (end > length) end = length;
+    if (huge) *to++ = '"';
+    to = mempcpy(to, text + at, end - at);
+    if (huge) *to++ = '"';
+  }
+  json_t *record = json_loadb(quoted, (size_t)(to - quoted), JSON_ALLOW_NUL, problem);
+  free(quoted);
+  return record;
 }

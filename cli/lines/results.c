@@ -92,14 +92,19 @@ static void write_array_row(const Work *work, const xfrun_value *result, FILE *o
     for (size_t i = 0; i < width * sizeof(float); i++) fputc_unlocked(0, out);
 }
 
+static bool print_id(const Line *line, FILE *out) {
+  return line->id_is_huge ? fputs(json_string_value(line->id), out) != EOF
+                          : json_print_exact(line->id, out);
+}
+
 // `line` and `id` are printed apart from the rest, whose nine digits would change an id.
 static bool print_record(const Line *line, const xfrun_value *result, FILE *out) {
   json_t *record = result ? json_of_value(result)
                           : json_pack("{so}", "error", json_lenient_string(line_failure(line)));
   fprintf(out, "{\"line\": %" PRId64 ", ", line->number);
   bool ok = record &&
-            (!line->id || (fputs("\"id\": ", out) != EOF && json_print_exact(line->id, out) &&
-                           fputs(", ", out) != EOF)) &&
+            (!line->id ||
+             (fputs("\"id\": ", out) != EOF && print_id(line, out) && fputs(", ", out) != EOF)) &&
             json_dumpf(record, out, JSON_EMBED | JSON_REAL_PRECISION(DIGITS)) == 0 &&
             fputc('}', out) != EOF;
   json_decref(record);

@@ -9,6 +9,7 @@ typedef struct {
   int64_t number;          // in the whole input, from 1
   Text text, target_text;  // as given, until the task is made
   json_t *id;              // a record's, to be echoed
+  bool id_is_huge;         // it is an integer's digits, held as a string
   xfrun_task *task;        // NULL if the line failed before it had one; its user is this line
   char *failure;           // the reason, or NULL
   bool failed;

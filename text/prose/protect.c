@@ -21,11 +21,20 @@
 #define ADDRESS_REST \
   "(?:[" ADDRESS_STOPS "]{0,8}+" ADDRESS_PART "++|\\([^" NOT_ADDRESS "]{0,256}+\\))*+"
 #define ASCII_WORD "[A-Za-z0-9_]"
+#define ICU_CASE "\\s{0,32}+(?:=\\d{1,9}+|\\w{1,64}+)\\s{0,8}+\\{(?:#(?=\\s))?"
+// Of domains and files. None is a word that might begin a sentence typed without its space.
+#define ENDINGS                                                                                   \
+  "com|org|net|edu|gov|io|dev|app|ai|eu|uk|fr|ch|nl|ru|cn|jp|de|txt|md|pdf|docx?|xlsx?|pptx?|csv" \
+  "|json|ya?ml|toml|xml|html?|css|js|ts|py|sh|cpp|exe|dll|zip|gz|png|jpe?g|gif|svg|mp[34]|log|ini"
 
 static const char BUILTIN[] =
     // Code in backticks, but not ``quotes''.
     "(?<!`)(`{1,3}+)(?!`)(?:[^`\\n']++|'(?!')|''(?=[^\\s`]{0,64}+`))++\\1(?!`)"
     "|(?<!`)```[^`]++```"
+    // What lies around the cases of an ICU message
+    "|\\{\\w{1,64}+, ?(?:plural|selectordinal|select),(?: ?offset:\\d{1,9}+)?" ICU_CASE
+    "|\\}" ICU_CASE
+    "|\\}\\s{0,32}+\\}"
     // {name}, {{n}}, ${x}, %{x}, {% tag %}, $NAME, %NAME%
     "|[$%#]?\\{\\{\\{?[^{}\\n]{0,256}+\\}\\}\\}?|\\{%[^{}\\n]{0,256}%\\}"
     "|[$%#]?\\{(?:[\\w.$@#-]{0,64}+(?:\\[[^\\]\\n]{1,64}+\\])?(?:[:!,][^{}\\n]{0,64}+)?"
@@ -46,16 +55,22 @@ static const char BUILTIN[] =
     "|(?<!" ASCII_WORD
     ")(?:[A-Za-z][A-Za-z0-9+]{1,15}+://|www\\.|mailto:)" ADDRESS_PART ADDRESS_REST
     "|(?<![A-Za-z0-9_.+-])[A-Za-z0-9_.+-]{1,64}+@[A-Za-z0-9-]{1,63}+(?:\\.[A-Za-z0-9-]{1,63}+){1,8}"
+    "|(?<![\\w.@/\\\\-])(?:[\\w-]{1,63}+\\.){1,8}(?:" ENDINGS
+    ")(?![\\w@-])(?:(?=[/.]\\w)" ADDRESS_REST
+    ")?"
     // Paths, escapes such as \n written out, and a terminal's colours
     "|(?<![\\w\\\\])(?:[A-Za-z]:|\\\\|\\.\\.?)\\\\(?!n(?![a-z]))" ADDRESS_REST
+    "(?:(?: [\\w()]{1,32}+){1,3}+\\\\(?!n(?![a-z]))" ADDRESS_REST
+    ")*+"
     "|(?<![\\w/.:<])(?:(?:~|\\.\\.?)|/[A-Za-z0-9_.-]{1,255}+)(?:/\\.{0,2}+[A-Za-z0-9_-]++"
     "(?:\\.[A-Za-z0-9_-]++)*+)++/?"
     "|\\\\[nrt](?![a-z]{0,64}+\\\\[^nrt])"
     "|(?<![\\w\\\\])\\w{1,64}+\\\\(?![nrt])\\w" ADDRESS_REST "|\\x1B\\[[0-9;]{0,32}+[A-Za-z]";
 
-// Each match of BUILTIN has one of these, or "www.". Most text has none, and is spared the search.
+// Each match of BUILTIN has one of these, or a full stop before a small letter, or "www.". Most
+// text has none, and is spared the search.
 static const bool TELLING[256] = {
-    ['`'] = true, ['{'] = true, ['$'] = true, ['%'] = true, ['<'] = true,
+    ['`'] = true, ['{'] = true, ['}'] = true, ['$'] = true, ['%'] = true, ['<'] = true,
     ['&'] = true, ['/'] = true, ['@'] = true, [27] = true,  ['\\'] = true};
 
 static const char BLOCK_TAGS[] =
@@ -120,6 +135,8 @@ static ProtectKind builtin_kind(Slice span) {
     return second == '/' ? PROTECT_CLOSE : PROTECT_OPEN;
   }
   if (first == '\\' && span.length == 2) return PROTECT_BREAK;
+  bool of_message = first == '}' || (first == '{' && last != '}');
+  if (of_message) return PROTECT_BREAK;
   if (first == 27) return PROTECT_ORDERED;
   bool numbered = memchr(span.bytes, '$', span.length) || isdigit((uint8_t)last);
   if (first == '%' && !numbered && !strchr("({", second) && last != '%') return PROTECT_ORDERED;
@@ -128,7 +145,9 @@ static ProtectKind builtin_kind(Slice span) {
 
 static bool may_match_builtin(Slice text) {
   for (size_t at = 0; at < text.length; at++)
-    if (TELLING[(uint8_t)text.bytes[at]]) return true;
+    if (TELLING[(uint8_t)text.bytes[at]] ||
+        (at && text.bytes[at - 1] == '.' && islower((uint8_t)text.bytes[at])))
+      return true;
   return memmem(text.bytes, text.length, "www.", 4);
 }
 
