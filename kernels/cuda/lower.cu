@@ -249,6 +249,21 @@ struct Lowering {
     return step;
   }
 
+  bool starts_search(const Step *step) const {
+    return step->op.kind == OP_SELECT && step + 1 < plan.steps + plan.count &&
+           step[1].op.kind == OP_ADVANCE && step[1].op.search.search == step->op.search.search &&
+           suits_search(*launcher.card, step->op.search, extent.rows);
+  }
+
+  const Step *lower_search(const Step *step) {
+    const SearchOp &op = step->op.search;
+    const float2 *tiles = tiles_of(op.logits, op.search->vocabulary);
+    launcher.label = "search";
+    launch_search(launcher, op, tiles, extent.rows);
+    launcher.fenced = true;
+    return step + 2;
+  }
+
   void lower(const Step &step) {
     const Op &op = step.op;
     switch (op.kind) {
@@ -292,6 +307,8 @@ void lower_plan(Launcher &launcher, const Plan &plan, Extent extent) {
     launcher.label = label_of(step);
     if (lowering.starts_chain(step))
       step = lowering.lower_chain(step);
+    else if (lowering.starts_search(step))
+      step = lowering.lower_search(step);
     else
       lowering.lower(*step++);
   }

@@ -1,5 +1,6 @@
 // Log-softmax and the choice of candidates, a block for each row. search_select.h has the rules.
 #include "kernels/cuda/sweep.cuh"
+#include "kernels/search_advance.h"
 
 // A warp summarises one tile again, after edits. Bans leave minus infinity in it.
 DEVICE float2 summarize_tile(const float *logits, int vocabulary, int tile) {
@@ -83,12 +84,10 @@ DEVICE void refresh_tiles(const Sweep &s, const uint8_t *touched) {
 
 // With SAMPLE, rows may sample. With TOPS, they may report their likeliest tokens.
 template <bool SAMPLE, bool TOPS>
-static __global__ void __launch_bounds__(SAMPLE ? SAMPLE_THREADS : MAX_GROUPS)
-    select_kernel(Stage stage, const __grid_constant__ Search search, Rows logits, RowMap map,
-                  const float2 *tiles) {
+DEVICE void select_row(const Stage &stage, const Search &search, Rows logits, RowMap map,
+                       const float2 *tiles) {
   extern __shared__ float2 summaries[];
   __shared__ Slot slot;
-  stage.begin();
   Sweep sweep = {row_of<float>(logits, blockIdx.x), summaries, search.vocabulary,
                  logit_tile_count(search.vocabulary)};
   auto *touched = reinterpret_cast<uint8_t *>(summaries + sweep.tile_count);
@@ -135,6 +134,39 @@ static __global__ void __launch_bounds__(SAMPLE ? SAMPLE_THREADS : MAX_GROUPS)
   }
 }
 
+template <bool SAMPLE, bool TOPS>
+static __global__ void __launch_bounds__(SAMPLE ? SAMPLE_THREADS : MAX_GROUPS)
+    select_kernel(Stage stage, const __grid_constant__ Search search, Rows logits, RowMap map,
+                  const float2 *tiles) {
+  stage.begin();
+  select_row<SAMPLE, TOPS>(stage, search, logits, map, tiles);
+}
+
+// What each block wrote before, all see after.
+DEVICE void meet_beams(int beams) {
+#if __CUDA_ARCH__ >= 900
+  if (beams > 1) {
+    asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
+    return;
+  }
+#endif
+  __syncthreads();
+}
+
+// A cluster takes a request: each block selects for one beam, and the first then advances.
+static __global__ void __launch_bounds__(MAX_GROUPS)
+    search_kernel(Stage stage, const __grid_constant__ Search search, Rows logits, RowMap map,
+                  const float2 *tiles) {
+  __shared__ Advance work;
+  stage.begin();
+  Team team = {int(threadIdx.x), MAX_GROUPS};
+  int slot = blockIdx.x % map.beams ? -1 : map.slots[blockIdx.x / map.beams];
+  if (slot >= 0) advance_load(&search, slot, &work, team);
+  select_row<false, false>(stage, search, logits, map, tiles);
+  meet_beams(map.beams);
+  if (slot >= 0) advance_request(&search, slot, &work, team);
+}
+
 void launch_logit_tiles(Launcher &launcher, Rows logits, int vocabulary, float2 *tiles, int rows) {
   unsigned blocks = rows * ceil_div(logit_tile_count(vocabulary) * TILE_LANES, TILE_THREADS);
   launcher.launch(in_packs(4, 4, {logits}) ? logit_tiles_kernel<true> : logit_tiles_kernel<false>,
@@ -156,4 +188,17 @@ void launch_select(Launcher &launcher, const SearchOp &op, const float2 *tiles, 
                      : (tops ? select_kernel<false, true> : select_kernel<false, false>),
       {unsigned(rows), search.samples ? int(SAMPLE_THREADS) : int(MAX_GROUPS), bytes},
       {search.samples ? "sample" : "best", double(rows) * bytes}, search, op.logits, op.map, tiles);
+}
+
+// With more rows than processors, blocks that wait for their cluster keep others from starting.
+bool suits_search(const Card &card, const SearchOp &op, int rows) {
+  enum { MOST_CLUSTER = 8 };
+  return card.overlaps && !op.search->samples && !op.search->top_capacity &&
+         op.map.beams <= MOST_CLUSTER && rows <= card.processors;
+}
+
+void launch_search(Launcher &launcher, const SearchOp &op, const float2 *tiles, int rows) {
+  int bytes = logit_tile_count(op.search->vocabulary) * (sizeof(float2) + 1);
+  launcher.launch(search_kernel, {unsigned(rows), MAX_GROUPS, bytes, op.map.beams},
+                  {"search", double(rows) * bytes}, *op.search, op.logits, op.map, tiles);
 }

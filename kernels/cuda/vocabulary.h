@@ -14,6 +14,9 @@ __host__ __device__ constexpr int logit_tile_count(int vocabulary) {
 void launch_logit_tiles(Launcher &, Rows logits, int vocabulary, float2 *tiles, int rows);
 void launch_score(Launcher &, const ScoreOp &, const float2 *tiles, int rows);
 void launch_select(Launcher &, const SearchOp &, const float2 *tiles, int rows);
+// Select and advance in one kernel.
+bool suits_search(const Card &, const SearchOp &, int rows);
+void launch_search(Launcher &, const SearchOp &, const float2 *tiles, int rows);
 
 // advance.cu
 void launch_advance(Launcher &, const SearchOp &, int rows);
