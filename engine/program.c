@@ -228,6 +228,7 @@ static Rows project_to_logits(Builder *b) {
   Rows logits = buffer(b, b->network->spec.decoder.vocabulary, DTYPE_F32);
   LinearOp op = linear(b->stream, b->pending, b->network->output, logits);
   op.scale = b->network->spec.output_scale;
+  op.transient = b->step;
   emit(b, (Op){OP_LINEAR, "logits", .linear = op});
   return logits;
 }

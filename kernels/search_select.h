@@ -33,13 +33,18 @@ SEARCH_RULE void select_top(const Search *s, const Slot *slot, int row, int rank
   s->tops[place * s->top_capacity + rank] = top;
 }
 
+SEARCH_RULE bool select_is_forced(const Slot *slot) {
+  return slot->length < slot->known_length || forces_end(slot) ||
+         (slot->rules.forced_first_id >= 0 && slot->length == 1);
+}
+
 // A forced token counts as certain, whatever bans there are.
 SEARCH_RULE bool select_forced(const Search *s, const Slot *slot, int row, const float *logits,
                                float lse, Team team) {
+  if (!select_is_forced(slot)) return false;
   const Rules *r = &slot->rules;
   bool known = slot->length < slot->known_length;
   bool last = !known && forces_end(slot);
-  if (!known && !last && !(r->forced_first_id >= 0 && slot->length == 1)) return false;
   int32_t only = known ? s->history[(int64_t)row * s->capacity + slot->length] : r->forced_first_id;
   int count = last ? r->forced_last_count : 1;
   for (int i = team.lane; i < r->keep; i += team.lanes) {

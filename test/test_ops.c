@@ -193,6 +193,8 @@ static bool reaches_its_kernels(Trial *trial, int flags, int index, Error *error
   }
   Device *device = &suite.devices[index];
   return (!wide || reaches_kernel(trial, device, "(wide)", wide, error)) &&
+         (!(flags & CASE_SPARSE) || index == PORTABLE ||
+          reaches_kernel(trial, device, "(sparse)", 1, error)) &&
          (!fused || reaches_kernel(trial, device, "(fused)", fused, error));
 }
 

@@ -40,7 +40,8 @@ struct LinearArgs {
   Rows shadow;
   Moments new_moments;
 
-  float2 *logit_tiles;        // written unless NULL, but not by the slim kernel; see vocabulary.h
+  float2 *logit_tiles;  // written unless NULL, but not by the slim kernel; see vocabulary.h
+  const float *floors;  // unless NULL, a row's tile of logits is stored only if it reaches this
   Scales scales, new_scales;  // of an 8-bit x, and of an FP8 output or shadow
 };
 
@@ -53,6 +54,7 @@ struct Tiling {
   int split = 1;       // tiled: blocks of a cluster, each taking a share of the inputs
   int stages = 0;      // tiled: steps held in shared memory
   bool bytes = false;  // wide: the inputs are rounded to the 8-bit type of the weights
+  int first_feature = 0, last_feature = 0;  // wide: unless both are 0, it does only those between
 };
 
 enum { SLIM_MAX_ROWS = 32, LINEAR_THREADS = 256, WIDE_TILE = 128 };

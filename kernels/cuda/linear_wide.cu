@@ -62,7 +62,7 @@ DEVICE void multiply(Sum<Input> (&values)[2 * PANEL_SUMS], float (&scales)[2], R
 
 // A load waits behind all that the ring has asked for, some microseconds. So what the epilogue
 // needs is asked for ahead of the products, and first used after them.
-template <class T, class Input, bool RESIDUAL>
+template <class T, class Input, bool RESIDUAL, bool SPARSE>
 DEVICE void take_tile(const LinearArgs &a, const Tile &tile, Ring &ring, int group,
                       PanelConstants *constants, float2 *moments) {
   constants[0].fetch(a, tile.feature);
@@ -73,6 +73,10 @@ DEVICE void take_tile(const LinearArgs &a, const Tile &tile, Ring &ring, int gro
 #pragma unroll
   for (int r = 0; std::is_same_v<Input, int8_t> && r < 2; r++)
     patch.input_scales[r] = __ldcg(a.scales.values + tile.row + own_row() + 8 * r);
+  SparseFloats sparse = {};
+#pragma unroll
+  for (int r = 0; SPARSE && r < 2; r++)
+    sparse.floors[r] = __ldcg(a.floors + min(tile.row + own_row() + 8 * r, a.rows - 1));
   Sum<Input> values[2 * PANEL_SUMS] = {};
   ring.await_stores();
   if (ring.layout.panels == 2)
@@ -95,15 +99,18 @@ DEVICE void take_tile(const LinearArgs &a, const Tile &tile, Ring &ring, int gro
     }
     // Addresses worked out ahead of the loop, for every kind of output, would not fit in registers.
     patch.first_row = __shfl_sync(WHOLE_WARP, tile.row + own_row(), threadIdx.x % 32);
-    finish_panel<T, Input, RESIDUAL>(a, constants[panel], patch, StagedFloats{ring});
+    if constexpr (SPARSE)
+      finish_panel<T, Input, false>(a, constants[panel], patch, sparse);
+    else
+      finish_panel<T, Input, RESIDUAL>(a, constants[panel], patch, StagedFloats{ring});
   }
   if (!RESIDUAL && a.logit_tiles) store_logit_tiles(a, tile.feature, tile.panels, patch);
 }
 
 #endif
 
-// Input is the type of the rows and weights: T, fp8 or int8_t.
-template <class T, class Input, bool RESIDUAL>
+// Input is the type of the rows and weights: T, fp8 or int8_t. SPARSE: there are floors.
+template <class T, class Input, bool RESIDUAL, bool SPARSE = false>
 static __global__ void __launch_bounds__(384, 1)
     wide_kernel(Stage stage, const __grid_constant__ LinearArgs a,
                 const __grid_constant__ Layout layout) {
@@ -127,8 +134,8 @@ static __global__ void __launch_bounds__(384, 1)
     for (int index = 0;; index++) {
       Tile tile(a, layout, index);
       if (!tile.exists) break;
-      take_tile<T, Input, RESIDUAL>(a, tile, ring, group, shared.constants[group][index % 2],
-                                    shared.moments);
+      take_tile<T, Input, RESIDUAL, SPARSE>(a, tile, ring, group,
+                                            shared.constants[group][index % 2], shared.moments);
     }
     ring.await_stores();
   }
@@ -136,10 +143,19 @@ static __global__ void __launch_bounds__(384, 1)
 }
 
 template <class T, bool RESIDUAL>
-static auto pick_kernel(DType input) {
+static auto pick_dense(DType input) {
   return input == DTYPE_FP8  ? wide_kernel<T, fp8, RESIDUAL>
          : input == DTYPE_I8 ? wide_kernel<T, int8_t, RESIDUAL>
                              : wide_kernel<T, T, RESIDUAL>;
+}
+
+// int8 rows are never rounded for logits.
+template <class T>
+static auto pick_kernel(const LinearArgs &a) {
+  DType input = a.weight.type;
+  if (a.floors)
+    return input == DTYPE_FP8 ? wide_kernel<T, fp8, false, true> : wide_kernel<T, T, false, true>;
+  return a.residual ? pick_dense<T, true>(input) : pick_dense<T, false>(input);
 }
 
 static Layout lay_out(Launcher &launcher, const LinearArgs &a, const Tiling &tiling) {
@@ -151,7 +167,9 @@ static Layout lay_out(Launcher &launcher, const LinearArgs &a, const Tiling &til
     layout.old = map_rows(launcher, a.out, a.rows, w.rows, WIDE_TILE);
     layout.out = map_rows(launcher, a.out, a.rows, w.rows, WARP_ROWS);
   }
-  int across = ceil_div(w.rows, tiling.features);
+  int end = tiling.last_feature ? tiling.last_feature : w.rows,
+      across = ceil_div(end - tiling.first_feature, tiling.features);
+  layout.first_feature = tiling.first_feature;
   layout.panels = tiling.features / WIDE_TILE;
   layout.stages = RING_BOXES / (1 + layout.panels);
   layout.steps = operand_steps(w);
@@ -166,9 +184,13 @@ static Layout lay_out(Launcher &launcher, const LinearArgs &a, const Tiling &til
 void launch_wide(Launcher &launcher, const LinearArgs &a, const Tiling &tiling) {
   Layout layout = lay_out(launcher, a, tiling);
   unsigned clusters = std::min(layout.pairs, launcher.card->processors / 2);
-  auto pick = launcher.card->base.type == DTYPE_F16
-                  ? (a.residual ? pick_kernel<half, true> : pick_kernel<half, false>)
-                  : (a.residual ? pick_kernel<bfloat, true> : pick_kernel<bfloat, false>);
-  launcher.launch(pick(a.weight.type), {2 * clusters, 384, SWIZZLE_ALIGNMENT + RING_BOXES * BOX, 2},
-                  linear_work("wide", a.weight, a.rows, a.out.type), a, layout);
+  auto pick = launcher.card->base.type == DTYPE_F16 ? pick_kernel<half> : pick_kernel<bfloat>;
+  Work work = linear_work(a.floors ? "sparse" : "wide", a.weight, a.rows, a.out.type);
+  if (a.floors) work.bytes -= 4.0 * a.rows * a.weight.rows;
+  if (tiling.last_feature) {
+    double share = double(tiling.last_feature - tiling.first_feature) / a.weight.rows;
+    work.bytes *= share, work.operations *= share;
+  }
+  launcher.launch(pick(a), {2 * clusters, 384, SWIZZLE_ALIGNMENT + RING_BOXES * BOX, 2}, work, a,
+                  layout);
 }

@@ -23,6 +23,7 @@ struct Lowering {
   const void *measured = nullptr;      // the stream that the moments describe
   Moments moments = {};
   const void *summarized = nullptr;   // the logits that the tiles describe
+  const float *floors = nullptr;      // of those logits, if some were not stored
   const LinearOp *rounded = nullptr;  // the product that the 8-bit activations are for
   int side = 0;                       // the buffer that holds them
 
@@ -164,6 +165,19 @@ struct Lowering {
       summarized = op.out.data;
       a.logit_tiles = logit_tiles(outputs);
     }
+    int head =
+        step.searched ? head_features(*launcher.card, *step.searched, tiles, extent.rows) : 0;
+    if (head) return sparse_logits(*step.searched, a, tiles, head);
+    launch_linear(launcher, a, tiles);
+  }
+
+  void sparse_logits(const SearchOp &search, LinearArgs a, Tiling tiles, int head) {
+    tiles.last_feature = head;
+    launch_linear(launcher, a, tiles);
+    float *own = use<float>(plan.floors, extent.rows);
+    launch_floors(launcher, search, a.logit_tiles, head, own, extent.rows);
+    a.floors = floors = own;
+    tiles.first_feature = head, tiles.last_feature = a.weight.rows;
     launch_linear(launcher, a, tiles);
   }
 
@@ -212,6 +226,12 @@ struct Lowering {
     return logit_tiles(vocabulary);
   }
 
+  Summaries summaries_of(const SearchOp &op) {
+    Summaries given = {tiles_of(op.logits, op.search->vocabulary), floors};
+    floors = nullptr;
+    return given;
+  }
+
   // The sub-layer at this step, if one kernel is to run it.
   const FusedOps *fused_at(const Step *step) const {
     bool found = step < plan.steps + plan.count && step->sublayer.first &&
@@ -257,9 +277,9 @@ struct Lowering {
 
   const Step *lower_search(const Step *step) {
     const SearchOp &op = step->op.search;
-    const float2 *tiles = tiles_of(op.logits, op.search->vocabulary);
+    Summaries given = summaries_of(op);
     launcher.label = "search";
-    launch_search(launcher, op, tiles, extent.rows);
+    launch_search(launcher, op, given, extent.rows);
     launcher.fenced = true;
     return step + 2;
   }
@@ -288,9 +308,7 @@ struct Lowering {
     case OP_SCORE:
       return launch_score(launcher, op.score, tiles_of(op.score.logits, op.score.vocabulary),
                           extent.rows);
-    case OP_SELECT:
-      return launch_select(launcher, op.search,
-                           tiles_of(op.search.logits, op.search.search->vocabulary), extent.rows);
+    case OP_SELECT: return launch_select(launcher, op.search, summaries_of(op.search), extent.rows);
     case OP_ADVANCE:
       launch_advance(launcher, op.search, extent.rows);
       launcher.fenced = true;  // and so are the search's tables

@@ -43,6 +43,9 @@ static void look_ahead(Step *step, const Step *next) {
       op.kind == OP_SCORE
           ? sweeps(op.score.logits, op.score.vocabulary)
           : op.kind == OP_SELECT && sweeps(op.search.logits, op.search.search->vocabulary);
+  if (step->makes_logits && op.kind == OP_SELECT && linear.transient && !linear.residual &&
+      linear.activation == ACTIVATION_NONE)
+    step->searched = &op.search;
 }
 
 // Scratch memory is one allocation. The first pass over the plan only adds up its size.
@@ -149,6 +152,7 @@ size_t carve_plan(const Card &card, Plan *plan, void *memory) {
   for (Scratch &scales : plan->scales)
     carver.carve(&scales, needs.byte_columns / SCALE_GROUP * scale_stride(*plan) * sizeof(float));
   carver.carve(&plan->logit_tiles, needs.logit_tiles);
+  carver.carve(&plan->floors, needs.logit_tiles ? rows * sizeof(float) : 0);
   carver.carve(&plan->attention, needs.attention);
   carver.carve(&plan->split_sums, needs.split_sums);
   plan->needs_library = needs.library;

@@ -5,12 +5,13 @@
 
 struct Step {
   Op op;
-  const LinearOp *reader;  // the product that next reads the stream which this op writes
-  const LinearOp *heir;    // the product that next reads the activations which this op writes
-  bool makes_logits;       // the next op sweeps this product's output
-  Constants *constants;    // for an own product
-  void *library_bias;      // in the output's type, if cuBLASLt can do the whole op
-  FusedOps sublayer;       // that starts with this op
+  const LinearOp *reader;    // the product that next reads the stream which this op writes
+  const LinearOp *heir;      // the product that next reads the activations which this op writes
+  bool makes_logits;         // the next op sweeps this product's output
+  const SearchOp *searched;  // that op, if it is a search and nothing else reads them
+  Constants *constants;      // for an own product
+  void *library_bias;        // in the output's type, if cuBLASLt can do the whole op
+  FusedOps sublayer;         // that starts with this op
 };
 
 // Lowering says how much it uses of each, so that a wrong size is an error and not a stray write.
@@ -34,7 +35,7 @@ struct Plan {
   Scratch widened;     // 8-bit weights, for a product of many 16-bit rows
   Scratch bytes[2];    // 8-bit activations; again a product reads one and writes the other
   Scratch scales[2];
-  Scratch logit_tiles;
+  Scratch logit_tiles, floors;
   Scratch attention;
   Scratch split_sums;  // of fused sub-layers
   bool needs_library;

@@ -85,7 +85,7 @@ DEVICE void refresh_tiles(const Sweep &s, const uint8_t *touched) {
 // With SAMPLE, rows may sample. With TOPS, they may report their likeliest tokens.
 template <bool SAMPLE, bool TOPS>
 DEVICE void select_row(const Stage &stage, const Search &search, Rows logits, RowMap map,
-                       const float2 *tiles) {
+                       Summaries given) {
   extern __shared__ float2 summaries[];
   __shared__ Slot slot;
   Sweep sweep = {row_of<float>(logits, blockIdx.x), summaries, search.vocabulary,
@@ -100,10 +100,11 @@ DEVICE void select_row(const Stage &stage, const Search &search, Rows logits, Ro
   const Rules &rules = slot.rules;
   stage.wait();
   if (!live) return;
+  float floor = given.floors ? __ldcg(given.floors + blockIdx.x) : -INFINITY;
 
 #pragma unroll 4
   for (int i = threadIdx.x; i < sweep.tile_count; i += blockDim.x) {
-    summaries[i] = __ldcg(tiles + int64_t(blockIdx.x) * sweep.tile_count + i);
+    summaries[i] = __ldcg(given.tiles + int64_t(blockIdx.x) * sweep.tile_count + i);
     touched[i] = 0;
   }
   float lse = log_sum_exp(summaries, sweep.tile_count);
@@ -119,7 +120,7 @@ DEVICE void select_row(const Stage &stage, const Search &search, Rows logits, Ro
   } else {
     __syncthreads();
     for (int i = threadIdx.x; i < sweep.tile_count; i += blockDim.x)
-      if (touched[i]) summaries[i].x = UNKNOWN_BEST;
+      if (touched[i] && summaries[i].x >= floor) summaries[i].x = UNKNOWN_BEST;
   }
   float base = rules.renormalize ? log_sum_exp(summaries, sweep.tile_count) : lse;
   auto offer = [&](int rank, int token, float logit) {
@@ -130,16 +131,16 @@ DEVICE void select_row(const Stage &stage, const Search &search, Rows logits, Ro
     int token = sweep_sample(sweep, rules, select_noise_key(&slot, row % map.beams));
     if (threadIdx.x == 0) offer(0, token, sweep.logits[max(token, 0)]);
   } else {
-    sweep_best(sweep, rules.keep, offer);
+    sweep_best(sweep, floor, rules.keep, offer);
   }
 }
 
 template <bool SAMPLE, bool TOPS>
 static __global__ void __launch_bounds__(SAMPLE ? SAMPLE_THREADS : MAX_GROUPS)
     select_kernel(Stage stage, const __grid_constant__ Search search, Rows logits, RowMap map,
-                  const float2 *tiles) {
+                  Summaries given) {
   stage.begin();
-  select_row<SAMPLE, TOPS>(stage, search, logits, map, tiles);
+  select_row<SAMPLE, TOPS>(stage, search, logits, map, given);
 }
 
 // What each block wrote before, all see after.
@@ -156,13 +157,13 @@ DEVICE void meet_beams(int beams) {
 // A cluster takes a request: each block selects for one beam, and the first then advances.
 static __global__ void __launch_bounds__(MAX_GROUPS)
     search_kernel(Stage stage, const __grid_constant__ Search search, Rows logits, RowMap map,
-                  const float2 *tiles) {
+                  Summaries given) {
   __shared__ Advance work;
   stage.begin();
   Team team = {int(threadIdx.x), MAX_GROUPS};
   int slot = blockIdx.x % map.beams ? -1 : map.slots[blockIdx.x / map.beams];
   if (slot >= 0) advance_load(&search, slot, &work, team);
-  select_row<false, false>(stage, search, logits, map, tiles);
+  select_row<false, false>(stage, search, logits, map, given);
   meet_beams(map.beams);
   if (slot >= 0) advance_request(&search, slot, &work, team);
 }
@@ -179,7 +180,7 @@ void launch_score(Launcher &launcher, const ScoreOp &op, const float2 *tiles, in
                   {"score", 8.0 * rows * logit_tile_count(op.vocabulary)}, op, tiles);
 }
 
-void launch_select(Launcher &launcher, const SearchOp &op, const float2 *tiles, int rows) {
+void launch_select(Launcher &launcher, const SearchOp &op, Summaries given, int rows) {
   const Search &search = *op.search;
   int bytes = logit_tile_count(search.vocabulary) * (sizeof(float2) + 1);
   bool tops = search.top_capacity > 0;
@@ -187,18 +188,16 @@ void launch_select(Launcher &launcher, const SearchOp &op, const float2 *tiles, 
       search.samples ? (tops ? select_kernel<true, true> : select_kernel<true, false>)
                      : (tops ? select_kernel<false, true> : select_kernel<false, false>),
       {unsigned(rows), search.samples ? int(SAMPLE_THREADS) : int(MAX_GROUPS), bytes},
-      {search.samples ? "sample" : "best", double(rows) * bytes}, search, op.logits, op.map, tiles);
+      {search.samples ? "sample" : "best", double(rows) * bytes}, search, op.logits, op.map, given);
 }
 
-// With more rows than processors, blocks that wait for their cluster keep others from starting.
+// With more rows, clusters are slower to start than a second kernel.
 bool suits_search(const Card &card, const SearchOp &op, int rows) {
-  enum { MOST_CLUSTER = 8 };
-  return card.overlaps && !op.search->samples && !op.search->top_capacity &&
-         op.map.beams <= MOST_CLUSTER && rows <= card.processors;
+  return card.overlaps && !op.search->samples && !op.search->top_capacity && rows <= 8;
 }
 
-void launch_search(Launcher &launcher, const SearchOp &op, const float2 *tiles, int rows) {
+void launch_search(Launcher &launcher, const SearchOp &op, Summaries given, int rows) {
   int bytes = logit_tile_count(op.search->vocabulary) * (sizeof(float2) + 1);
   launcher.launch(search_kernel, {unsigned(rows), MAX_GROUPS, bytes, op.map.beams},
-                  {"search", double(rows) * bytes}, *op.search, op.logits, op.map, tiles);
+                  {"search", double(rows) * bytes}, *op.search, op.logits, op.map, given);
 }

@@ -343,8 +343,8 @@ void launch_join(Launcher &launcher, const SplitSums &sums, int length, Rows str
                   sums.buffers[(length - 1) % 3], sums.buffers[0], stream, shadow);
 }
 
-// Cycles in which the card's memory delivers 128 KiB.
-enum { PACE = 70 };
+// Cycles allowed for each 128 KiB of weights: about what the card's memory takes.
+enum { PACE = 90 };
 
 template <class L>
 static void launch_layout(Launcher &launcher, SublayerArgs &a, int clusters, bool paced,

@@ -118,14 +118,14 @@ DEVICE void sweep_few(const Sweep &s, int count, Offer offer) {
 }
 
 // Calls offer(rank, token, logit) once for each rank below `count`. The block has MAX_GROUPS
-// threads.
+// threads. At least `count` logits reach `least`.
 template <class Offer>
-DEVICE void sweep_best(const Sweep &s, int count, Offer offer) {
+DEVICE void sweep_best(const Sweep &s, float least, int count, Offer offer) {
   __shared__ uint64_t shortlist[SHORTLIST];
   __shared__ uint16_t tiles[SHORTLIST];
   __shared__ int listed, tile_count;
   if (threadIdx.x == 0) listed = tile_count = 0;
-  float floor = fmaxf(shortlist_floor(s, count), -FLT_MAX);
+  float floor = fmaxf(shortlist_floor(s, count), fmaxf(least, -FLT_MAX));
   for (int i = threadIdx.x; i < s.tile_count; i += MAX_GROUPS)
     if (int at = s.tiles[i].x >= floor ? atomicAdd(&tile_count, 1) : SHORTLIST; at < SHORTLIST)
       tiles[at] = i;

@@ -124,8 +124,8 @@ DEVICE void store_gated(const LinearArgs &a, Patch &p) {
     });
 }
 
-// Of the 64 logits from quad `first` on. `y * 0` is NaN unless y is finite.
-DEVICE void summarize_logits(Patch &p, int r, int first) {
+// Of the 64 logits from quad `first` on. `y * 0` is NaN unless y is finite. Returns the greatest.
+DEVICE float summarize_logits(Patch &p, int r, int first) {
   float best = -INFINITY, sum = 0;
 #pragma unroll
   for (int i = 0; i < 16; i++) best = fmaxf(best, p.at(r, first + i / 4, i % 4));
@@ -138,6 +138,7 @@ DEVICE void summarize_logits(Patch &p, int r, int first) {
   sum = lanes_sum(sum, 4);
   if ((p.feature / LOGIT_TILE + first / HALF_QUADS) % 4 == threadIdx.x % 4)
     p.logit_tiles[r] = {best, sum};
+  return best;
 }
 
 // All of a row's together, after its last panel.
@@ -165,6 +166,28 @@ DEVICE void store_floats(const LinearArgs &a, Patch &p, Floats floats) {
   }
 }
 
+// Few tiles reach their row's floor, so they go straight from the registers.
+struct SparseFloats {
+  float floors[2];
+};
+
+DEVICE void store_floats(const LinearArgs &a, Patch &p, SparseFloats sparse) {
+#pragma unroll
+  for (int r = 0; r < 2; r++) {
+    float *to = row_of<float>(a.out, p.row(r)) + p.feature + threadIdx.x % 4 * 8;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      float best = summarize_logits(p, r, half * HALF_QUADS);
+      bool inside = p.row(r) < a.rows && p.feature + half * HALF_PANEL < a.weight.rows,
+           wanted = inside && best >= sparse.floors[r];
+#pragma unroll
+      for (int q = half * HALF_QUADS; q < (half + 1) * HALF_QUADS; q++)
+        store_if(wanted, to + q / 2 * 32 + q % 2 * 4,
+                 float4{p.at(r, q, 0), p.at(r, q, 1), p.at(r, q, 2), p.at(r, q, 3)});
+    }
+  }
+}
+
 template <class T, bool FP8, class Floats>
 DEVICE void finish_patch(const LinearArgs &a, const PanelConstants &c, Patch &p, Floats floats) {
 #pragma unroll
@@ -177,6 +200,7 @@ DEVICE void finish_patch(const LinearArgs &a, const PanelConstants &c, Patch &p,
                            fmaf(p.norms[r].x, gain[i], bias[i]));
     }
   }
+  if (std::is_same_v<Floats, SparseFloats>) return store_floats(a, p, floats);
   if (a.weight.base.gated) return store_gated<T>(a, p);
   if (a.activation != ACTIVATION_NONE) activate_all<true>(a.activation, p.y);
   if (a.out.type == DTYPE_F32) return store_floats(a, p, floats);

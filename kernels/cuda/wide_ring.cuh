@@ -18,7 +18,7 @@ enum { BAND = 8 };
 struct Layout {
   CUtensorMap weights, x;
   CUtensorMap old, out;  // of an fp32 output, in boxes of a tile's rows and of a warp's
-  int panels, stages, steps;
+  int first_feature, panels, stages, steps;
   int row_pairs, pairs;  // of tiles
   Divisor band_pairs, last_height;
   bool backward;
@@ -40,7 +40,7 @@ struct Tile {
     exists = pair < layout.pairs;
     int row_pair = layout.backward ? layout.row_pairs - 1 - top - down : top + down;
     row = (2 * row_pair + blockIdx.x % 2) * WIDE_TILE;
-    feature = across * layout.panels * WIDE_TILE;
+    feature = layout.first_feature + across * layout.panels * WIDE_TILE;
     panels = feature + WIDE_TILE < a.weight.rows ? layout.panels : 1;
   }
 };
@@ -165,7 +165,7 @@ DEVICE void feed_output_stages(const LinearArgs &a, const Tile &tile, Ring &ring
 
 template <class Input>
 DEVICE void feed(Stage stage, const LinearArgs &a, Ring ring) {
-  bool staged = a.out.type == DTYPE_F32;
+  bool staged = a.out.type == DTYPE_F32 && !a.floors;
   if (staged) prefetch_map(&ring.layout.old), prefetch_map(&ring.layout.out);
   stage.wait();
 #pragma unroll 1

@@ -13,6 +13,7 @@ enum {
   CASE_WIDE = 64,     // sized for the kernels that take many rows, which it must reach
   CASE_MIXED = 128,   // its products take different kernels, or others than at the plan's capacity
   CASE_FUSED = 256,   // on Hopper, one kernel must run each of its sub-layers
+  CASE_SPARSE = 512,  // on Hopper, its product must leave out logits that cannot win
 };
 
 typedef void CaseBuilder(Rig *, const void *shape);

@@ -195,8 +195,10 @@ static void build_logits_select(Rig *rig, const void *data) {
   make_search(rig, shape, 40);
   float *bias = rig_vector(rig, "bias", shape->vocabulary, 0, 1);
   favour(&rig->search, bias, 6);
-  LinearOp linear = {
-      .weight = rig_matrix(rig, shape->vocabulary, WIDTH, false), .scale = 1, .bias = bias};
+  LinearOp linear = {.weight = rig_matrix(rig, shape->vocabulary, WIDTH, false),
+                     .scale = 1,
+                     .bias = bias,
+                     .transient = shape->flags & CASE_SPARSE};
   linear.in = rig_random_rows(rig, "in", rig->type, rig->extent.rows, WIDTH);
   linear.out = op.logits =
       rig_rows(rig, "logits", DTYPE_F32, rig->extent.rows, padded_to_64(shape->vocabulary));
@@ -315,6 +317,9 @@ static const SelectShape AFTER_LOGITS[] = {
     {0, 130, 2, 64, BANS, 0, 0, 0},
     {0, 5003, 16, 1, BANS | PENALTY, 40, 0.9F, 1.2F},
     {0, 5003, 80, 1, EVERY_EDIT | PER_SLOT, 40, 0, 1},
+    {CASE_BIG | CASE_SPARSE | CASE_SMALL, 33001, 130, 4, BANS | FORCED, 0, 0, 0},
+    {CASE_BIG | CASE_SPARSE, 17000, 1030, 1, PLAIN, 0, 0, 0},
+    {CASE_BIG | CASE_SPARSE, 33001, 104, 5, BANS | PENALTY | RENORMALIZE | PER_SLOT, 0, 0, 0},
 };
 
 static const SearchShape SEARCHES[] = {
