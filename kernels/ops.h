@@ -17,7 +17,8 @@ typedef struct {
 // A weight matrix in a back end's own layout. Each back end's record begins with this struct.
 typedef struct {
   int outputs, inputs;
-  bool gated;  // it holds two halves of `outputs` rows each
+  bool gated;       // it holds two halves of `outputs` rows each
+  int weight_size;  // bytes that it holds for each weight
 } Matrix;
 
 typedef enum { NORM_NONE, NORM_LAYER, NORM_RMS } NormKind;

@@ -45,6 +45,9 @@ $(BUILD)/$(SONAME): $(LIBRARY_OBJECTS) mk/libxfrun.map $(BUILD)/settings/link $(
 $(BUILD)/test/%: $(BUILD)/test/%.c.o $(TEST_INPUTS)
 	$(link) $(TEST_LIBS)
 
+$(BUILD)/test/%: $(BUILD)/test/%.cu.o $(TEST_INPUTS)
+	$(link) $(TEST_LIBS)
+
 $(BUILD)/time_tilings: $(BUILD)/scripts/tuning/time_tilings.cu.o $(PROGRAM_INPUTS)
 	$(link)
 

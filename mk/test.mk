@@ -3,6 +3,7 @@
 .PHONY: test-models speedup-table lint
 PYTEST ?= pytest
 C_TESTS := $(basename $(wildcard test/test_*.c))
+C_TESTS += $(if $(WITH_CUDA),$(basename $(wildcard test/test_*.cu)))
 DEVICE_TESTS := $(basename $(shell grep -ls XFRUN_DEVICE test/test_*.c))
 
 test:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 from conftest import FIXTURES, fill_disk, id_lines, run
+from sample_text import GPT2
 
 Json = dict[str, Any]
 
@@ -96,6 +97,18 @@ def test_floor_follows_bytes_and_operations() -> None:
     expected = ms(encoder, batch * length * (encoder + length * position))
     expected += length * ms(decoder + cache, rows * (decoder + (length + history) * position))
     assert report["rows"][0]["floor_ms"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_floor_counts_the_bytes_that_the_cpu_holds(tmp_path: Path) -> None:
+    """It keeps bf16 weights as they are, though it computes in fp32."""
+    run("convert", "-m", GPT2, "--dtype", "bf16", "-o", tmp_path / "half.pb")
+
+    def bytes_read(model: Path) -> float:
+        words = ["--device", "cpu", "--seq-len", 1, "--out-len", 1, "--beam", 1, "--repeat", 1]
+        report, _ = bench("-m", model, *words)
+        return float(report["rows"][0]["floor_ms"] * report["gb_per_s"])
+
+    assert bytes_read(tmp_path / "half.pb") < 0.9 * bytes_read(GPT2)
 
 
 def test_random_rows_differ_and_follow_the_seed() -> None:

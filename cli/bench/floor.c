@@ -58,7 +58,7 @@ static double step_floor(const Model *model, Device device, Cell cell) {
 
 double floor_of_cell(const Trial *trial, Cell cell, Rates rates) {
   double size = (double)dtype_size(engine_backend(trial->engine)->type);
-  Device device = {rates, engine_quantization(trial->engine) ? 1 : size, size};
+  Device device = {rates, engine_weight_size(trial->engine), size};
   return input_floor(trial->model, device, cell) +
          (cell.out_len ? cell.out_len * step_floor(trial->model, device, cell) : 0);
 }

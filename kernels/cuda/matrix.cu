@@ -91,6 +91,7 @@ static bool fill(Card *card, DeviceMatrix *matrix, const MatrixSource *source, E
   matrix->base = {int(source->gated ? rows / 2 : rows), int(source->parts[0]->columns),
                   source->gated};
   matrix->type = source->quantize != DTYPE_NONE ? source->quantize : card->base.type;
+  matrix->base.weight_size = int(dtype_size(matrix->type));
   matrix->rows = rows;
   matrix->stride = round_up(matrix->base.inputs, 64);
   size_t padded = round_up(rows, MATRIX_ROW_PADDING),

@@ -99,8 +99,8 @@ class LogProbabilities:
     def compare(self, name: str, own: Any, full: Any, half: Any) -> None:
         errors = [np.abs(np.hstack(values) - np.hstack(full)) for values in (own, half)]
         mine, theirs = (float(np.sqrt(np.mean(error**2))) for error in errors)
-        note = f"worst {errors[0].max():.2g}; the goal is transformers' fp16"
-        note += f", whose worst is {errors[1].max():.2g}"
+        note = f"worst {errors[0].max():.2g}; transformers in fp16: {theirs:.2g}"
+        note += f", worst {errors[1].max():.2g}"
         self.study.figure(f"{name}, RMS error", mine, note, most=theirs)
 
     def scores(self) -> None:

@@ -1,8 +1,8 @@
 """Translates many copies of newstest2014, text file to text file, in the default precision.
 
 The parts: xfrun's rate and how busy it keeps the card; what the defaults cost against --raw;
-transformers' rate on one copy; a second run; fixed batches; ten times the lines; and other batch
-sizes.
+transformers' rate on one copy; a second run; fixed batches; ten times the lines; other batch
+sizes; and what --reproducible gives and costs.
 """
 
 import importlib
@@ -13,7 +13,7 @@ from harness import Run, Study, integers, make_parser, read_lines, write_lines
 from translation import DIRECTION, TestSet, add_options, count_equal
 from usage import Usage, run_watched
 
-PARTS = ["rate", "raw", "repeat", "fixed", "scaling", "batches", "transformers"]
+PARTS = ["rate", "raw", "repeat", "fixed", "scaling", "batches", "reproducible", "transformers"]
 
 
 @dataclass
@@ -106,6 +106,17 @@ class Corpus:
             note = f"of {len(usual)}; BLEU {self.test.bleu(other.lines):.2f}"
             note += f"; {other.run.seconds:.2f} s"
             self.study.figure(f"lines that change with --batch {batch}", changed, note)
+
+    def reproducible(self) -> None:
+        whole = self.translate("same", self.copies, "--reproducible")
+        ratio = whole.run.seconds / self.whole.run.seconds
+        self.study.figure("time with --reproducible over without", ratio, most=1.15)
+        usual = whole.lines[: len(self.test.sources)]
+        for batch in self.study.args.batches:
+            other = self.translate(f"same-{batch}", 1, "--reproducible", "--batch", batch)
+            changed = len(usual) - count_equal(usual, other.lines)
+            name = f"lines that change with --reproducible --batch {batch}"
+            self.study.figure(name, changed, f"{other.run.seconds:.2f} s", most=0)
 
     def transformers(self) -> None:
         from peer_translation import Translator

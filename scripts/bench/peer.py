@@ -20,11 +20,15 @@ class Sizes:
     width: int
     heads: int
     feed_forward: int
+    activation: str = "relu"
+    pre_norm: bool = False
 
 
 # As in weights/shapes.c.
 SIZES = {
     "transformer-big": Sizes(32768, 6, 1024, 16, 4096),
+    "opus-mt": Sizes(58101, 6, 512, 8, 2048, "swish"),
+    "nllb-600m": Sizes(256206, 12, 1024, 16, 4096, pre_norm=True),
     "bart-base": Sizes(50265, 6, 768, 12, 3072),
     "t5-base": Sizes(32128, 12, 768, 12, 3072),
 }

@@ -1,4 +1,4 @@
-"""Times CTranslate2's beam search on a Transformer-Big with random weights."""
+"""Times CTranslate2's beam search on a translation model with random weights."""
 
 import functools
 import tempfile
@@ -16,17 +16,24 @@ def matrix(rows: int, columns: int) -> Any:
     return RANDOM.standard_normal((rows, columns), np.float32) * np.float32(columns**-0.5)
 
 
+def fill_norm(norm: Any, width: int) -> None:
+    norm.gamma, norm.beta = np.ones(width, np.float32), matrix(1, width)[0]
+
+
 def fill_block(block: Any, products: list[Any], shapes: list[tuple[int, int]]) -> None:
-    width = shapes[0][1]
-    block.layer_norm.gamma = np.ones(width, np.float32)
-    block.layer_norm.beta = matrix(1, width)[0]
+    fill_norm(block.layer_norm, shapes[0][1])
     for product, (rows, columns) in zip(products, shapes, strict=True):
         product.weight, product.bias = matrix(rows, columns), matrix(1, rows)[0]
 
 
 def save_model(sizes: Sizes, folder: str, precision: str) -> None:
-    spec = ctranslate2.specs.TransformerSpec.from_config(sizes.layers, sizes.heads, pre_norm=False)
+    activation = getattr(ctranslate2.specs.Activation, sizes.activation.upper())
+    spec = ctranslate2.specs.TransformerSpec.from_config(
+        sizes.layers, sizes.heads, pre_norm=sizes.pre_norm, activation=activation
+    )
     width = sizes.width
+    for stack in (spec.encoder, spec.decoder) if sizes.pre_norm else ():
+        fill_norm(stack.layer_norm, width)
     table = matrix(sizes.vocabulary, width)
     spec.encoder.embeddings[0].weight = spec.decoder.embeddings.weight = table
     spec.decoder.projection.weight = table

@@ -12,6 +12,8 @@ set_up_torch()
 # Looking a class up imports it, which takes seconds that need no turn at the device.
 CLASSES = {
     "transformer-big": transformers.MarianMTModel,
+    "opus-mt": transformers.MarianMTModel,
+    "nllb-600m": transformers.M2M100ForConditionalGeneration,
     "bart-base": transformers.BartForConditionalGeneration,
     "t5-base": transformers.T5ForConditionalGeneration,
 }
@@ -40,7 +42,8 @@ def make_config(shape: str, sizes: Sizes, positions: int) -> Any:
     common |= {"max_position_embeddings": positions, "forced_eos_token_id": None}
     if shape == "bart-base":
         return transformers.BartConfig(**common)
-    return transformers.MarianConfig(activation_function="relu", scale_embedding=True, **common)
+    config = transformers.M2M100Config if shape == "nllb-600m" else transformers.MarianConfig
+    return config(activation_function=sizes.activation, scale_embedding=True, **common)
 
 
 def make_model(shape: str, sizes: Sizes, positions: int, device: str) -> Any:

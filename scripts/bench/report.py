@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
-from harness import ROOT, Json, number, target_of
+from harness import ROOT, Json, number
 
 Rows = dict[tuple[int, int], Json]
 
@@ -56,6 +56,10 @@ def conditions(parts: Json) -> str:
     )
 
 
+def eager_part(parts: Json, shape: str) -> str:
+    return "families" if rows_of(parts, "families", shape) else "eager"
+
+
 def speedup_tables(parts: Json) -> str:
     peers = [peer for peer in reversed(ENGINES) if peer != "xfrun" and rows_of(parts, peer, BIG)]
     sheets = [sheet for part in parts.values() for sheet in part["data"].values()]
@@ -65,13 +69,16 @@ def speedup_tables(parts: Json) -> str:
     text += "Milliseconds a batch; after a peer's time, how many times as fast xfrun is.\n\n"
     names = [ENGINES[peer][0] for peer in peers]
     text += table([*heading, *names], shape_rows(parts, BIG, peers), range(1, 9))
-    families = [
+    others = [
         [shape, *line]
-        for shape in parts.get("families", {}).get("data", {})
-        for line in shape_rows(parts, shape, ["families"])
+        for shape in parts.get("xfrun", {}).get("data", {})
+        if shape != BIG
+        for line in shape_rows(parts, shape, [eager_part(parts, shape), "ctranslate2"])
     ]
-    if families:
-        text += "\n" + table(["shape", *heading, "transformers"], families, range(2, 9))
+    if others:
+        text += "\n" + table(
+            ["shape", *heading, "transformers", "CTranslate2"], others, range(2, 9)
+        )
     if any(sheet.get("graphs_not_captured") for sheet in sheets):
         text += "\ntorch.compile ran without CUDA graphs.\n"
     return text
@@ -118,12 +125,13 @@ def speedup_chart(parts: Json) -> str:
 
 def figure_table(parts: Json) -> str:
     rows = [
-        [figure["name"], number(figure["value"]), target_of(figure).lower(), figure["note"]]
-        for part in parts.values()
+        [figure["name"], number(figure["value"]), figure["note"]]
+        for name, part in parts.items()
         for figure in part["figures"]
+        if name != "big"  # the table of peers has those
     ]
     devices = sorted({part["device"] for part in parts.values() if "device" in part})
-    heading = ["Figure", "Value", "Goal", "Note"]
+    heading = ["Figure", "Value", "Note"]
     return f"Measured on: {', '.join(devices)}.\n\n" + table(heading, rows, range(1, 2))
 
 

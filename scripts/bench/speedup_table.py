@@ -2,7 +2,8 @@
 
 Writes speedup.json, speedup.md and speedup.svg. A peer that will not run is recorded with the
 reason. The peers are transformers (eager), transformers with a static cache and torch.compile
-(compiled) and CTranslate2; `families` adds t5-base and bart-base against transformers eager.
+(compiled) and CTranslate2, for Transformer-Big and the shapes of OPUS-MT and NLLB. `families` adds
+t5-base and bart-base against transformers eager.
 """
 
 import importlib.util
@@ -19,7 +20,11 @@ from report import speedup_chart, speedup_tables
 PARTS = ["xfrun", "eager", "families", "ctranslate2", "compiled"]
 BIG = "transformer-big"
 FAMILIES = ["t5-base", "bart-base"]
-BIG_CELLS = [*NINE_CELLS, (512, 32)]
+CELLS = {
+    BIG: [*NINE_CELLS, (512, 32)],
+    "opus-mt": [(1, 32), (32, 32), (1024, 32)],
+    "nllb-600m": [(1, 32), (32, 32), (512, 32)],
+}
 FAMILY_CELLS = [(1, 32), (8, 32), (32, 32)]
 COMPILED_CELLS = [(1, 32), (32, 32)]
 
@@ -71,8 +76,8 @@ class Worker:
 def start_workers(study: Study) -> dict[str, list[Worker]]:
     plans = {
         "compiled": [("compiled", BIG, [cell]) for cell in COMPILED_CELLS],
-        "ctranslate2": [("ctranslate2", BIG, BIG_CELLS)],
-        "eager": [("eager", BIG, BIG_CELLS)],
+        "ctranslate2": [("ctranslate2", shape, cells) for shape, cells in CELLS.items()],
+        "eager": [("eager", shape, cells) for shape, cells in CELLS.items()],
         "families": [("eager", shape, FAMILY_CELLS) for shape in FAMILIES],
     }
     return {
@@ -103,6 +108,9 @@ def time_xfrun(study: Study) -> None:
     for shape in FAMILIES if "families" in study.args.parts else []:
         study.keep(shape, sweep(shape, "1,8,32", "32"))
     big["rows"] += sweep(BIG, "512", "32")["rows"]
+    for shape, cells in CELLS.items():
+        if shape != BIG:
+            study.keep(shape, sweep(shape, ",".join(str(batch) for batch, _ in cells), "32"))
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from usage import run_watched
 
 PARTS = ["big", "decoding", "models", "bf16", "int8", "fp8", "memory", "startup", "cliffs"]
 BIG = "transformer-big"
-NINE_GOALS = dict(zip(NINE_CELLS, [2.9, 5.6, 11.2, 3.8, 7.4, 15.0, 5.2, 10.2, 21.5], strict=True))
+NINE_GOALS = dict(zip(NINE_CELLS, [2.7, 3.8, 10.0, 3.4, 5.9, 13.4, 4.8, 8.0, 17.5], strict=True))
 BIG_WEIGHTS_MB = 400  # one copy of its 209.7 million matrix elements in 16 bits
 DECODING = "4 1 8 64 2048 30000 6 32 32 512 0 0.6 1"
 CLIFF = 1.25
@@ -72,7 +72,7 @@ class Targets:
     def big(self) -> None:
         for name in ("nine", "large"):
             for row in self.sweep(name)["rows"]:
-                goal = NINE_GOALS.get((row["batch"], row["seq_len"]), 55)
+                goal = NINE_GOALS.get((row["batch"], row["seq_len"]), 45)
                 self.time(f"{BIG} {cell(row)}, ms", row, goal)
 
     def decoding(self) -> None:
@@ -80,10 +80,10 @@ class Targets:
         arguments = (small if self.study.args.tiny else DECODING).split()
         result = self.study.bench("decoding", *arguments, "--dtype", self.study.half)
         self.study.keep("decoding", result)
-        self.time(f"decoding {' '.join(arguments)}, ms", result["rows"][0], 4.8, "ms_mean")
+        self.time(f"decoding {' '.join(arguments)}, ms", result["rows"][0], 3.0, "ms_mean")
 
     def models(self) -> None:
-        self.time("gpt2, 32 + 128 tokens, ms", self.sweep("gpt2")["rows"][0], 23)
+        self.time("gpt2, 32 + 128 tokens, ms", self.sweep("gpt2")["rows"][0], 17)
         for row, goal in zip(self.sweep("bert")["rows"], (0.6, 12.5), strict=True):
             self.time(f"bert-base {cell(row)}, ms", row, goal)
         self.time("llama-1b, us a step", self.sweep("llama")["rows"][0], 1050, "us_per_step")
