@@ -4,7 +4,7 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness import Json, write_json
@@ -48,7 +48,9 @@ def parse_worker_arguments(description: str | None) -> argparse.Namespace:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--tiny", action="store_true", help="the same family at a tiny size")
     args = parser.parse_args()
-    args.sizes = TINY if args.tiny else SIZES[args.shape]
+    args.sizes = SIZES[args.shape]
+    if args.tiny:
+        args.sizes = replace(TINY, activation=args.sizes.activation, pre_norm=args.sizes.pre_norm)
     return args
 
 

@@ -11,6 +11,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -38,9 +39,9 @@ def cublas_12_path(scratch: Path) -> list[str]:
     for name in ("libcublas.so.12", "libcublas.so.13"):
         for folder in folders:
             if (folder / name).exists():
-                (scratch / "cublas").mkdir()
-                (scratch / "cublas/libcublas.so.12").symlink_to(folder / name)
-                return [str(scratch / "cublas"), str(folder)]
+                links = Path(tempfile.mkdtemp(dir=scratch))
+                (links / "libcublas.so.12").symlink_to(folder / name)
+                return [str(links), str(folder)]
     return []
 
 
