@@ -114,7 +114,7 @@ def test_a_failed_record_keeps_its_id() -> None:
         b'{"id": 3, "text": "cut of',
         b'{"id": 4, "text": "a\0b"}',
         b'{"id": 5, "text": "' + b"a" * (17 << 20) + b'"}',
-        b'{"id": 6, "text": "a", "count": 99999999999999999999}',
+        b'{"id": 6, "text": "a", "count": 1e999}',
         b'{"text": "a", "id": 71',
     ]
     records = run_jsonl(*TOKENIZE, "--input-format", "jsonl", stdin=b"\n".join(lines), status=3)
