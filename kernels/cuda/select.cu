@@ -82,6 +82,13 @@ DEVICE void refresh_tiles(const Sweep &s, const uint8_t *touched) {
   __syncthreads();
 }
 
+// For other cards, ptxas would spill to fit one more block unless told how many are wanted.
+#if __CUDA_ARCH__ == 900
+#define SELECT_BOUNDS(threads) __launch_bounds__(threads)
+#else
+#define SELECT_BOUNDS(threads) __launch_bounds__(threads, 1024 / (threads))
+#endif
+
 // With SAMPLE, rows may sample. With TOPS, they may report their likeliest tokens.
 template <bool SAMPLE, bool TOPS>
 DEVICE void select_row(const Stage &stage, const Search &search, Rows logits, RowMap map,
@@ -136,7 +143,7 @@ DEVICE void select_row(const Stage &stage, const Search &search, Rows logits, Ro
 }
 
 template <bool SAMPLE, bool TOPS>
-static __global__ void __launch_bounds__(SAMPLE ? SAMPLE_THREADS : MAX_GROUPS)
+static __global__ void SELECT_BOUNDS(SAMPLE ? int(SAMPLE_THREADS) : int(MAX_GROUPS))
     select_kernel(Stage stage, const __grid_constant__ Search search, Rows logits, RowMap map,
                   Summaries given) {
   stage.begin();
