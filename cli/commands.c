@@ -6,18 +6,20 @@ const Command COMMANDS[COMMAND_COUNT] = {
          "Translate, summarise or follow instructions with an encoder-decoder",
          "Prints one line for each argument, each line of --input, or each line of\n"
          "standard input. Search settings default to the checkpoint's. With --from and\n"
-         "--to and no model, it takes the OPUS-MT model for that pair.\n",
+         "--to and no model, it takes the OPUS-MT model for that pair. A Markdown, HTML,\n"
+         "subtitle, catalogue, Word or CSV file comes back as the same document.\n",
          "xfrun translate -m google-t5/t5-small --from en --to de \"The house is wonderful.\"\n"
          "xfrun translate -m model.pb -i news.en.gz -o news.de --beam 4\n"
+         "xfrun translate --from en --to de -i guide.md -o guide.de.md\n"
          "xfrun translate -m model.pb -i corpus.en -o part2.de --shard 2/8 --resume\n",
-         true, command_lines},
+         true, command_input},
     [COMMAND_GENERATE] =
         {"generate", "-m MODEL [OPTION]... [PROMPT]...", "Continue a prompt",
          "Prints the continuation of each prompt. One prompt given as an argument is\n"
          "printed as it is generated. Encoder-decoders work too.\n",
          "xfrun generate -m openai-community/gpt2 --top-p 0.9 --seed 1 \"Once upon a time\"\n"
          "xfrun generate -m openai-community/gpt2 -i prompts.txt -o out.jsonl --stop .\n",
-         true, command_lines},
+         true, command_input},
     [COMMAND_CHAT] =
         {"chat", "-m MODEL [OPTION]... [MESSAGE]...", "Answer messages with a chat model",
          "Puts each line into the model's chat template as a user's message, and prints\n"
@@ -32,14 +34,14 @@ const Command COMMANDS[COMMAND_COUNT] = {
          "Without --target, a decoder-only model scores the line itself.\n",
          "xfrun score -m google-t5/t5-small --from en --to de -i news.en --target news.de\n"
          "xfrun score -m openai-community/gpt2 \"The cat sat on the mat.\"\n",
-         true, command_lines},
+         true, command_input},
     [COMMAND_EMBED] =
         {"embed", "-m MODEL [OPTION]... [TEXT]...", "Turn text into vectors with an encoder",
          "Prints the numbers of each line's vector. An output named *.npy gets a NumPy\n"
          "array of float32 with one row for each line.\n",
          "xfrun embed -m sentence-transformers/all-MiniLM-L6-v2 \"A sentence.\"\n"
          "xfrun embed -m model.pb -i lines.txt -o vectors.npy --pooling mean --normalize\n",
-         true, command_lines},
+         true, command_input},
     [COMMAND_CLASSIFY] =
         {"classify", "-m MODEL [OPTION]... [TEXT]...", "Label a text, or each of its tokens",
          "Prints the label of each line, or with a token or CRF head one tag for each\n"
@@ -48,13 +50,13 @@ const Command COMMANDS[COMMAND_COUNT] = {
          "xfrun classify -m dslim/bert-base-NER --format jsonl \"Ada lives in London.\"\n"
          "xfrun classify -m sentiment.pb -i reviews.txt -o labels.txt\n"
          "xfrun classify -m reranker.pb -i queries.txt --pair passages.txt\n",
-         true, command_lines},
+         true, command_input},
     [COMMAND_TOKENIZE] =
         {"tokenize", "-m MODEL [OPTION]... [TEXT]...", "Show a model's exact input ids",
          "Prints the ids that the model is given for each line, as --ids takes them.\n",
          "xfrun tokenize -m google-t5/t5-small --from en --to de \"The house is wonderful.\"\n"
          "xfrun tokenize -m google-t5/t5-small --decode \"644 4598 229 19250 5 1\"\n",
-         true, command_lines},
+         true, command_input},
     [COMMAND_BENCH] =
         {"bench", "(-m MODEL | --shape NAME) [OPTION]... | decoding ARGUMENT...",
          "Time a sweep of batch sizes, lengths and beam widths",

@@ -117,7 +117,7 @@ ExitStatus command_chat(const Options *options) {
   bool as_lines = options->argument_count || options->input || options->output ||
                   options->input_format || options->format || options->shard.count ||
                   options->resume;
-  if (as_lines || !isatty(STDIN_FILENO)) return command_lines(options);
+  if (as_lines || !isatty(STDIN_FILENO)) return command_input(options);
   Error error = {0};
   Setup setup;
   Talk talk = {.messages = json_array()};

@@ -44,11 +44,15 @@ static const Option OWN[] = {
           "bart-base, t5-base, gpt2, bert-base, llama-1b or tiny")},
 
     {"Input", "input", 'i', LINES,
-     WORD(VALUE_PATH, input, "FILE", "read this file, which may be gzipped (- is standard input)")},
+     WORD(VALUE_PATH, input, "FILE",
+          "read this file, which may be gzipped (- is standard input); translate also takes a "
+          "folder")},
     {"Input", "input", 'i', BENCH,
      WORD(VALUE_PATH, input, "FILE", "cut the rows from this text, not from random ids")},
     {"Input", "input-format", 0, LINES,
-     WORD(VALUE_CHOICE, input_format, "text|jsonl", "default: by the file's extension")},
+     WORD(VALUE_CHOICE, input_format,
+          "text|jsonl|md|html|srt|vtt|po|xliff|json|docx|csv|tsv|paragraphs|whole",
+          "default: by the file's extension")},
     {"Input", "encoding", 0, LINES,
      WORD(VALUE_TEXT, encoding, "NAME", "of the input, as iconv names it (default: UTF-8)")},
     {"Input", "target", 0, SCORE,

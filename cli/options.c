@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/spelling.h"
+#include "cli/whole_file.h"
 #include "tasks/wishes.h"
 
 #include <ctype.h>
@@ -165,22 +166,21 @@ static bool set(Options *options, const Option *option, const char *value, Error
          refuse_value(option, value, error);
 }
 
-// The library reads no template's file: it takes the source, or the name of one of the model's.
-static bool set_template(Options *options, const Option *option, const char *path, Error *error) {
-  enum { MAX_TEMPLATE = 1 << 20 };
-  if (access(path, F_OK) != 0 && !strpbrk(path, "./")) return set(options, option, path, error);
-  FILE *file = fopen(path, "r");
-  if (!file) return FAIL(error, "--template: cannot open %s: %s", path, strerror(errno));
-  char *source = calloc(MAX_TEMPLATE + 1, 1);
-  size_t length = source ? fread(source, 1, MAX_TEMPLATE, file) : 0;
-  bool ok =
-      (source || FAIL_MEMORY(error)) &&
-      (!ferror(file) || FAIL(error, "--template: cannot read %s: %s", path, strerror(errno))) &&
-      ((feof(file) && strlen(source) == length && strchr(source, '{')) ||
-       FAIL(error, "--template: %s is no Jinja template of under 1 MiB", path)) &&
-      set(options, option, source, error);
-  fclose(file);
-  free(source);
+// The library takes what such a file holds, and reads none itself.
+static bool set_from_file(Options *options, const Option *option, const char *path, Error *error) {
+  bool is_template = !strcmp(option->name, "template");
+  // It may be the name of one of the model's.
+  if (is_template && access(path, F_OK) != 0 && !strpbrk(path, "./"))
+    return set(options, option, path, error);
+  Text text = {0};
+  bool ok = whole_file_read_text(path, NULL, is_template ? 1 << 20 : 64 << 20, &text, error);
+  const char *content = text_slice(&text).bytes;
+  ok = ok &&
+       (strlen(content) == text.length ||
+        FAIL(error, "%s has a NUL byte; save it as UTF-8", path)) &&
+       (!is_template || strchr(content, '{') || FAIL(error, "%s is no Jinja template", path));
+  ok = (ok || FAIL_IN(error, "--%s", option->name)) && set(options, option, content, error);
+  free(text.bytes);
   return ok;
 }
 
@@ -188,8 +188,8 @@ static bool take_value(Options *options, const Option *option, const char *value
   const char *earlier = options->values[option - OPTIONS];
   options->values[option - OPTIONS] = value;
   if (option->kind == VALUE_PATH && !*value) return refuse_value(option, value, error);
-  bool is_template = !strcmp(option->name, "template");
-  return (is_template ? set_template : set)(options, option, value, error) &&
+  bool names_file = !strcmp(option->name, "template") || !strcmp(option->name, "glossary");
+  return (names_file ? set_from_file : set)(options, option, value, error) &&
          check_repetition(option, earlier, value, error);
 }
 

@@ -43,7 +43,8 @@ typedef struct {
   CommandId command;
   char **arguments;  // those that are not options, in order
   int argument_count;
-  int literal_count;  // the last of them, which came after "--"
+  bool from_document;  // they are its texts, and stand in for lines
+  int literal_count;   // the last of them, which came after "--"
 
   xfrun_settings *settings;
   // By row of the table: the last value as typed ("" for a flag) or NULL, and a checksum of all.

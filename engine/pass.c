@@ -1,4 +1,4 @@
-// The runner of lanes that take one parallel pass over each request: score, embed and classify.
+// The runner of lanes that take one parallel pass over each request: score, align, embed, classify.
 // Two batches take turns, so that the device computes one while the host hands out the other.
 #include "engine/lane.h"
 #include "engine/program.h"
@@ -20,7 +20,8 @@ typedef struct {
   bool per_token;
   int columns;
 
-  Program prefill;  // score
+  bool aligns;
+  Program prefill;  // score and align
   Plan *score;
   int score_rows;
   int32_t *rows, *targets;  // for each scored token, on the host
@@ -31,8 +32,8 @@ typedef struct {
   int next;
 } Pass;
 
-// These two return how many floats a batch's results take.
-static size_t create_scoring(Pass *p, Arena *arena) {
+// These return how many floats a batch's results take.
+static size_t create_decoding(Pass *p, Arena *arena) {
   const Network *network = &p->lane->engine->network;
   Capacity c = p->capacity;
   bool has_source = c.largest.source > 0;
@@ -40,6 +41,10 @@ static size_t create_scoring(Pass *p, Arena *arena) {
   p->target = batch_create(
       arena, (Extent){max_int(c.prompt_rows, 1), c.requests, max_int(c.largest.prompt, 1)},
       network->spec.position_pad_id, -1);
+  if (p->aligns) {
+    p->prefill = program_align(arena, network, &p->target, &p->source, &p->encoder);
+    return (size_t)p->target.capacity.rows * (size_t)p->prefill.rows.stride;
+  }
   p->prefill = program_prefill(arena, network, &p->target, has_source ? &p->source : NULL,
                                &p->encoder, (Rows){0});
   p->score_rows = min_int(p->target.capacity.rows, arena->backend->limits.score_rows);
@@ -81,8 +86,9 @@ static void *create(Lane *lane, Capacity c, Arena *arena) {
   if (c.largest.source)
     p->source = batch_create(arena, (Extent){c.source_rows, c.requests, c.largest.source},
                              spec->position_pad_id, spec->masked_id);
-  size_t floats =
-      lane->key.kind == REQUEST_SCORE ? create_scoring(p, arena) : create_encoding(p, arena);
+  p->aligns = lane->key.kind == REQUEST_ALIGN;
+  bool decodes = p->aligns || lane->key.kind == REQUEST_SCORE;
+  size_t floats = decodes ? create_decoding(p, arena) : create_encoding(p, arena);
   for (Turn *turn = p->turns; turn < p->turns + 2; turn++) {
     turn->requests = arena_host(arena, (size_t)c.requests, sizeof(Request *));
     turn->starts = arena_host(arena, (size_t)c.requests + 1, sizeof *turn->starts);
@@ -121,11 +127,21 @@ static int add_target(Pass *p, const Request *request, int scored) {
   return scored;
 }
 
+// Returns the number of rows in the batch so far.
+static int add_whole_target(Pass *p, const Request *request) {
+  IdList head, tail;
+  request_prompt(p->lane->engine->model, request, &head, &tail);
+  batch_begin_sequence(&p->target);
+  batch_add(&p->target, head.ids, head.count);
+  batch_add(&p->target, tail.ids, tail.count);
+  return p->target.size.rows;
+}
+
 static bool next_fits(const Pass *p, const Turn *turn) {
   if (!lane_may_start(p->lane) || turn->count == p->capacity.requests) return false;
   Need need = p->lane->waiting.first->ticket.need;
   return (!p->encoder.plan || batch_has_room(&p->source, need.source)) &&
-         (!p->score || batch_has_room(&p->target, need.prompt));
+         (!p->prefill.plan || batch_has_room(&p->target, need.prompt));
 }
 
 static void fill(Pass *p, Turn *turn) {
@@ -137,6 +153,7 @@ static void fill(Pass *p, Turn *turn) {
     int start = turn->starts[turn->count];
     turn->requests[turn->count++] = request;
     turn->starts[turn->count] = p->score       ? add_target(p, request, start)
+                                : p->aligns    ? add_whole_target(p, request)
                                 : p->per_token ? p->source.size.rows
                                                : start + 1;
   }
@@ -146,7 +163,7 @@ static bool run(Pass *p, Plan *plan, Extent extent, Error *error) {
   return !plan || engine_run(p->lane->engine, plan, extent, RUN_PASS, error);
 }
 
-static bool run_scoring(Pass *p, Turn *turn, Error *error) {
+static bool run_decoder(Pass *p, Turn *turn, Error *error) {
   Backend *backend = p->lane->engine->backend;
   const BackendCalls *calls = backend->calls;
   int total = turn->starts[turn->count];
@@ -155,6 +172,9 @@ static bool run_scoring(Pass *p, Turn *turn, Error *error) {
   if (!batch_upload(&p->target, backend, &extent, error)) return false;
   extent.longest = max_int(extent.longest, p->source.size.longest);
   if (!run(p, p->prefill.plan, extent, error)) return false;
+  if (p->aligns)
+    return calls->get(backend, turn->results, p->prefill.rows.data,
+                      (size_t)total * (size_t)p->prefill.rows.stride * sizeof(float), error);
   for (int first = 0; first < total; first += p->score_rows) {
     int count = min_int(total - first, p->score_rows), rows = calls->round_count(count);
     for (int i = count; i < rows; i++) p->rows[first + i] = p->targets[first + i] = 0;
@@ -176,7 +196,7 @@ static bool launch(Pass *p, Turn *turn, Error *error) {
   if (p->encoder.plan && !(batch_upload(&p->source, backend, &extent, error) &&
                            run(p, p->encoder.plan, extent, error)))
     return false;
-  if (p->score) return run_scoring(p, turn, error);
+  if (p->prefill.plan) return run_decoder(p, turn, error);
   size_t floats = (size_t)turn->starts[turn->count] * (size_t)p->head.rows.stride;
   return run(p, p->pool.plan, extent, error) &&
          run(p, p->head.plan, (Extent){p->per_token ? extent.rows : extent.sequences, 1, 1},
@@ -189,10 +209,12 @@ static bool collect(Pass *p, Turn *turn, Error *error) {
   Engine *engine = p->lane->engine;
   if (turn->count && !engine->backend->calls->wait(engine->backend, turn->mark, error))
     return false;
-  int64_t stride = p->score ? 1 : p->head.rows.stride;
+  int64_t stride = p->score ? 1 : p->aligns ? p->prefill.rows.stride : p->head.rows.stride;
   for (int i = 0; i < turn->count; i++) {
     int columns = p->score ? turn->starts[i + 1] - turn->starts[i] : p->columns;
-    const float *rows = turn->results + turn->starts[i] * stride;
+    int first = p->aligns ? turn->starts[i + 1] - turn->requests[i]->target.count : turn->starts[i];
+    if (p->aligns) columns = turn->requests[i]->input.count;
+    const float *rows = turn->results + first * stride;
     lane_return(
         p->lane, turn->requests[i],
         results_read(engine->model, turn->requests[i], rows, stride, columns, p->per_token));

@@ -24,6 +24,7 @@ typedef struct {
   const StepTables *step;
   const Batch *batch, *source;
   Rows memory, cache;
+  Rows alignment;  // if there is one, the weights of cross-attention are all that is wanted
 } Builder;
 
 static Builder begin(Arena *arena, const Network *network, Extent capacity) {
@@ -201,6 +202,18 @@ static void embed(Builder *b) {
 }
 
 // Leaves the stack's result in the stream, with its last norm pending.
+// A token's row looks at its own source word in the lower layers, and at the next in the upper
+// ones. Returns whether this is the last layer that counts.
+static bool align(Builder *b, int layer) {
+  Heads heads = layer_heads(b, layer);
+  heads.bias = heads.rotation = NULL;
+  Rows keys = columns_from(b->memory, 2 * (int64_t)layer * kv_width(&b->stack->spec));
+  emit(b, (Op){OP_ALIGN, "align",
+               .align = {heads, b->wide, keys, b->batch->device.starts, b->source->device.starts,
+                         b->alignment, layer > 0}});
+  return 2 * (layer + 1) >= b->stack->spec.layers;
+}
+
 static void run_stack(Builder *b, const Stack *stack) {
   bool only_filling_cache = !b->step && b->cache.data;
   prepare_stack(b, stack);
@@ -213,6 +226,7 @@ static void run_stack(Builder *b, const Stack *stack) {
     leave(b, &layer->self, b->attended, "attention out");
     if (layer->cross.in.weight) {
       enter(b, &layer->cross, ACTIVATION_NONE, "cross query");
+      if (b->alignment.data && align(b, i)) return;
       attend_to_source(b, i);
       leave(b, &layer->cross, b->attended, "attention out");
     }
@@ -284,8 +298,8 @@ Program program_head(Arena *arena, const Network *network, Rows in, int capacity
   return finish(&b, rows);
 }
 
-Program program_prefill(Arena *arena, const Network *network, const Batch *target,
-                        const Batch *source, const Program *memory, Rows cache) {
+static Builder begin_decoder(Arena *arena, const Network *network, const Batch *target,
+                             const Batch *source, const Program *memory) {
   Extent capacity = target->capacity;
   if (source && source->capacity.longest > capacity.longest)
     capacity.longest = source->capacity.longest;
@@ -293,9 +307,23 @@ Program program_prefill(Arena *arena, const Network *network, const Batch *targe
   b.batch = target;
   b.source = source;
   b.memory = memory ? memory->rows : (Rows){0};
+  return b;
+}
+
+Program program_prefill(Arena *arena, const Network *network, const Batch *target,
+                        const Batch *source, const Program *memory, Rows cache) {
+  Builder b = begin_decoder(arena, network, target, source, memory);
   b.cache = cache;
   run_stack(&b, &network->decoder);
   return finish(&b, b.stream);
+}
+
+Program program_align(Arena *arena, const Network *network, const Batch *target,
+                      const Batch *source, const Program *memory) {
+  Builder b = begin_decoder(arena, network, target, source, memory);
+  b.alignment = buffer(&b, source->capacity.longest, DTYPE_F32);
+  run_stack(&b, &network->decoder);
+  return finish(&b, b.alignment);
 }
 
 Plan *program_score(Arena *arena, const Network *network, const Program *prefill, int capacity,

@@ -31,6 +31,10 @@ Program program_head(Arena *, const Network *, Rows in, int capacity, bool with_
 Program program_prefill(Arena *, const Network *, const Batch *target, const Batch *source,
                         const Program *memory, Rows cache);
 
+// For each row of the target, how much it attends to each token of its source.
+Program program_align(Arena *, const Network *, const Batch *target, const Batch *source,
+                      const Program *memory);
+
 // Gives out[r], the log-probability of targets[r] after row rows[r] of a prefill's result.
 Plan *program_score(Arena *, const Network *, const Program *prefill, int capacity,
                     const int32_t *rows, const int32_t *targets, float *out);

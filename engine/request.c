@@ -97,7 +97,8 @@ void request_measure(const Model *model, Request *request) {
   *need = (Need){.source = has_encoder(model) ? request->input.count : 0};
   if (request->kind == REQUEST_EMBED || request->kind == REQUEST_CLASSIFY) return;
   need->prompt = prompt_length(model, request) - 1;
-  if (request->kind == REQUEST_SCORE) return;
+  need->prompt += request->kind == REQUEST_ALIGN;
+  if (request->kind != REQUEST_GENERATE) return;
   need->max_length = max_length(model, request);
   need->pages =
       pages_for(need, request_lane(model, request).width, need->max_length - need->prompt - 1);
@@ -150,7 +151,8 @@ static bool check_prompt(const Model *model, const Request *request, Error *erro
       !check_length((int64_t)head.count + tail.count - scoring, decoder,
                     has_encoder(model) ? "target" : "input", error))
     return false;
-  return scoring || max_length(model, request) > head.count + tail.count ||
+  return request->kind != REQUEST_GENERATE ||
+         max_length(model, request) > head.count + tail.count ||
          FAIL(error, "a prompt of %d tokens leaves no room within the length limit of %d",
               head.count + tail.count, max_length(model, request));
 }
@@ -161,6 +163,8 @@ bool request_kind_check(const Model *model, RequestKind kind, Error *error) {
   if (kind == REQUEST_CLASSIFY)
     return model->spec.head >= HEAD_SEQUENCE ||
            FAIL_USAGE(error, "this model has no classifier head");
+  if (kind == REQUEST_ALIGN && !has_encoder(model))
+    return FAIL_USAGE(error, "`align` needs cross-attention, and this model is a decoder alone");
   return model->spec.decoder.vocabulary ||
          FAIL_USAGE(error, "this model has no decoder; try embed or classify");
 }

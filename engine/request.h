@@ -3,7 +3,13 @@
 
 #include "engine/model/model.h"
 
-typedef enum { REQUEST_GENERATE, REQUEST_SCORE, REQUEST_EMBED, REQUEST_CLASSIFY } RequestKind;
+typedef enum {
+  REQUEST_GENERATE,
+  REQUEST_SCORE,
+  REQUEST_EMBED,
+  REQUEST_CLASSIFY,
+  REQUEST_ALIGN
+} RequestKind;
 
 typedef struct {
   int32_t *ids;  // without the prompt, start token or target prefix; with the end token, if any
@@ -43,7 +49,7 @@ typedef struct Request {
   IdList input;  // the encoder's input, or the prompt of a model without one
   // REQUEST_GENERATE: a target prefix, which follows the start token or the prompt.
   // REQUEST_SCORE: the tokens to score. Without an encoder they follow `input`; if there are none,
-  // `input` itself is scored from its second token.
+  // `input` itself is scored from its second token. REQUEST_ALIGN: a translation of `input`.
   IdList target;
   // To embed or classify, if model_has_segments: where in `input` the second starts; 0: nowhere.
   int second_segment;
@@ -64,6 +70,7 @@ typedef struct Request {
   int hypothesis_count;
   // REQUEST_SCORE: a row with each token's log-probability. REQUEST_EMBED: one vector, or one for
   // each input token. REQUEST_CLASSIFY: the logits, of the sequence or of each token.
+  // REQUEST_ALIGN: for each token of the target, how much it attends to each of the input.
   float *values;
   int value_rows, value_columns;
   int32_t *tags;  // REQUEST_CLASSIFY: each row's best label, or the CRF's; -1 at a masked token

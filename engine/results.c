@@ -72,7 +72,9 @@ static const char *choose_tags(const Model *model, Request *request, bool per_to
 
 const char *results_read(const Model *model, Request *request, const float *rows, int64_t stride,
                          int columns, bool per_token) {
-  request->value_rows = per_token ? request->input.count : 1;
+  request->value_rows = request->kind == REQUEST_ALIGN ? request->target.count
+                        : per_token                    ? request->input.count
+                                                       : 1;
   request->value_columns = columns;
   request->values = calloc((size_t)request->value_rows * (size_t)columns + 1, sizeof(float));
   if (!request->values) return NO_MEMORY_MESSAGE;

@@ -28,6 +28,7 @@ typedef struct xfrun_model xfrun_model;
 typedef struct xfrun_job xfrun_job;
 typedef struct xfrun_engine xfrun_engine;
 typedef struct xfrun_task xfrun_task;
+typedef struct xfrun_document xfrun_document;
 
 /* Values: inputs and results are trees of these, shaped like JSON. */
 
@@ -152,6 +153,26 @@ const xfrun_value *xfrun_task_read(xfrun_task *, xfrun_error *);
 const xfrun_value *xfrun_task_read_so_far(xfrun_task *, xfrun_error *);
 /* One of the counts that docs/library.md lists, such as "output_tokens"; 0 for any other name. */
 double xfrun_task_count(const xfrun_task *, const char *name);
+
+/* Documents: a file's texts are translated by tasks, and put back between its markup. */
+
+/* The format that a file's name suggests, such as "md"; or NULL. */
+const char *xfrun_document_format(const char *path);
+/* It reads `from`, `to` and `column`, and keeps no pointer into `bytes`. With `only_reads` it is
+ * not to be rendered, and every cell of a column is a text. */
+xfrun_document *xfrun_document_open(const char *format, const void *bytes, size_t size,
+                                    const xfrun_settings *, xfrun_error *);
+void xfrun_document_close(xfrun_document *);
+size_t xfrun_document_count(const xfrun_document *);
+/* It is named "text", or "phrase" if it only repeats the marked words of another. */
+xfrun_value xfrun_document_text(const xfrun_document *, size_t index);
+/* Make a task for each text, run it, and hand it back before it is freed. Threads may do so for
+ * different texts at once. */
+xfrun_task *xfrun_document_task(const xfrun_document *, size_t index, const xfrun_job *,
+                                xfrun_error *);
+bool xfrun_document_take(xfrun_document *, size_t index, xfrun_task *, xfrun_error *);
+/* The bytes of the translated file. They last as long as the document. */
+const xfrun_value *xfrun_document_render(xfrun_document *, xfrun_error *);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -154,6 +154,16 @@ typedef struct {
   float *out;
 } ScoreOp;
 
+// Where packed cross-attention looks: out[r][j] gets, or with `adds` gains, the mean over the heads
+// of row r's weight for key j of its sequence. Other values of `out` are left as they are.
+typedef struct {
+  Heads heads;  // without bias or rotation
+  Rows q, k;    // activations
+  const int32_t *query_starts, *key_starts;
+  Rows out;  // stream
+  bool adds;
+} AlignOp;
+
 // The two halves of a search step; kernels/search.h has the rules and the tables. OP_SELECT sweeps
 // each live row's logits, which it may change, for candidates. OP_ADVANCE picks among them.
 typedef struct {
@@ -171,6 +181,7 @@ typedef enum {
   OP_MOVE,
   OP_POOL,
   OP_SCORE,
+  OP_ALIGN,
   OP_SELECT,
   OP_ADVANCE,
 } OpKind;
@@ -187,6 +198,7 @@ typedef struct {
     MoveOp move;
     PoolOp pool;
     ScoreOp score;
+    AlignOp align;
     SearchOp search;
   };
 } Op;

@@ -1,5 +1,6 @@
 # Compiles and links the library, the program and the C tests. Sources are found, not listed.
 PACKAGES := libprotobuf-c hdf5 zlib sentencepiece libpcre2-8 libutf8proc jansson libcurl nettle
+PACKAGES += expat libzip md4c md4c-html
 package = $(shell $(if $(PKG_CONFIG_PATH),PKG_CONFIG_PATH=$(call quote,$(PKG_CONFIG_PATH))) \
   $(PKG_CONFIG) $1 2>/dev/null)
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(call package,--cflags $(PACKAGES)))
@@ -49,6 +50,9 @@ $(BUILD)/test/%: $(BUILD)/test/%.cu.o $(TEST_INPUTS)
 	$(link) $(TEST_LIBS)
 
 $(BUILD)/time_tilings: $(BUILD)/scripts/tuning/time_tilings.cu.o $(PROGRAM_INPUTS)
+	$(link)
+
+$(BUILD)/pseudo_translate: $(BUILD)/scripts/pseudo_translate.c.o $(TEST_INPUTS)
 	$(link)
 
 $(BUILD)/libxfrun.a: $(LIBRARY_OBJECTS)

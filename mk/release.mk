@@ -24,6 +24,7 @@ $(BUILD)/fuzz_%: $(BUILD)/test/fuzz/fuzz_%.c.o $(PROGRAM_INPUTS)
 $(BUILD)/fuzz_hdf5: $(BUILD)/fuzz_weight_file
 	cp $< $@
 
+$(BUILD)/fuzz_document: $(BUILD)/test/support/pseudo_translation.c.o
 $(BUILD)/fuzz_command: $(filter-out %/main.c.o,$(CLI_OBJECTS))
 # Functions that a target replaces with its own __wrap_NAME.
 $(BUILD)/fuzz_weight_file: WRAPPED = records_load

@@ -35,6 +35,14 @@ test-models:
 	@$(MAKE) all
 	XFRUN=$(BUILD)/xfrun scripts/with_python.sh reference python3 -m pytest test/models $(PYTEST_FLAGS)
 
+# Other people's readers judge what becomes of the samples, and of any further DOCUMENTS.
+.PHONY: test-documents
+test-documents:
+	@$(DEPENDENCIES) install build documents python
+	@$(MAKE) $(BUILD)/pseudo_translate
+	scripts/with_python.sh documents python3 scripts/check_documents.py \
+	  --program $(BUILD)/pseudo_translate $(wildcard test/fixtures/documents/*) $(DOCUMENTS)
+
 # Where a bundle has been unpacked, its programs are used and nothing is built.
 ifneq ($(wildcard bundle/xfrun),)
 PROGRAMS := bundle

@@ -8,7 +8,7 @@ from pathlib import Path
 
 ORDER = ["include", "base", "proto", "kernels", "engine", "text", "weights", "tasks", "cli"]
 # These folders are users of the library, as any other program is.
-OUTSIDERS = {"cli/lines": ("include", "base", "cli")}
+OUTSIDERS = {"cli/lines": ("include", "base", "cli"), "cli/documents": ("include", "base", "cli")}
 ROOT = Path(__file__).resolve().parent.parent
 
 

@@ -21,11 +21,16 @@ build   libutf8proc-dev       utf8proc       library libutf8proc 2.3
 build   libjansson-dev        Jansson        library jansson 2.13
 build   libcurl4-openssl-dev  libcurl        library libcurl 7.68
 build   nettle-dev            Nettle         library nettle 3.5
+build   libexpat1-dev         expat          library expat 2.4
+build   libzip-dev            libzip         library libzip 1.7
+build   libmd4c-dev           md4c           library md4c 0.4.8
+build   libmd4c-html0-dev     md4c-html      library md4c-html 0.4.8
 run     ca-certificates       certificates   certificates
 test    libcmocka-dev         cmocka         library cmocka 1.1
 test    python3-pytest        pytest         program pytest
 test    protobuf-compiler     protoc         program protoc
 test    hdf5-tools            h5dump         program h5dump
+documents gettext             msgfmt         program msgfmt
 python  python3-venv          Python-venv    python3 -c __import__('ensurepip')
 lint    clang-format          clang-format   program clang-format
 lint    clang-tidy            clang-tidy     program clang-tidy

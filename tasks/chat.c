@@ -1,6 +1,7 @@
 #include "tasks/chat.h"
 
 #include "tasks/continuation.h"
+#include "text/chat/translator.h"
 
 #include <stdlib.h>
 
@@ -29,7 +30,7 @@ static bool add_argument(Job *job, const char *assignment, Error *error) {
 bool job_choose_template(Job *job, Error *error) {
   if (job->wishes.ids || job->wishes.prefix)
     return FAIL_USAGE(error, "a conversation takes no `ids` or `prefix`");
-  if (!xfrun_job_check_text(job, error)) return false;
+  if (!job->asks && !xfrun_job_check_text(job, error)) return false;
   job->chat = job->parent && !job->given.wishes.template ? job->parent->chat : NULL;
   if (!job->chat)
     job->chat = job->own_chat = chat_open(job->model, job->tokenizer, job->wishes.template, error);
@@ -42,7 +43,7 @@ bool job_choose_template(Job *job, Error *error) {
 }
 
 // A checkpoint's settings may be older than its template, and not know the token that ends a turn.
-static bool add_end_of_turn(Job *job, Error *error) {
+bool job_add_end_of_turn(Job *job, Error *error) {
   Settings *settings = &job->settings;
   int32_t id = job->wishes.raw ? -1 : chat_end_of_turn(job->chat);
   for (int i = 0; i < settings->end_ids.count; i++)
@@ -65,7 +66,7 @@ static bool check(Job *job, Error *error) {
     job->settings.max_tokens = 0;
     job->settings.max_length = positions ? positions : job->input_limit + LENGTH_WITHOUT_POSITIONS;
   }
-  return add_end_of_turn(job, error);
+  return job_add_end_of_turn(job, error);
 }
 
 static bool parse(Slice text, const char *name, json_t **value, Error *error) {
@@ -94,6 +95,15 @@ bool task_encode_conversation(const Task *task, const Input *input, Tokens *toke
   ok = ok && chat_encode(job->chat, &conversation, tokens, error);
   json_decref(messages);
   json_decref(tools);
+  return ok;
+}
+
+bool job_encode_request(const Job *job, Slice text, Tokens *tokens, Error *error) {
+  json_t *messages = translator_ask(job->chat, job->wishes.from, job->wishes.to, text);
+  Conversation conversation = {messages, NULL, job->template_arguments, job->wishes.system,
+                               job->wishes.raw};
+  bool ok = messages ? chat_encode(job->chat, &conversation, tokens, error) : FAIL_MEMORY(error);
+  json_decref(messages);
   return ok;
 }
 

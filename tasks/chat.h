@@ -7,3 +7,8 @@
 bool job_choose_template(Job *, Error *);
 // A text is one message of the user.
 bool task_encode_conversation(const Task *, const Input *, Tokens *, Error *);
+
+// After job_choose_search.
+bool job_add_end_of_turn(Job *, Error *);
+// The prompt that asks a chat model to translate the text.
+bool job_encode_request(const Job *, Slice text, Tokens *, Error *);

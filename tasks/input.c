@@ -77,8 +77,9 @@ static bool read_second(const Job *job, const xfrun_value *all, Input *input, Te
 
 bool input_read(const Job *job, const xfrun_value *all, Input *input, Text cleaned[2],
                 Error *error) {
-  *input =
-      (Input){.is_line = xfrun_get(all, "line"), .streams = xfrun_get_number(all, "streams", 0)};
+  *input = (Input){.is_line = xfrun_get(all, "line"),
+                   .streams = xfrun_get_number(all, "streams", 0),
+                   .wants_links = xfrun_get_number(all, "links", 0)};
   if (!find_text(all, input->is_line ? "line" : "text", &input->given, error) ||
       !find_text(all, "messages", &input->messages, error) ||
       !find_text(all, "tools", &input->tools, error))

@@ -1,5 +1,6 @@
 #include "tasks/job.h"
 
+#include "tasks/chat.h"
 #include "tasks/ids.h"
 #include "tasks/task.h"
 #include "text/language.h"
@@ -29,6 +30,15 @@ static bool open_tokenizer(Job *job, Error *error) {
 static bool choose_direction(Job *job, Error *error) {
   const char *from = job->wishes.from, *to = job->wishes.to;
   job->direction = language_none();
+  job->asks =
+      !job->has_encoder && job->tokenizer &&
+      (job->kind == &TASK_TRANSLATE || (job->kind == &TASK_GENERATE && to)) &&
+      (job->wishes.template || (job->parent && job->parent->asks) || chat_has_template(job->model));
+  if (job->asks && !to)
+    return (job->no_direction =
+                strdup("a chat model needs `to`: the language to translate into")) ||
+           FAIL_MEMORY(error);
+  if (job->asks) return true;
   if ((job->wishes.ids || job->kind == &TASK_DETOKENIZE) && !from && !to) return true;
   if ((job->kind == &TASK_TOKENIZE ? language_input_direction : language_direction)(
           job->model, job->tokenizer, from, to, &job->direction, error)) {
@@ -176,6 +186,7 @@ void xfrun_job_close(Job *job) {
   for (int i = 0; i < job->own_rule_count; i++) protect_rule_free(job->own_rules[i]);
   free(job->own_rules);
   chat_close(job->own_chat);
+  glossary_free(job->own_glossary);
   json_decref(job->template_arguments);
   tokens_free(&job->bans);
   tokens_free(&job->end_ids);
@@ -196,12 +207,13 @@ bool xfrun_job_is_language(const Job *job, const char *code) {
   Error ignored;
   const Tokenizer *tokenizer =
       tokenizer_present(job->model) ? model_tokenizer(job->held, &ignored) : NULL;
-  if (!language_translates(tokenizer) && !job->model->preset_count) return false;
+  if (!job->asks && !language_translates(tokenizer) && !job->model->preset_count) return false;
   return language_code_is_known(code) || language_code_is_name(code) ||
          language_is_listed(tokenizer, code);
 }
 
 bool job_encode(const Job *job, Slice text, bool spans, Tokens *tokens, Error *error) {
+  if (job->asks) return job_encode_request(job, text, tokens, error);
   EncodeOptions how = {TEXT_INPUT, &job->direction, spans};
   if (!job->wishes.prefix)
     return tokenizer_encode(job->tokenizer, text.bytes, text.length, how, tokens, error);

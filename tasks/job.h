@@ -7,6 +7,7 @@
 #include "tasks/model.h"
 #include "tasks/values.h"
 #include "text/chat/chat.h"
+#include "text/prose/glossary.h"
 
 typedef struct TaskKind TaskKind;
 
@@ -35,6 +36,9 @@ typedef struct xfrun_job {
   Protector protector;
   ProtectRule **own_rules;
   int own_rule_count;
+  const Glossary *glossary;
+  Glossary *own_glossary;
+  bool asks;  // a chat model is asked for each translation
   const Chat *chat;
   Chat *own_chat;
   json_t *template_arguments;
@@ -66,4 +70,9 @@ int job_count_unknown(const Job *, const Hypothesis *);
 // Tokenizing takes many times a text's memory, which is not worth spending to learn this.
 static inline bool job_is_surely_too_long(const Job *job, size_t bytes) {
   return bytes / 256 > (size_t)job->input_limit;
+}
+
+// How many translations a text gets. The search makes more for `mbr` to choose from.
+static inline int job_hypotheses(const Job *job) {
+  return job->wishes.mbr ? 1 : job->settings.n_best;
 }

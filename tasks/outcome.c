@@ -22,12 +22,14 @@ bool outcome_add(Outcome *outcome, const Outcome *more, Error *error) {
          (!more->top.length || text_add(&outcome->top, more->top.bytes, more->top.length, error));
 }
 
+void outcome_free(Outcome *outcome) {
+  free(outcome->text.bytes);
+  free(outcome->ids.bytes);
+  free(outcome->top.bytes);
+}
+
 void outcomes_free(Outcome *outcomes, int count) {
-  for (int i = 0; outcomes && i < count; i++) {
-    free(outcomes[i].text.bytes);
-    free(outcomes[i].ids.bytes);
-    free(outcomes[i].top.bytes);
-  }
+  for (int i = 0; outcomes && i < count; i++) outcome_free(&outcomes[i]);
   free(outcomes);
 }
 

@@ -17,6 +17,7 @@ typedef struct {
 Outcome outcome_view(const Job *, const Hypothesis *);
 // Adds everything but the text.
 bool outcome_add(Outcome *, const Outcome *more, Error *);
+void outcome_free(Outcome *);
 void outcomes_free(Outcome *, int count);
 
 // Adds the fields of the first, and all of them as "hypotheses" if the job asks for that. The

@@ -70,7 +70,7 @@ static bool begin_parts(Part *part, Sentence *sentences, int count, Error *error
 static bool begin_between_spans(Part *part, Error *error) {
   Sentence *sentences;
   int count;
-  part->source->task->usage.warned = true;
+  part->source->doubts |= DOUBT_SPAN;
   if (passage_between_spans(&part->source->passage, part->sentence, &sentences, &count, error))
     return begin_parts(part, sentences, count, error);
   free(sentences);
@@ -91,7 +91,7 @@ static bool divide(Part *part, Error *error) {
   ok = ok && (!has_room || passage_divide(&source->passage, part->sentence, fits, source,
                                           &sentences, &count, error));
   if (ok && count && sentences[0].length < part->sentence.length) {
-    source->task->usage.split = true;
+    source->task->usage.split = part->divided = true;
     return begin_parts(part, sentences, count, error);
   }
   free(sentences);
@@ -102,7 +102,7 @@ static bool encode_prefix(Part *part, Error *error) {
   const Job *job = job_of(part);
   Text masked = {0};
   bool ok = standins_mask_prefix(&part->standins, &part->source->passage,
-                                 slice_of(job->settings.target_prefix), &masked, error) &&
+                                 slice_of(part->source->prefix), &masked, error) &&
             job_encode_prefix(job, text_slice(&masked), &part->call->target, error);
   free(masked.bytes);
   return ok;
@@ -116,7 +116,8 @@ static bool search(Part *part, Tokens *input, Error *error) {
   if (!part->call) return false;
   part->call->owner = part;
   part->call->request.stream = part->stream;
-  if (part->avoids) part->call->request.settings = &task->job->settings_without_unknown;
+  part->call->request.settings =
+      part->avoids ? part->source->settings_without_unknown : part->source->settings;
   return !part->prefixed || encode_prefix(part, error);
 }
 
@@ -140,6 +141,27 @@ bool part_begin(Part *part, Error *error) {
             (part->parts || search(part, &input, error));
   tokens_free(&input);
   return ok;
+}
+
+static bool is_shorter(void *context, Sentence piece) {
+  return 4 * piece.length <= 3 * ((const Sentence *)context)->length;
+}
+
+bool part_begin_passage(Part *part, bool halves, Error *error) {
+  const Passage *passage = &part->source->passage;
+  int count = passage->sentence_count;
+  part->sentence = (Sentence){0, passage->text.length};
+  Sentence *sentences = NULL;
+  if (count == 1 && halves) {
+    Sentence whole = passage->sentences[0];
+    if (passage_divide(passage, whole, is_shorter, &whole, &sentences, &count, error))
+      return begin_parts(part, sentences, count, error);
+    free(sentences);
+    return false;
+  }
+  if (!(sentences = calloc((size_t)count + 1, sizeof *sentences))) return FAIL_MEMORY(error);
+  for (int i = 0; i < count; i++) sentences[i] = passage->sentences[i];
+  return begin_parts(part, sentences, count, error);
 }
 
 static bool has_hole(const Part *part, const Hypothesis *hypothesis) {
@@ -197,8 +219,10 @@ static bool open_review(Part *part, Error *error) {
     draft->head = MIN(draft->head, draft->text.length);
     while (draft->head && utf8_continues(draft->text.bytes[draft->head])) draft->head--;
     if (!standins_check(&part->standins, &part->source->passage, continuation(draft))) {
-      part->source->task->usage.warned |= last_try;
-      if (!last_try) draft->flaw = DRAFT_LOST_SPAN;
+      if (last_try)
+        part->source->doubts |= DOUBT_SPAN;
+      else
+        draft->flaw = DRAFT_LOST_SPAN;
     }
     if (!draft->flaw && has_hole(part, &request->hypotheses[i]) &&
         !capitals_ask(&review->capitals, draft, part->call, error))
@@ -221,7 +245,7 @@ static bool write_draft(const Part *part, const Draft *draft, Text *text, Error 
   const Passage *passage = &part->source->passage;
   Slice rest = continuation(draft);
   if (part->prefixed && !passage->raw) {
-    Slice prefix = slice_of(job->settings.target_prefix);
+    Slice prefix = slice_of(part->source->prefix);
     if (rest.length && rest.bytes[0] == ' ') prefix = utf8_trim_end(prefix);
     if (!text_add(text, prefix.bytes, prefix.length, error)) return false;
   }
@@ -252,7 +276,12 @@ static bool accept(Part *part, const Hypothesis *hypothesis, const Draft *draft,
     part->source->task->usage.unknown_tokens += job_count_unknown(job, hypothesis);
   Outcome view = outcome_view(job, hypothesis);
   Outcome *last = &part->outcomes[part->outcome_count - 1];
-  ok = outcome_add(last, &view, error);
+  IdList lead = part->source->owns_prefix && !job->settings.top_logprobs
+                    ? part->call->request.target
+                    : (IdList){0};
+  ok = (!lead.count ||
+        text_add(&last->ids, lead.ids, (size_t)lead.count * sizeof *lead.ids, error)) &&
+       outcome_add(last, &view, error);
   for (; earlier && !job->settings.sample && last > part->outcomes; last--) {
     if (last[-1].score >= last->score) break;
     Outcome worse = last[-1];
@@ -265,7 +294,7 @@ static bool accept(Part *part, const Hypothesis *hypothesis, const Draft *draft,
 // Takes the drafts that have passed, and searches again if they are too few.
 static bool conclude(Part *part, Error *error) {
   Review *review = part->review;
-  int wanted = job_of(part)->settings.n_best, earlier = part->outcome_count;
+  int wanted = part->source->settings->n_best, earlier = part->outcome_count;
   bool holes = false, lost = false, ok = capitals_fill(&review->capitals, error);
   for (int i = 0; ok && i < review->count && part->outcome_count < wanted; i++) {
     const Draft *draft = &review->drafts[i];
@@ -326,6 +355,22 @@ bool part_join(const Part *part, int rank, size_t *done, Outcome *whole, Error *
   return passage_join(&part->source->passage, gap, part->sentence.start, text_slice(&own->text),
                       &whole->text, error) &&
          outcome_add(whole, own, error);
+}
+
+bool part_read(const Part *part, int rank, Outcome *outcome, Error *error) {
+  size_t done = part->sentence.start;
+  const Passage *passage = &part->source->passage;
+  return part_join(part, rank, &done, outcome, error) &&
+         (outcome->stopped || text_add(&outcome->text, passage->text.bytes + done,
+                                       sentence_end(part->sentence) - done, error));
+}
+
+bool part_replace(Part *part, Outcome *outcome, Error *error) {
+  part_free(part);
+  *part = (Part){.source = part->source, .sentence = part->sentence};
+  if (!LIST_APPEND(part->outcomes, part->outcome_count, outcome, error)) return false;
+  *outcome = (Outcome){0};
+  return true;
 }
 
 void part_free(Part *part) {

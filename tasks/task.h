@@ -27,7 +27,7 @@ typedef struct {
   bool is_line;  // of a file, where an empty one asks for nothing
   Tokens ids;
   Slice messages, tools;  // JSON
-  bool streams;
+  bool streams, wants_links;
 } Input;
 
 struct TaskKind {

@@ -1,5 +1,6 @@
 #include "tasks/translation.h"
 
+#include "base/list.h"
 #include "text/language.h"
 
 #include <stdlib.h>
@@ -11,33 +12,54 @@ enum { WAVE = 4096 };
 enum { STREAM_SHIFT = 40 };
 
 static void free_parts(Translation *translation) {
-  for (int i = 0; i < translation->part_count; i++) part_free(&translation->parts[i]);
+  for (int i = 0; i < translation->part_count; i++) {
+    polish_free(&translation->polishes[i]);
+    part_free(&translation->parts[i]);
+  }
   free(translation->parts);
+  free(translation->polishes);
   translation->parts = NULL;
+  translation->polishes = NULL;
   translation->part_count = 0;
 }
 
 static bool begin_wave(Translation *translation, Error *error) {
   Source *source = &translation->source;
-  const char *prefix = source->task->job->settings.target_prefix;
   int count = MIN(source->passage.sentence_count - translation->begun, WAVE);
   if (!count) return true;
   translation->parts = calloc((size_t)count, sizeof(Part));
-  if (!translation->parts) return FAIL_MEMORY(error);
+  translation->polishes = calloc((size_t)count, sizeof(Polish));
+  if (!translation->parts || !translation->polishes) return FAIL_MEMORY(error);
   for (int i = 0; i < count; i++) {
     int index = translation->begun++;
     translation->parts[translation->part_count++] =
         (Part){.source = source,
                .sentence = source->passage.sentences[index],
                .stream = source->task->stream + ((uint64_t)index << STREAM_SHIFT),
-               .prefixed = index == 0 && prefix && *prefix};
+               .prefixed = index == 0 && source->prefix};
     if (!part_begin(&translation->parts[i], error)) return false;
   }
   return true;
 }
 
+// The sentence's translation has just been added to the text.
+static bool add_links(Translation *translation, int index, const Text *text, Error *error) {
+  const WordLinks *links = &translation->polishes[index].links;
+  const Part *part = &translation->parts[index];
+  size_t length = part->outcome_count ? part->outcomes[0].text.length
+                                      : translation->polishes[index].best.text.length;
+  for (int i = 0; i < links->count; i++) {
+    WordLink link = links->items[i];
+    link.source_start += part->sentence.start, link.source_end += part->sentence.start;
+    link.target_start += text->length - length, link.target_end += text->length - length;
+    if (!LIST_APPEND(translation->links.items, translation->links.count, &link, error))
+      return false;
+  }
+  return true;
+}
+
 static bool end_wave(Translation *translation, Error *error) {
-  int ranks = translation->source.task->job->settings.n_best;
+  int ranks = job_hypotheses(translation->source.task->job);
   if (!translation->outcomes) translation->outcomes = calloc((size_t)ranks, sizeof(Outcome));
   bool ok = translation->outcomes || FAIL_MEMORY(error);
   for (int i = 0; ok && i < translation->part_count; i++)
@@ -45,52 +67,89 @@ static bool end_wave(Translation *translation, Error *error) {
   size_t start = translation->done;
   for (int rank = 0; ok && rank < ranks; rank++) {
     translation->done = start;
-    for (int i = 0; ok && i < translation->part_count; i++)
-      ok = part_join(&translation->parts[i], rank, &translation->done, &translation->outcomes[rank],
-                     error);
+    Outcome *whole = &translation->outcomes[rank];
+    for (int i = 0; ok && i < translation->part_count; i++) {
+      bool linked = rank == 0 && translation->aligns && !whole->stopped;
+      ok = part_join(&translation->parts[i], rank, &translation->done, whole, error) &&
+           (!linked || add_links(translation, i, &whole->text, error));
+    }
   }
   free_parts(translation);
   return ok;
 }
 
 static bool open_text(Translation *translation, Slice text, const Protector *protector,
-                      const ProtectedList *given, Error *error) {
+                      Error *error) {
   Source *source = &translation->source;
-  const char *prefix = source->task->job->settings.target_prefix;
+  const Job *job = source->task->job;
   // A prefix says how the whole begins, and could be that of any sentence's translation.
-  Cutting cutting =
-      prefix && *prefix && !source->task->job->wishes.split_sentences ? CUT_NOTHING : CUT_SENTENCES;
-  if (!passage_open(&source->passage, text, given->items, given->count, protector, cutting, error))
+  bool whole = !job->wishes.split_sentences &&
+               (protector ? source->prefix != NULL : job->wishes.align || job->wishes.mbr);
+  if (!passage_open(&source->passage, text, NULL, 0, protector, whole ? CUT_NOTHING : CUT_SENTENCES,
+                    error))
     return false;
   source->task->usage.split = source->passage.sentence_count > 1;
   source->task->usage.blank = !utf8_trim_end(text).length;
   return begin_wave(translation, error);
 }
 
-bool translation_begin(Translation *translation, Task *task, Slice text, bool raw,
-                       const ProtectedList *given, Error *error) {
+bool translation_begin(Translation *translation, Task *task, Slice text, bool raw, Error *error) {
   Source *source = &translation->source;
-  source->task = task;
-  size_t tag = given->count ? 0 : language_leading_tag(task->job->tokenizer, text);
+  const char *prefix = task->job->settings.target_prefix;
+  *source = (Source){.task = task,
+                     .settings = &task->job->settings,
+                     .settings_without_unknown = &task->job->settings_without_unknown,
+                     .prefix = prefix && *prefix ? prefix : NULL};
+  size_t tag = language_leading_tag(task->job->tokenizer, text);
   if (tag && !(source->tag = strndup(text.bytes, tag))) return FAIL_MEMORY(error);
   text = (Slice){text.bytes + tag, text.length - tag};
   Protector protector = task->job->protector;
-  if (!open_text(translation, text, raw ? NULL : &protector, given, error)) return false;
+  if (!open_text(translation, text, raw ? NULL : &protector, error)) return false;
   if (raw || !task->usage.unknown_tokens) return true;
   free_parts(translation);
   passage_close(&source->passage);
   translation->begun = 0;
   task_start_again(task);
   protector.tries_words = true;
-  return open_text(translation, text, &protector, given, error);
+  return open_text(translation, text, &protector, error);
 }
 
+// Polishing waits for the whole wave, so that nothing need count each sentence's calls.
 bool translation_resume(Translation *translation, Call *call, Error *error) {
-  if (!part_resume(call, error)) return false;
+  if (call->owner && !part_resume(call, error)) return false;
   const Source *source = &translation->source;
-  while (!source->task->open_calls && translation->begun < source->passage.sentence_count)
+  while (!source->task->open_calls) {
+    for (int i = 0; i < translation->part_count; i++)
+      if (!polish_step(&translation->polishes[i], &translation->parts[i], translation->aligns,
+                       error))
+        return false;
+    if (source->task->open_calls || translation->begun == source->passage.sentence_count) break;
     if (!end_wave(translation, error) || !begin_wave(translation, error)) return false;
+  }
   return true;
+}
+
+typedef struct {
+  Values *values;
+  int32_t skipped;  // words before the passage
+} Pairs;
+
+static void add_pair(void *context, int32_t source_word, int32_t target_word) {
+  Pairs *pairs = context;
+  values_open_list(pairs->values, NULL);
+  values_integer(pairs->values, NULL, pairs->skipped + source_word);
+  values_integer(pairs->values, NULL, target_word);
+  values_close(pairs->values);
+}
+
+static bool read_alignment(const Translation *translation, Values *values, Error *error) {
+  const Source *source = &translation->source;
+  values_open_list(values, "alignment");
+  bool ok = links_of_words(&translation->links, text_slice(&source->passage.text),
+                           text_slice(&translation->outcomes[0].text), add_pair,
+                           &(Pairs){values, source->tag && strchr(source->tag, ' ')}, error);
+  values_close(values);
+  return ok;
 }
 
 bool translation_read(Translation *translation, Values *values, Error *error) {
@@ -103,11 +162,12 @@ bool translation_read(Translation *translation, Values *values, Error *error) {
                         error))
       return false;
   if (!outcomes_read(source->task, translation->outcomes, ranks, values, error)) return false;
-  if (!source->task->usage.warned) return true;
+  if (source->task->job->wishes.align && !read_alignment(translation, values, error)) return false;
+  source->task->usage.warned = source->doubts;
+  if (!source->doubts) return true;
   values_open_list(values, "warnings");
-  values_text(values, NULL,
-              slice_of("the model did not keep a protected span, so it was put in beside the "
-                       "translated words; the sentence may read badly"));
+  for (unsigned doubt = 1; doubt <= DOUBT_LAST; doubt *= 2)
+    if (source->doubts & doubt) values_text(values, NULL, slice_of(doubt_message(doubt)));
   values_close(values);
   return true;
 }
@@ -115,7 +175,8 @@ bool translation_read(Translation *translation, Values *values, Error *error) {
 void translation_end(Translation *translation) {
   if (!translation->source.task) return;
   free_parts(translation);
-  outcomes_free(translation->outcomes, translation->source.task->job->settings.n_best);
+  outcomes_free(translation->outcomes, job_hypotheses(translation->source.task->job));
+  free(translation->links.items);
   passage_close(&translation->source.passage);
   free(translation->source.tag);
 }

@@ -13,7 +13,7 @@ static const char *const LONG_RULES[] = {"", "split", "truncate", "fail", NULL};
 #define RUNNING SEARCHING "score embed classify "
 #define ALL RUNNING "tokenize "
 #define PLAIN " translate generate score embed classify tokenize "
-#define CHATTING " chat tokenize "
+#define CHATTING " chat tokenize translate "
 
 #define AT(kind, member) .type = SETTING_##kind, .offset = offsetof(Wishes, member)
 #define TEXT(member, shown) AT(TEXT, member), .value_name = (shown)
@@ -57,6 +57,17 @@ const Setting WISHES[] = {
     {"to", TEXT(to, "LANG"), HELP("Input", PLAIN, "the target language")},
     {"protect", TEXTS(protect, "REGEX"),
      HELP("Input", " translate generate ", "leave its matches untranslated; may be repeated")},
+    {"glossary", TEXT(glossary, "FILE"),
+     HELP("Input", " translate generate ",
+          "terms, each with a tab and what it must be translated as")},
+    {"column", TEXTS(columns, "NAME"),
+     HELP("Input", ALL, "of a CSV or TSV file, by name or number; may be repeated")},
+    {"only_reads", AT(FLAG, only_reads)},
+    {"align", AT(FLAG, align),
+     HELP("Output", " translate generate ",
+          "link each word to one of the source; needs jsonl output")},
+    {"mbr", INTEGER(mbr, 2, MAX_BEAMS),
+     HELP("Input", " translate generate ", "of N candidates, take the one most like the others")},
 
     {"chat", AT(FLAG, chat), HELP("Chat", " tokenize ", "show the prompt that chat would make")},
     {"system", TEXT(system, "TEXT"),

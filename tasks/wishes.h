@@ -22,6 +22,12 @@ typedef struct {
   bool ids, raw, chat;
   const char *prefix, *from, *to;
   Strings protect;
+  const char *glossary;
+  int mbr;
+  bool align;
+
+  Strings columns;
+  bool only_reads;
 
   const char *system, *template;
   Strings template_arguments;

@@ -76,7 +76,7 @@ def test_tokenize_shows_what_translate_reads() -> None:
             "tokenize", "-m", T5, "--prefix", "translate English to German: ", stdin=lines
         ).stdout
     )
-    from_text = run_jsonl("translate", *task, stdin=lines)
+    from_text = run_jsonl("translate", *task, "--raw", stdin=lines)
     written = run("translate", *task, "--ids", stdin=ids).stdout
     assert written == id_lines(record["ids"] for record in from_text)
     assert as_lines(run("tokenize", "-m", T5, "--decode", stdin=written).stdout) == [
@@ -86,7 +86,7 @@ def test_tokenize_shows_what_translate_reads() -> None:
 
 
 def test_n_best_is_best_first() -> None:
-    (record,) = run_jsonl("translate", "-m", MARIAN, "--n-best", 3, PROMPT)
+    (record,) = run_jsonl("translate", "-m", MARIAN, "--raw", "--n-best", 3, PROMPT)
     hypotheses = record.pop("hypotheses")
     assert {"line": 1, **hypotheses[0]} == record
     scores = [hypothesis["score"] for hypothesis in hypotheses]
@@ -133,9 +133,10 @@ def test_draws_follow_the_seed_and_the_line() -> None:
 
 def test_sampling_replaces_a_checkpoints_beams() -> None:
     lines = as_text(sentences(8))
-    greedy = run("translate", "-m", MARIAN, "--beam", 1, stdin=lines).stdout
-    assert run("translate", "-m", MARIAN, "--top-k", 1, stdin=lines).stdout == greedy
-    assert run("translate", "-m", MARIAN, stdin=lines).stdout != greedy
+    words = ["translate", "-m", MARIAN, "--raw"]
+    greedy = run(*words, "--beam", 1, stdin=lines).stdout
+    assert run(*words, "--top-k", 1, stdin=lines).stdout == greedy
+    assert run(*words, stdin=lines).stdout != greedy
 
 
 def test_stop_ends_the_output_before_its_text() -> None:

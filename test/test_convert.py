@@ -76,7 +76,7 @@ def test_version_1_files_still_work(container: str, tmp_path: Path) -> None:
     """These files are never made again. They were converted from the t5 fixture, with a tensor in
     each type, and the results are those of transformers for that checkpoint."""
     model, cases = VERSION_1 / f"model.{container}", (VERSION_1 / "results.json").read_text()
-    options = ["--dtype", "fp32", "--from", "en", "--to", "de"]
+    options = ["--raw", "--dtype", "fp32", "--from", "en", "--to", "de"]
     for case in json.loads(cases):
         (found,) = run_jsonl("translate", "-m", model, *options, case["input"])
         assert (found["ids"], found["text"]) == (case["ids"], case["text"])

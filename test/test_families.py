@@ -106,7 +106,7 @@ def test_text_in_and_out(name: str) -> None:
         assert flat(vectors) == near(flat([case["vector"] for case in cases]))
     else:
         search = ["--from", "en", "--to", "de"] if name == "t5" else ["--max-tokens", 16]
-        records = run_jsonl(search_command(name), *search, *arguments)
+        records = run_jsonl(search_command(name), "--raw", *search, *arguments)
         for field in ("ids", "text"):
             assert [record[field] for record in records] == [case[field] for case in cases]
 

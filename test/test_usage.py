@@ -118,7 +118,7 @@ def test_missing_files(tmp_path: Path) -> None:
     assert str(absent) in refusal("translate", "-m", T5, "-i", absent, status=1)
     output = absent.with_suffix(".txt")
     assert str(output) in refusal("translate", "-m", T5, "-o", output, "a", status=1)
-    assert "directory" in refusal("translate", "-m", T5, "-i", tmp_path, status=1)
+    assert "directory" in refusal("tokenize", "-m", T5, "-i", tmp_path, status=1)
 
 
 @pytest.mark.parametrize(

@@ -125,13 +125,73 @@ bool language_code_is_known(const char *text) {
   return strstr(SHORT_CODES, entry) != NULL;
 }
 
+static const LanguageNames NAMES[] = {
+    {"ar", "Arabic", "阿拉伯语"},
+    {"bg", "Bulgarian", "保加利亚语"},
+    {"bn", "Bengali", "孟加拉语"},
+    {"ca", "Catalan", "加泰罗尼亚语"},
+    {"cs", "Czech", "捷克语"},
+    {"da", "Danish", "丹麦语"},
+    {"de", "German", "德语"},
+    {"el", "Greek", "希腊语"},
+    {"en", "English", "英语"},
+    {"es", "Spanish", "西班牙语"},
+    {"et", "Estonian", "爱沙尼亚语"},
+    {"fa", "Persian", "波斯语"},
+    {"fi", "Finnish", "芬兰语"},
+    {"fr", "French", "法语"},
+    {"gu", "Gujarati", "古吉拉特语"},
+    {"he", "Hebrew", "希伯来语"},
+    {"hi", "Hindi", "印地语"},
+    {"hr", "Croatian", "克罗地亚语"},
+    {"hu", "Hungarian", "匈牙利语"},
+    {"id", "Indonesian", "印尼语"},
+    {"it", "Italian", "意大利语"},
+    {"ja", "Japanese", "日语"},
+    {"kk", "Kazakh", "哈萨克语"},
+    {"km", "Khmer", "高棉语"},
+    {"ko", "Korean", "韩语"},
+    {"lt", "Lithuanian", "立陶宛语"},
+    {"lv", "Latvian", "拉脱维亚语"},
+    {"mn", "Mongolian", "蒙古语"},
+    {"mr", "Marathi", "马拉地语"},
+    {"ms", "Malay", "马来语"},
+    {"my", "Burmese", "缅甸语"},
+    {"nl", "Dutch", "荷兰语"},
+    {"no", "Norwegian", "挪威语"},
+    {"pl", "Polish", "波兰语"},
+    {"pt", "Portuguese", "葡萄牙语"},
+    {"ro", "Romanian", "罗马尼亚语"},
+    {"ru", "Russian", "俄语"},
+    {"sk", "Slovak", "斯洛伐克语"},
+    {"sl", "Slovenian", "斯洛文尼亚语"},
+    {"sr", "Serbian", "塞尔维亚语"},
+    {"sv", "Swedish", "瑞典语"},
+    {"sw", "Swahili", "斯瓦希里语"},
+    {"ta", "Tamil", "泰米尔语"},
+    {"te", "Telugu", "泰卢固语"},
+    {"th", "Thai", "泰语"},
+    {"tl", "Filipino", "菲律宾语"},
+    {"tr", "Turkish", "土耳其语"},
+    {"uk", "Ukrainian", "乌克兰语"},
+    {"ur", "Urdu", "乌尔都语"},
+    {"vi", "Vietnamese", "越南语"},
+    {"zh", "Chinese", "中文"},
+};
+enum { NAME_COUNT = sizeof NAMES / sizeof *NAMES };
+
+const LanguageNames *language_code_names(const char *text) {
+  static const LanguageNames TRADITIONAL = {"zh", "Traditional Chinese", "繁体中文"};
+  LanguageCode code = language_code_parse(text);
+  if (!strcmp(code.base, "zh") && (!strcmp(code.script, "hant") || !strcmp(code.region, "tw")))
+    return &TRADITIONAL;
+  for (const LanguageNames *names = NAMES; names < NAMES + NAME_COUNT; names++)
+    if (!strcmp(names->code, code.base)) return names;
+  return NULL;
+}
+
 bool language_code_is_name(const char *text) {
-  static const char NAMES[] =
-      " arabic bengali bulgarian catalan chinese croatian czech danish dutch english estonian"
-      " finnish french german greek hebrew hindi hungarian indonesian italian japanese korean"
-      " latvian lithuanian norwegian persian polish portuguese romanian russian serbian slovak"
-      " slovenian spanish swahili swedish tamil thai turkish ukrainian urdu vietnamese ";
-  char spaced[16];
-  return !strchr(text, ' ') && snprintf(spaced, sizeof spaced, " %s ", text) < (int)sizeof spaced &&
-         strcasestr(NAMES, spaced);
+  for (const LanguageNames *names = NAMES; names < NAMES + NAME_COUNT; names++)
+    if (!strcasecmp(names->english, text)) return true;
+  return false;
 }

@@ -20,6 +20,13 @@ int language_code_agreement(const char *asked, const char *offered, bool read);
 // Whether this is the code of one language, and not of a family ("gem") or some other name.
 bool language_code_is_single(const char *text);
 
+typedef struct {
+  const char *code, *english, *chinese;
+} LanguageNames;
+
+// NULL unless this is the code of a widely used language.
+const LanguageNames *language_code_names(const char *text);
+
 // Whether this is the English name of a widely used language, in any letter case.
 bool language_code_is_name(const char *text);
 

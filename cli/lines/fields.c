@@ -15,6 +15,7 @@ static const char *const NAMES[][3] = {{"id"},
                                        {"ids", "input_ids"},
                                        {"token_type_ids"},
                                        {"text_pair"},
+                                       {"target"},
                                        {"messages"},
                                        {"tools"},
                                        {"system"},
@@ -41,6 +42,8 @@ static bool is_language(const Work *work, Meaning meaning, const json_t *value) 
 static bool applies(const Work *work, Meaning meaning, const json_t *value) {
   const char *name = meaning.name;
   if (!strcmp(name, "from") || !strcmp(name, "to")) return is_language(work, meaning, value);
+  if (!strcmp(name, "target"))
+    return work->options->command == COMMAND_SCORE && !work->options->target;
   if (!strcmp(name, "text_pair") || !strcmp(name, "token_type_ids")) return work->takes_pairs;
   return work->chats || (strcmp(name, "messages") != 0 && strcmp(name, "tools") != 0 &&
                          strcmp(name, "system") != 0);

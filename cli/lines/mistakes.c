@@ -52,9 +52,9 @@ bool mistakes_check_names(const Options *options, Error *error) {
   if (options->input && !options->input_format && format_is_named(options->input, ".json"))
     return FAIL_USAGE(error,
                       "%s is named as JSON; give --input-format jsonl if it has a record a line, "
-                      "or --input-format text",
+                      "json for an array of them, or text",
                       options->input);
-  if (options->encoding && options->argument_count && !options->target)
+  if (options->encoding && options->argument_count && !options->target && !options->from_document)
     return FAIL_USAGE(error, "--encoding is for files and standard input; arguments are UTF-8");
   return check_arguments(options, error) && check_output_name(options, error);
 }

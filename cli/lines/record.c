@@ -74,7 +74,9 @@ static bool add_content(Draft *draft, Error *error) {
   bool has_text = json_object_get(draft->fields, "text");
   if (json_object_get(draft->fields, "text_pair") && work->options->target)
     return FAIL(error, "the record has a \"text_pair\", and so has --pair");
-  if (!add_string(draft, "text_pair", error) || !add_json(draft, "tools", error)) return false;
+  if (!add_string(draft, "text_pair", error) || !add_string(draft, "target", error) ||
+      !add_json(draft, "tools", error))
+    return false;
   if (json_object_get(draft->fields, "messages")) return add_json(draft, "messages", error);
   if (json_object_get(draft->fields, "ids") && (work->takes_ids || !has_text))
     return add_ids(draft, "ids", error) && add_ids(draft, "token_type_ids", error);
@@ -154,7 +156,11 @@ static bool read_line(Draft *draft, Line *line, Error *error) {
   if (work->options->target) add_text(draft, "second_line", text_slice(&line->target_text));
   bool ok = check_encoding(&line->text, error);
   if (work->input_format != FORMAT_JSONL) {
-    add_text(draft, work->options->argument_count ? "text" : "line", text);
+    add_text(draft,
+             work->options->argument_count && (text.length || !work->options->from_document)
+                 ? "text"
+                 : "line",
+             text);
   } else if (ok && !utf8_trim_end(text).length) {
     add_text(draft, "line", slice_of(""));
   } else {

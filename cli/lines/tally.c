@@ -45,7 +45,7 @@ void tally_report(const Tally *tally, const Work *work, double seconds, const ch
   snprintf(truncated, sizeof truncated, "truncated to %d tokens",
            (int)work_fact(work, "input_limit"));
   if (!option_value(work->options, "long-lines")) warn_of(&tally->truncated, truncated);
-  warn_of(&tally->warned, "translated around a protected span, and may read badly");
+  warn_of(&tally->warned, "translated doubtfully (--format jsonl says why)");
   // The end token alone counts as one.
   if (work->options->command == COMMAND_GENERATE && tally->answered &&
       tally->tokens <= tally->answered && !tally->cut_short.count &&
@@ -68,6 +68,7 @@ void tally_report(const Tally *tally, const Work *work, double seconds, const ch
     print_cases(out, &tally->truncated, "truncated");
     print_cases(out, &tally->cut_short, "stopped by length");
   }
+  if (tally->warned.count) print_cases(out, &tally->warned, "with warnings");
   print_cases(out, &tally->failed, "failed");
   fprintf(out, " %" PRId64 " unknown token%s", tally->unknown, plural(tally->unknown));
   fclose(out);

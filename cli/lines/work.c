@@ -17,6 +17,8 @@ static bool check_formats(const Work *work, Error *error) {
     return FAIL_USAGE(error, "--n-best needs --format jsonl");
   if (option_number(options, "top-logprobs") && work->output_format != FORMAT_JSONL)
     return FAIL_USAGE(error, "--top-logprobs needs --format jsonl");
+  if (option_value(options, "align") && work->output_format != FORMAT_JSONL)
+    return FAIL_USAGE(error, "--align needs --format jsonl");
   if (work->output_format != FORMAT_NPY) return true;
   if (options->command != COMMAND_EMBED || work->gzip_output)
     return FAIL_USAGE(error, "only embed writes an .npy array, and not gzipped");
@@ -41,7 +43,9 @@ bool work_begin(Work *work, const Options *options, Error *error) {
   work->takes_pairs = command == COMMAND_EMBED || command == COMMAND_CLASSIFY ||
                       (command == COMMAND_TOKENIZE && !options->decode && !work->chats);
   work->verbatim =
-      options->argument_count == 1 && work->output_format == FORMAT_TEXT && !options->output;
+      options->argument_count == 1 &&
+      (!options->from_document || option_is(option_value(options, "input-format"), "whole")) &&
+      work->output_format == FORMAT_TEXT && !options->output;
   work->streams = work->verbatim && !work->takes_ids &&
                   (command == COMMAND_GENERATE || command == COMMAND_CHAT);
   if (options->target && command != COMMAND_SCORE && (!work->takes_pairs || work->takes_ids))
@@ -65,7 +69,8 @@ bool work_set_model(Work *work, xfrun_model *model, Error *error) {
   work->vector_width = (int)work_fact(work, "vector_width");
   work->has_languages =
       work->input_format == FORMAT_JSONL && xfrun_job_is_language(work->job, "en");
-  if (options->command == COMMAND_SCORE && work_fact(work, "has_encoder") != 0 && !options->target)
+  if (options->command == COMMAND_SCORE && work_fact(work, "has_encoder") != 0 &&
+      !options->target && work->input_format != FORMAT_JSONL)
     return FAIL_USAGE(error, "an encoder-decoder needs --target: the text to score for each line");
   if (options->target && work->takes_pairs && !xfrun_job_check_pairs(work->job, error))
     return false;

@@ -103,6 +103,34 @@ static void score_rows(Work *work, int first, int end) {
   }
 }
 
+static void align_row(Work *work, int row, int first_key, int count) {
+  const AlignOp *op = &work->op->align;
+  const Heads *heads = &op->heads;
+  float *scores = (float *)work->scratch, *out = row_at(op->out, row);
+  if (!op->adds) memset(out, 0, (size_t)count * sizeof *out);
+  for (int64_t h = 0; h < heads->count; h++) {
+    const float *q = row_at(op->q, row) + h * heads->size;
+    float best = -INFINITY, sum = 0;
+    for (int j = 0; j < count; j++) {
+      const float *k =
+          row_at(op->k, first_key + j) + h / (heads->count / heads->kv_count) * heads->size;
+      float dot = 0;
+#pragma omp simd reduction(+ : dot)
+      for (int i = 0; i < heads->size; i++) dot += q[i] * k[i];
+      best = fmaxf(best, scores[j] = dot * heads->scale);
+    }
+    for (int j = 0; j < count; j++) sum += scores[j] = expf(scores[j] - best);
+    for (int j = 0; j < count; j++) out[j] += scores[j] / (sum * (float)heads->count);
+  }
+}
+
+static void align_sequences(Work *work, int first, int end) {
+  const AlignOp *op = &work->op->align;
+  for (int s = first; s < end; s++)
+    for (int row = op->query_starts[s]; row < op->query_starts[s + 1]; row++)
+      align_row(work, row, op->key_starts[s], op->key_starts[s + 1] - op->key_starts[s]);
+}
+
 static int set_stage(Stage *stage, const Op *op, Routine *routine, int items) {
   stage->routine = routine;
   stage->op = op;
@@ -139,6 +167,7 @@ int op_stages(const Crew *crew, const Op *op, Extent extent, Stage *stages) {
   case OP_MOVE: return set_stage(stages, op, move_rows, rows);
   case OP_POOL: return set_stage(stages, op, pool_sequences, sequences);
   case OP_SCORE: return set_stage(stages, op, score_rows, rows);
+  case OP_ALIGN: return set_stage(stages, op, align_sequences, sequences);
   case OP_SELECT: return set_stage(stages, op, select_rows, rows);
   case OP_ADVANCE: return set_stage(stages, op, advance_requests, rows / op->search.map.beams);
   }
@@ -151,6 +180,7 @@ size_t op_scratch(const Op *op, Extent capacity) {
   case OP_ATTEND: return attend_scratch(&op->attend.heads, capacity.longest);
   case OP_ATTEND_CACHE:
     return attend_cache_scratch(&op->attend_cache.heads, op->attend_cache.cells_stride);
+  case OP_ALIGN: return (size_t)capacity.longest * sizeof(float);
   case OP_SELECT: return select_scratch(op->search.search);
   case OP_ADVANCE: return advance_scratch();
   default: return 0;
@@ -168,6 +198,7 @@ void op_profile(const Op *op, Extent extent, double seconds, Profile *profile) {
       [OP_MOVE] = "move",
       [OP_POOL] = "pool",
       [OP_SCORE] = "score",
+      [OP_ALIGN] = "align",
       [OP_SELECT] = "select",
       [OP_ADVANCE] = "advance",
   };

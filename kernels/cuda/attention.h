@@ -35,3 +35,6 @@ DEVICE float relative_bias(const Heads &heads, int head, int offset) {
   int reach = heads.bias_reach;
   return heads.bias[head * (2 * reach + 1) + reach + max(-reach, min(offset, reach))];
 }
+
+// align.cu
+void launch_align(Launcher &, const AlignOp &, Extent);

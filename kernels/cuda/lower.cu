@@ -308,6 +308,7 @@ struct Lowering {
     case OP_SCORE:
       return launch_score(launcher, op.score, tiles_of(op.score.logits, op.score.vocabulary),
                           extent.rows);
+    case OP_ALIGN: return launch_align(launcher, op.align, extent);
     case OP_SELECT: return launch_select(launcher, op.search, summaries_of(op.search), extent.rows);
     case OP_ADVANCE:
       launch_advance(launcher, op.search, extent.rows);

@@ -83,3 +83,11 @@ seed_template() {
 {% set a %}{{ strftime_now('%Y') }}{% endset %}{% filter trim %}{{ '{} {}'.format(a, eos_token) }}{% endfilter %}
 END
 }
+
+seed_document() {
+  for file in test/fixtures/documents/*; do
+    { echo "${file##*.}" && cat "$file"; } >"$corpus/${file##*/}"
+  done
+  line_seed paragraphs <test/fixtures/documents/sample.md
+  printf 'red house\tRothaus\nhouse\tHaus\n' | line_seed glossary
+}

@@ -1,5 +1,8 @@
 """What real models make of real text under the default settings. The rules give the values."""
 
+import re
+from pathlib import Path
+
 import pytest
 from conftest import run, run_jsonl
 
@@ -48,3 +51,43 @@ def test_a_capital_that_the_vocabulary_lacks(text: str, start: str) -> None:
 def test_what_must_be_kept(text: str, kept: list[str]) -> None:
     result = translate(text)
     assert [result.count(span) for span in kept] == [1] * len(kept), result
+
+
+def test_numbers_keep_their_digits() -> None:
+    found = translate("The total is 1,250,000.75 dollars.")
+    assert "".join(filter(str.isdigit, found)) == "125000075"
+
+
+def test_capitals_are_translated() -> None:
+    found = translate("PLEASE CLOSE THE DOOR WHEN YOU LEAVE")
+    assert "TÜR" in found
+    assert found.isupper()
+
+
+def test_a_target_prefix_loses_no_sentence() -> None:
+    text = "Thank you for your order. It will ship on Monday. Call us if you have questions."
+    assert "Fragen" in run("translate", *T5, "--target-prefix", "Danke", text).stdout
+
+
+def test_markup_follows_its_words() -> None:
+    page = "<p>Yesterday I <b>bought</b> a <i>red car</i> in <u>Paris</u>.</p>"
+    found = run("translate", *T5, "--input-format", "html", stdin=page).stdout
+    assert re.search("<b>(ge)?kauft?e?</b>", found)
+    assert "<i>rotes Auto</i>" in found
+    assert "<u>Paris</u>" in found
+
+
+def test_a_term_stands_where_its_word_did(tmp_path: Path) -> None:
+    (tmp_path / "terms").write_text("server\tRechner\n")
+    found = run(
+        "translate", *T5, "--glossary", tmp_path / "terms", "Restart the server now."
+    ).stdout
+    assert "den Rechner" in found
+    assert "Server" not in found
+
+
+def test_a_sentence_stays_in_its_own_cues() -> None:
+    words = ["I went to the market with my", "old", "friend. Then we", "went home."]
+    cues = [f"{i}\n00:00:0{i},000 --> 00:00:0{i},900\n{w}\n" for i, w in enumerate(words, 1)]
+    found = run("translate", *T5, "--input-format", "srt", stdin="\n".join(cues)).stdout
+    assert ["." in cue for cue in found.split("\n\n")[:3]] == [False, False, True]

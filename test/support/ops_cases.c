@@ -128,6 +128,25 @@ static void build_score(Rig *rig, const void *data) {
   rig_add(rig, (Op){.kind = OP_SCORE, .score = op});
 }
 
+// `width` is the size of a head, and `variant` the number of key heads.
+static void build_align(Rig *rig, const void *data) {
+  enum { HEADS = 4 };
+  const RowShape *shape = data;
+  Packing packing = make_packing(rig, 5, shape->rows);
+  rig->extent = packing.extent;
+  AlignOp op = {.heads = {HEADS, shape->variant, shape->width, 0.3F},
+                .query_starts = packing.starts,
+                .key_starts = packing.starts};
+  op.out = rig_rows(rig, "out", DTYPE_F32, rig->extent.rows, rig->extent.longest);
+  for (int layer = 0; layer < 2; layer++, op.adds = true) {
+    op.q = rig_random_rows(rig, "q", rig->type, rig->extent.rows, HEADS * shape->width);
+    op.k = rig_random_rows(rig, "k", rig->type, rig->extent.rows, shape->variant * shape->width);
+    rig_add(rig, (Op){.kind = OP_ALIGN, .align = op});
+  }
+}
+
+static const RowShape ALIGNS[] = {{.flags = CASE_SMALL, .rows = 9, .width = 64, .variant = 4},
+                                  {.rows = 70, .width = 10, .variant = 2}};
 static const RowShape EMBEDS[] = {
     {0, 1, 64, EMBED_PLAIN},   {CASE_SMALL, 37, 37, EMBED_PACKED}, {0, 300, 1024, EMBED_PACKED},
     {0, 1, 512, EMBED_DECODE}, {CASE_SMALL, 5, 128, EMBED_DECODE}, {0, 40, 50, EMBED_DECODE},
@@ -165,5 +184,6 @@ void add_row_cases(Cases *table) {
   add_shapes(table, "norm", CASE_TYPELESS, build_norm, NORMS, COUNT_OF(NORMS));
   add_shapes(table, "move", 0, build_move, MOVES, COUNT_OF(MOVES));
   add_shapes(table, "pool", CASE_TYPELESS, build_pool, POOLS, COUNT_OF(POOLS));
+  add_shapes(table, "align", 0, build_align, ALIGNS, COUNT_OF(ALIGNS));
   add_shapes(table, "score", CASE_TYPELESS, build_score, SCORES, COUNT_OF(SCORES));
 }

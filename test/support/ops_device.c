@@ -51,6 +51,10 @@ static void relocate_op(const Device *device, const Rig *rig, Op *op) {
     RELOCATE(&op->move.from, &op->move.to, &op->move.from_index, &op->move.to_index);
     break;
   case OP_POOL: RELOCATE(&op->pool.in, &op->pool.out, &op->pool.starts); break;
+  case OP_ALIGN:
+    RELOCATE(&op->align.q, &op->align.k, &op->align.query_starts, &op->align.key_starts,
+             &op->align.out);
+    break;
   case OP_SCORE: RELOCATE(&op->score.logits, &op->score.targets, &op->score.out); break;
   case OP_SELECT:
   case OP_ADVANCE: RELOCATE(&op->search.logits, &op->search.map.slots, &op->search.search); break;

@@ -256,13 +256,38 @@ static void score_row(Rig *rig, const ScoreOp *op, int r) {
   write_row(rig, (Rows){op->out, 1, DTYPE_F32}, r, out, 1);
 }
 
+static void align_sequence(Rig *rig, const AlignOp *op, int s) {
+  const Heads *heads = &op->heads;
+  int count = op->key_starts[s + 1] - op->key_starts[s], size = heads->size;
+  for (int r = op->query_starts[s]; r < op->query_starts[s + 1]; r++) {
+    double *out = op->adds ? reference_read(op->out, r, count) : zeros(count);
+    double *q = reference_read(op->q, r, heads->count * size), *scores = zeros(count);
+    for (int h = 0; h < heads->count; h++) {
+      for (int j = 0; j < count; j++) {
+        double *k = reference_read(op->k, op->key_starts[s] + j, heads->kv_count * size);
+        scores[j] = 0;
+        for (int i = 0; i < size; i++)
+          scores[j] +=
+              heads->scale * q[h * size + i] * k[h * heads->kv_count / heads->count * size + i];
+        free(k);
+      }
+      double total = reference_log_sum_exp(scores, count);
+      for (int j = 0; j < count; j++) out[j] += exp(scores[j] - total) / heads->count;
+    }
+    free(q);
+    free(scores);
+    write_row(rig, op->out, r, out, count);
+  }
+}
+
 static void norm_row(Rig *rig, const NormOp *op, int r) {
   write_row(rig, op->out, r, normalized(op->norm, reference_read(op->in, r, op->width), op->width),
             op->width);
 }
 
 static void run_by_rows(Rig *rig, const Op *op) {
-  int count = op->kind == OP_POOL ? rig->extent.sequences : rig->extent.rows;
+  int count =
+      op->kind == OP_POOL || op->kind == OP_ALIGN ? rig->extent.sequences : rig->extent.rows;
 #pragma omp parallel for schedule(dynamic) if (count > 1)
   for (int r = 0; r < count; r++) {
     if (op->kind == OP_EMBED) embed_row(rig, &op->embed, r);
@@ -270,6 +295,7 @@ static void run_by_rows(Rig *rig, const Op *op) {
     if (op->kind == OP_NORM) norm_row(rig, &op->norm, r);
     if (op->kind == OP_MOVE) move_row(rig, &op->move, r);
     if (op->kind == OP_POOL) pool_sequence(rig, &op->pool, r);
+    if (op->kind == OP_ALIGN) align_sequence(rig, &op->align, r);
     if (op->kind == OP_SCORE) score_row(rig, &op->score, r);
   }
 }

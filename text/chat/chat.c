@@ -12,7 +12,7 @@
 typedef struct {
   Jinja *jinja;
   Forms forms;
-  bool reads_tools;
+  Text source;
 } ChatTemplate;
 
 struct Chat {
@@ -52,7 +52,7 @@ static bool compile(Chat *chat, ChatTemplate *template, Slice source, Error *err
   if (slice_starts_with(source, slice_of("\xEF\xBB\xBF")))
     source = (Slice){source.bytes + 3, source.length - 3};
   if (!(template->jinja = jinja_parse(source, error))) return FAIL_IN(error, "the chat template");
-  template->reads_tools = memmem(source.bytes, source.length, "tools", strlen("tools"));
+  if (!text_add(&template->source, source.bytes, source.length, error)) return false;
   json_t *variables = variables_for(chat, &(Conversation){0});
   if (!variables) return FAIL_MEMORY(error);
   template->forms = forms_probe(template->jinja, variables);
@@ -117,6 +117,8 @@ void chat_close(Chat *chat) {
   if (!chat) return;
   jinja_free(chat->plain.jinja);
   jinja_free(chat->for_tools.jinja);
+  free(chat->plain.source.bytes);
+  free(chat->for_tools.source.bytes);
   json_decref(chat->asset);
   free(chat->guard.barred_from);
   free(chat);
@@ -126,7 +128,13 @@ static const ChatTemplate *template_for(const Chat *chat, bool tools) {
   return tools && chat->for_tools.jinja ? &chat->for_tools : &chat->plain;
 }
 
-bool chat_reads_tools(const Chat *chat) { return template_for(chat, true)->reads_tools; }
+bool chat_reads_tools(const Chat *chat) {
+  return strstr(text_slice(&template_for(chat, true)->source).bytes, "tools");
+}
+
+bool chat_mentions(const Chat *chat, const char *text) {
+  return strstr(text_slice(&chat->plain.source).bytes, text);
+}
 
 static bool render(const Chat *chat, const Conversation *conversation, Text *text, Text *authors,
                    Error *error) {

@@ -29,3 +29,6 @@ bool chat_encode(const Chat *, const Conversation *, Tokens *, Error *);
 bool chat_reads_tools(const Chat *);
 // The token that the template knows as `eos_token`, or -1.
 int32_t chat_end_of_turn(const Chat *);
+
+// Whether the source of the usual template has this text.
+bool chat_mentions(const Chat *, const char *text);

@@ -139,7 +139,8 @@ bool passage_open(Passage *passage, Slice text, const Protected *given, int give
                       protect_find(protector, text_slice(&passage->text), &passage->spans, error)
                 : text_add(&passage->text, text.bytes, text.length, error);
   if (!ok) return false;
-  if (passage->raw) return cut_row(passage, passage->text.bytes, 0, text.length, error);
+  if (passage->raw && cutting == CUT_SENTENCES)
+    return cut_row(passage, passage->text.bytes, 0, text.length, error);
   if (cutting == CUT_SENTENCES) return cut_sentences(passage, error);
   return add_sentence(passage, trim(passage, 0, passage->text.length), &passage->sentences,
                       &passage->sentence_count, error);

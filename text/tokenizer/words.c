@@ -139,20 +139,51 @@ static bool wordpiece_encode(Encoder *encoder, Piece word) {
   return encoder_emit(encoder, -1, word, 0, length);
 }
 
+typedef struct {
+  Encoder *encoder;
+  Piece whole;
+  size_t at;  // how much of it the pieces so far stand for
+} Cutting;
+
+static bool is_space_at(Slice text, size_t at) {
+  return at < text.length && utf8_is_space(utf8_character(text.bytes + at));
+}
+
+// The library's pieces are normalised, so they are counted off the text by characters. Where that
+// slips, the next word's mark sets it right.
+static size_t pass_piece(Cutting *cutting, Slice piece) {
+  Slice text = cutting->whole.text, mark = slice_of("▁");
+  size_t *at = &cutting->at, count = utf8_count(piece);
+  if (slice_starts_with(piece, mark)) {
+    count--;
+    while (*at && *at < text.length && !is_space_at(text, *at)) *at += utf8_size(text.bytes[*at]);
+    while (is_space_at(text, *at)) *at += utf8_size(text.bytes[*at]);
+  }
+  size_t start = *at;
+  for (; count && *at < text.length && !is_space_at(text, *at); count--)
+    *at += utf8_size(text.bytes[*at]);
+  return start;
+}
+
 static bool emit_piece(void *context, Slice piece) {
-  Encoder *encoder = context;
-  return encoder_emit(encoder, vocabulary_find(encoder->side->vocabulary, piece), (Piece){0}, 0, 0);
+  Cutting *cutting = context;
+  Encoder *encoder = cutting->encoder;
+  size_t start = encoder->spans ? pass_piece(cutting, piece) : 0;
+  return encoder_emit(encoder, vocabulary_find(encoder->side->vocabulary, piece), cutting->whole,
+                      start, cutting->at);
 }
 
 // The library only cuts the text. The ids are the vocabulary's.
-static bool library_encode(Encoder *encoder, Slice text) {
+static bool library_encode(Encoder *encoder, Piece whole) {
+  Slice text = whole.text;
+  Cutting cutting = {encoder, whole};
   const char *tag_end = NULL;
   if (encoder->tokenizer->words.tags && slice_starts_with(text, slice_of(">>")))
     tag_end = memmem(text.bytes, text.length, "<<", 2);
   size_t tag = tag_end ? (size_t)(tag_end + 2 - text.bytes) : 0;
-  if (tag && !emit_piece(encoder, (Slice){text.bytes, tag})) return false;
+  if (tag && !emit_piece(&cutting, (Slice){text.bytes, tag})) return false;
   return sentencepiece_encode(encoder->side->sentencepiece,
-                              (Slice){text.bytes + tag, text.length - tag}, emit_piece, encoder,
+                              (Slice){text.bytes + tag, text.length - tag}, emit_piece, &cutting,
                               encoder->error);
 }
 
@@ -161,6 +192,6 @@ bool word_encode(Encoder *encoder, Piece word) {
   case WORDS_BPE: return bpe_encode(encoder, word);
   case WORDS_UNIGRAM: return unigram_encode(encoder, word);
   case WORDS_WORDPIECE: return wordpiece_encode(encoder, word);
-  default: return library_encode(encoder, word.text);
+  default: return library_encode(encoder, word);
   }
 }

@@ -35,7 +35,7 @@ static void start_sweeper(Temporary *temporary) {
 }
 
 // Unlike mkstemp, this gives the file the permissions that any new one would have.
-bool temporary_create(Temporary *temporary, const char *destination, Error *error) {
+bool temporary_create_unswept(Temporary *temporary, const char *destination, Error *error) {
   *temporary = (Temporary){.file = -1, .sweeper = -1, .lifeline = -1};
   struct stat old;
   bool replaces = stat(destination, &old) == 0;
@@ -52,6 +52,11 @@ bool temporary_create(Temporary *temporary, const char *destination, Error *erro
     if (temporary->file < 0 && cause != EEXIST) return FAIL(error, "%s", strerror(cause));
   }
   if (replaces) file_take_over(temporary->file, &old);
+  return true;
+}
+
+bool temporary_create(Temporary *temporary, const char *destination, Error *error) {
+  if (!temporary_create_unswept(temporary, destination, error)) return false;
   start_sweeper(temporary);
   return true;
 }

@@ -17,6 +17,8 @@ typedef struct {
 // Creates an empty file beside `destination`, which others may open by its path. It gets the
 // permissions of a file that it is to replace, which must be writable.
 bool temporary_create(Temporary *, const char *destination, Error *);
+// The same without a sweeper, which is not worth a process for a file that takes a moment.
+bool temporary_create_unswept(Temporary *, const char *destination, Error *);
 // Sees it on to the disk, and renames it.
 bool temporary_keep(Temporary *, Error *);
 // Removes it, unless it was kept.

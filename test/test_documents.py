@@ -1,0 +1,226 @@
+"""Documents through the command line. The model has random weights, so it writes nonsense, and all
+that is not prose must survive that."""
+
+import csv
+import json
+import re
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+from conftest import FIXTURES, run, run_jsonl
+from sample_text import BERT, GPT2, MARIAN
+
+SAMPLES = FIXTURES / "documents"
+TRANSLATE = ["translate", "-m", MARIAN, "--max-tokens", 8]
+KEPT = {
+    "md": [
+        "---\ntitle: Guide\n---\n# ",
+        "`pip install tool`",
+        "](https://example.com/a_b)",
+        "\n   - ",
+        "\n   > ",
+        "\n--- | ---\n",
+        "](dog.png)",
+        '```sh\necho "Leave this alone"\n```\n',
+    ],
+    "html": [
+        'if (a < b) alert("Leave this alone");',
+        'href="/cars?a=1&amp;b=2"',
+        "Leave this alone too.",
+        "</b>",
+    ],
+    "srt": [
+        "1\n00:00:01,000 --> 00:00:03,000\n",
+        "\n\n2\n00:00:03,100 --> 00:00:05,500\n",
+        "- <i>",
+    ],
+    "vtt": ["NOTE Leave this alone\n\nintro\n00:01.000 --> 00:03.000 align:start\n<v Anna>"],
+    "po": ['msgstr "Leave this alone"', '#, fuzzy, c-format\nmsgid "Cannot open the file %s.\\n"'],
+    "xliff": ["<target>Leave this alone</target>", 'state="needs-review-translation"'],
+    "json": ["{name}", "{n, plural, one {", "} other {", '"limit": 20'],
+}
+GONE = {
+    "md": "Getting started",
+    "html": "A small dog",
+    "srt": "the door",
+    "vtt": "The train",
+    "po": 'msgstr[0] ""',
+    "xliff": '"needs-review-translation">Click',
+    "json": "Good morning",
+}
+
+
+def translate(source: Path, output: Path, *options: object) -> str:
+    run(*TRANSLATE, "-i", source, "-o", output, *options)
+    return output.read_bytes().decode()
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("kind", KEPT)
+def test_only_prose_changes(kind: str, tmp_path: Path) -> None:
+    text = translate(SAMPLES / f"sample.{kind}", tmp_path / f"out.{kind}")
+    assert [text.count(piece) for piece in KEPT[kind]] == [1] * len(KEPT[kind])
+    assert GONE[kind] not in text
+
+
+@pytest.mark.parametrize("kind", KEPT)
+def test_a_file_from_windows_gets_the_same_translation(kind: str, tmp_path: Path) -> None:
+    source = SAMPLES / f"sample.{kind}"
+    windows = tmp_path / f"IN.{kind.upper()}"
+    windows.write_bytes(b"\xef\xbb\xbf" + source.read_bytes().rstrip().replace(b"\n", b"\r\n"))
+    plain = translate(source, tmp_path / f"a.{kind}")
+    assert translate(windows, tmp_path / f"b.{kind}") == "\ufeff" + plain.rstrip().replace(
+        "\n", "\r\n"
+    )
+
+
+def test_a_word_file_keeps_its_other_parts(tmp_path: Path) -> None:
+    run(*TRANSLATE, "-i", SAMPLES / "sample.docx", "-o", tmp_path / "out.docx")
+    with (
+        zipfile.ZipFile(SAMPLES / "sample.docx") as old,
+        zipfile.ZipFile(tmp_path / "out.docx") as new,
+    ):
+        assert new.namelist() == old.namelist()
+        changed = {name for name in old.namelist() if old.read(name) != new.read(name)}
+        assert changed == {"word/document.xml", "word/header1.xml"}
+        assert b"<w:b/>" in new.read("word/document.xml")
+
+
+@pytest.mark.parametrize(("separator", "title"), [(",", ""), (";", "Prices;;\n\n"), ("\t", "")])
+def test_only_the_named_column_changes(separator: str, title: str, tmp_path: Path) -> None:
+    rows = list(csv.reader((SAMPLES / "sample.csv").read_text().splitlines()))
+    source = tmp_path / "in.csv"
+    with source.open("w") as file:
+        file.write(title)
+        csv.writer(file, delimiter=separator).writerows(rows)
+    text = translate(source, tmp_path / "out.csv", "--column", "DESCRIPTION")
+    for row in rows[1:]:
+        row[1] = run(*TRANSLATE, row[1]).stdout.removesuffix("\n")
+    assert list(csv.reader(text.removeprefix(title).splitlines(), delimiter=separator)) == rows
+    assert "--column" in run(*TRANSLATE, "-i", source, status=2).stderr
+
+
+def test_other_commands_take_a_column_row_by_row() -> None:
+    found = run("embed", "-m", BERT, "-i", SAMPLES / "sample.csv", "--column", 2).stdout
+    lines = "The house is red, and it is big.\n\nThe car is fast.\n"
+    assert found.endswith(run("embed", "-m", BERT, stdin=lines).stdout)
+
+
+def test_a_whole_file_is_one_input() -> None:
+    words, text = ["generate", "-m", GPT2, "--max-tokens", 5], "the house\nis red"
+    assert run(*words, "--input-format", "whole", stdin=text).stdout == run(*words, text).stdout
+
+
+def test_wrapped_lines_are_one_sentence() -> None:
+    found = run(*TRANSLATE, "--input-format", "paragraphs", stdin="the house\nis red\n\nthe car\n")
+    wanted = run(*TRANSLATE, "the house is red", "the car").stdout.splitlines()
+    assert ["".join(p.split()) for p in found.stdout.split("\n\n")] == [
+        "".join(w.split()) for w in wanted
+    ]
+
+
+def test_an_array_is_records_and_lines_of_them_are_named(tmp_path: Path) -> None:
+    records, source = (
+        [{"id": 7, "text": "the house"}, {"id": 8, "text": "the car"}],
+        tmp_path / "in.json",
+    )
+    source.write_text(json.dumps(records, indent=2))
+    found = run_jsonl(*TRANSLATE, "-i", source)
+    source.write_text("\n".join(map(json.dumps, records)))
+    assert found == run_jsonl(*TRANSLATE, "-i", source, "--input-format", "jsonl")
+    assert "--input-format jsonl" in run(*TRANSLATE, "-i", source, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "line"),
+    [
+        ("a.srt", b"1\n00:00:01,000 --> 00:00:02,000\nHi\n\n2\nnot a time\nthere\n", 6),
+        ("a.po", b'msgid "a"\nmsgstr ""\n\nmsgid "b\n', 4),
+        ("a.json", b'{\n"a": "b",\n}', 3),
+        ("a.xliff", b'<xliff version="1.2">\n<file>\n</xliff>', 3),
+        ("a.xliff", b'<!DOCTYPE x [\n<!ENTITY e SYSTEM "other.txt">]>\n<xliff>&e;</xliff>', "[12]"),
+        ("a.md", b"Fine\n\ncaf\xe9\n", 3),
+    ],
+)
+def test_a_malformed_file_names_its_line(
+    name: str, content: bytes, line: object, tmp_path: Path
+) -> None:
+    source, output = tmp_path / name, tmp_path / f"old-{name}"
+    source.write_bytes(content)
+    output.write_text("earlier work")
+    assert re.search(
+        f"{name}: line {line}:", run(*TRANSLATE, "-i", source, "-o", output, status=1).stderr
+    )
+    assert output.read_text() == "earlier work"
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_zip_may_not_expand_without_limit(tmp_path: Path) -> None:
+    with (
+        zipfile.ZipFile(SAMPLES / "sample.docx") as old,
+        zipfile.ZipFile(tmp_path / "a.docx", "w", zipfile.ZIP_DEFLATED) as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, old.read(name) + b" " * (129 << 20) * (name == "word/document.xml"))
+    assert "128 MiB" in run(*TRANSLATE, "-i", tmp_path / "a.docx", status=1).stderr
+
+
+def test_nothing_with_content_is_lost(tmp_path: Path) -> None:
+    source = Path(shutil.copy(SAMPLES / "sample.md", tmp_path))
+    (tmp_path / "empty.md").touch()
+    run(*TRANSLATE, "-i", source, "-o", source, status=2)
+    run(*TRANSLATE, "-i", tmp_path, "-o", tmp_path, status=2)
+    run(*TRANSLATE, "-i", tmp_path / "empty.md", "-o", source, status=1)
+    assert source.read_bytes() == (SAMPLES / "sample.md").read_bytes()
+
+
+@pytest.mark.parametrize("devices", ["cpu", "cpu,cpu"])
+def test_a_tree_goes_on_past_a_bad_file(devices: str, tmp_path: Path) -> None:
+    tree = tmp_path / "site"
+    shutil.copytree(SAMPLES, tree / "deep/er")
+    for name, text in {"bad.srt": "no cue\n", "logo.png": "pixels", ".hidden.md": "Secret"}.items():
+        (tree / name).write_text(text)
+    for _ in range(2):  # the second run finds its output inside its input
+        done = run(*TRANSLATE, "--device", devices, "-i", tree, "-o", tree / "de", status=3)
+    assert "bad.srt: line " in done.stderr
+    assert sorted(path.name for path in (tree / "de").iterdir()) == ["deep", "logo.png"]
+    for name in ("sample.md", "sample.html", "sample.po"):
+        assert (tree / "de/deep/er" / name).read_text() == translate(
+            SAMPLES / name, tmp_path / name, "--device", "cpu"
+        )
+    assert (tree / "de/deep/er/sample.json").read_text() == (SAMPLES / "sample.json").read_text()
+
+
+def texts_of(kind: str, content: str) -> list[str]:
+    """What the model is given, as `tokenize` reads it."""
+    ids = run("tokenize", "-m", GPT2, "--input-format", kind, stdin=content).stdout
+    return run("tokenize", "-m", GPT2, "--decode", stdin=ids).stdout.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("kind", "content", "texts"),
+    [
+        ("md", "!!! note\n\n    A body.\n\n        code\n", ["A body."]),
+        ("md", "[^1]: A note.\n\n    More of it.\n", ["A note.", "More of it."]),
+        ("md", "> [!tip] A title\n> A body.\n", ["A title", "A body."]),
+        ("md", "Term\n:   Its meaning.\n", ["Term", "Its meaning."]),
+        (
+            "md",
+            "One.\n{% highlight c %}\nint a;\n{% endhighlight %}\n\\[\na\n\\]\nTwo.",
+            ["One.", "Two."],
+        ),
+        ("md", "```\n!!! note\n```\n\n    code\n\nOne.", ["One."]),
+        ("html", "<p>A gov&shy;ern\u00adment \\(a + house\\) is.", ["A government {x1} is."]),
+        (
+            "xliff",
+            '<xliff version="1.2"><file><body><trans-unit id="a"><source>One.</source><seg-source>'
+            '<mrk mtype="seg" mid="1">One.</mrk></seg-source><target><mrk mtype="seg" mid="1"/>'
+            "</target></trans-unit></body></file></xliff>",
+            ["One."],
+        ),
+    ],
+)
+def test_what_is_prose(kind: str, content: str, texts: list[str]) -> None:
+    assert texts_of(kind, content) == texts

@@ -1,0 +1,52 @@
+#include "text/documents/markdown_dialects.h"
+
+#include "text/documents/characters.h"
+#include "text/documents/markdown_syntax.h"
+
+static void overwrite(char *bytes, size_t length, const char *start, char filler) {
+  memset(bytes, filler, length);
+  for (size_t i = 0; start[i]; i++) bytes[i] = start[i];
+}
+
+// `line` is without its indent and quotation marks, and `copy` is where it lies.
+static void flatten_line(Slice line, char *copy) {
+  size_t label = markdown_directive_length(line);
+  bool opens_body = starts_with(line, "!!! ") || starts_with(line, "??? ") ||
+                    starts_with(line, "???+ ") || starts_with(line, "=== \"");
+  if (opens_body)
+    overwrite(copy, line.length, "-   #", ' ');
+  else if (label > DIALECT_MARKER && starts_with(line, "[^"))
+    overwrite(copy, label, "-   ", 'x');
+  else if (label && starts_with(line, "[!") && !starts_with(line, "[![") &&
+           !is_one_of(byte_at(line, label), "(["))
+    overwrite(copy, label + is_one_of(byte_at(line, label), "+-"), "#", ' ');
+  else if (starts_with(line, ": "))
+    *copy = '-';
+}
+
+// The line that closes the stretch which this one opens, or NULL.
+static const char *closer_of(Slice line) {
+  if (starts_with(line, "```") && find_string(slice_from(line, 3), "```") == SIZE_MAX) return "```";
+  if (starts_with(line, "~~~")) return "~~~";
+  if (is_named(line, "\\[")) return "\\]";
+  return starts_with(line, "{% highlight ") ? "{% endhighlight" : NULL;
+}
+
+void markdown_flatten_dialects(const Document *document, size_t start, char *copy) {
+  const char *closer = NULL;
+  size_t opened = 0;
+  while (start < document->skeleton.length) {
+    Range whole = skeleton_line(document, start);
+    size_t at = whole.start + strspn(copy + whole.start, " \t>");
+    Slice line = utf8_trim_end(skeleton_slice(document, (Range){at, whole.end}));
+    if (closer && starts_with(line, closer)) {
+      for (size_t i = opened; !is_one_of(*closer, "`~") && i < whole.end; i++)
+        if (!is_line_end(copy[i])) copy[i] = ' ';
+      closer = NULL;
+    } else if (!closer) {
+      opened = at;
+      if (!(closer = closer_of(line))) flatten_line(line, copy + at);
+    }
+    start = skeleton_next_line(document, whole);
+  }
+}

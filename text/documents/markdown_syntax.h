@@ -1,0 +1,16 @@
+// What md4c does not tell: where markup ends, and the extensions that it reads as plain text.
+#pragma once
+
+#include "text/documents/inlines.h"
+
+// Where the body starts: after YAML or TOML front matter.
+size_t markdown_body_start(const Document *);
+
+// The length of the "(target "title")" or "[label]" that the text starts with, or 0.
+size_t markdown_target_length(Slice);
+
+// The length of the address, formula, footnote, emoji or template that starts at `at`, or 0.
+size_t markdown_extension_length(Slice text, size_t at, ItemKind *);
+
+// The length of the directive, such as "[!NOTE]" or "::: tip", that a line starts with, or 0.
+size_t markdown_directive_length(Slice line);
