@@ -76,10 +76,17 @@ def test_a_file_from_windows_gets_the_same_translation(kind: str, tmp_path: Path
     )
 
 
-def test_a_word_file_keeps_its_other_parts(tmp_path: Path) -> None:
-    run(*TRANSLATE, "-i", SAMPLES / "sample.docx", "-o", tmp_path / "out.docx")
+@pytest.mark.parametrize("picture_bytes", [0, 200_000])
+def test_a_word_file_keeps_its_other_parts(picture_bytes: int, tmp_path: Path) -> None:
+    """Most of a file with a picture stays as it is, which takes libzip another way."""
+    source = tmp_path / "in.docx"
+    with zipfile.ZipFile(SAMPLES / "sample.docx") as old, zipfile.ZipFile(source, "w") as new:
+        new.writestr("word/media/picture.png", bytes(picture_bytes))
+        for name in old.namelist():
+            new.writestr(name, old.read(name))
+    run(*TRANSLATE, "-i", source, "-o", tmp_path / "out.docx")
     with (
-        zipfile.ZipFile(SAMPLES / "sample.docx") as old,
+        zipfile.ZipFile(source) as old,
         zipfile.ZipFile(tmp_path / "out.docx") as new,
     ):
         assert new.namelist() == old.namelist()

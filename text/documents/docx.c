@@ -7,11 +7,16 @@
 #include <stdlib.h>
 #include <zip.h>
 
-// The source lives on after the zip is closed, and then holds what was written.
+// The source lives on after the zip is closed, and then holds what was written. It owns a copy of
+// the package, since libzip 1.7 frees even a borrowed one once it has reused its first half.
 static zip_t *open_zip(const Text *package, zip_source_t **source, Error *error) {
   zip_error_t fault;
   zip_error_init(&fault);
-  *source = zip_source_buffer_create(package->bytes, package->length, 0, &fault);
+  zip_error_set(&fault, ZIP_ER_MEMORY, 0);
+  char *copy = malloc(package->length + 1);
+  if (copy) memcpy(copy, text_slice(package).bytes, package->length);
+  *source = copy ? zip_source_buffer_create(copy, package->length, 1, &fault) : NULL;
+  if (!*source) free(copy);
   zip_t *zip = *source ? zip_open_from_source(*source, 0, &fault) : NULL;
   if (zip)
     zip_source_keep(*source);
