@@ -331,6 +331,12 @@ static bool place_all(Placing *placing, Slice text) {
   return place_scope(placing, &whole);
 }
 
+// Wide ones too: an emphasis around the segment would not hold beside them.
+static Slice trim_spaces(Slice text) {
+  while (utf8_is_space(character_at(text, 0))) text = slice_from(text, utf8_size(*text.bytes));
+  return utf8_trim_end(text);
+}
+
 bool place_marks(const Document *document, const Segment *segment, const Translated *translations,
                  Placed *placed, Error *error) {
   Placing placing = {segment, .translations = translations, .placed = placed, .error = error,
@@ -343,7 +349,7 @@ bool place_marks(const Document *document, const Segment *segment, const Transla
       ok = LIST_APPEND(placing.words, placing.word_count, &i, error);
   ok = ok && clean_translation(&placing);
   Slice text = text_slice(&placed->text);
-  if (!segment->keeps_lines) text = trim_blanks(text);
+  if (!segment->keeps_lines) text = trim_spaces(text);
   if (slice_equals(text, translations[segment->text].text))
     placing.links = translations[segment->text].links;
   if (ok && text.length)

@@ -3,13 +3,30 @@
 #include "base/list.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
+
+enum { REACH = 256 };  // tokens by which a word may move in its sentence
 
 // A stray token inside a stretch costs less than one that belongs to it gains.
 static const float STRAY_COST = 0.6F;
 
+// Links are in the source's order from sentence to sentence, so this lands in the right one.
+static int find_near(const WordLinks *links, size_t at) {
+  int low = 0;
+  for (int high = links->count; low < high;) {
+    int middle = low + (high - low) / 2;
+    if (links->items[middle].source_start < at)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low;
+}
+
 WordLink links_follow(const WordLinks *links, size_t start, size_t end) {
   WordLink best = {start, end}, run = best;
-  for (int i = 0; i < links->count; i++) {
+  int last = MIN(find_near(links, end) + REACH, links->count);
+  for (int i = MAX(find_near(links, start) - REACH, 0); i < last; i++) {
     const WordLink *link = &links->items[i];
     bool inside = link->source_start < end && link->source_end > start;
     if (run.weight <= 0) run = (WordLink){start, end, link->target_start};
