@@ -103,12 +103,16 @@ def test_floor_counts_the_bytes_that_the_cpu_holds(tmp_path: Path) -> None:
     """It keeps bf16 weights as they are, though it computes in fp32."""
     run("convert", "-m", GPT2, "--dtype", "bf16", "-o", tmp_path / "half.pb")
 
-    def bytes_read(model: Path) -> float:
+    config = json.loads((GPT2 / "config.json").read_text())
+    width, layers = config["n_embd"], config["n_layer"]
+    hidden, position = config.get("n_inner") or 4 * width, 2 * layers * width
+    weights = width * (layers * (4 * width + 2 * hidden) + config["vocab_size"])
+    for model, size in [(tmp_path / "half.pb", 2), (GPT2, 4)]:
         words = ["--device", "cpu", "--seq-len", 1, "--out-len", 1, "--beam", 1, "--repeat", 1]
         report, _ = bench("-m", model, *words)
-        return float(report["rows"][0]["floor_ms"] * report["gb_per_s"])
-
-    assert bytes_read(tmp_path / "half.pb") < 0.9 * bytes_read(GPT2)
+        reading = (size * weights + 4 * position) / report["gb_per_s"]
+        expected = max(reading, 2 * (weights + position) / report["gflop_per_s"]) / 1e6
+        assert report["rows"][0]["floor_ms"] == pytest.approx(expected, rel=1e-4)
 
 
 def test_random_rows_differ_and_follow_the_seed() -> None:
