@@ -17,6 +17,7 @@ static zip_t *open_zip(const Text *package, zip_source_t **source, Error *error)
   if (copy) memcpy(copy, text_slice(package).bytes, package->length);
   *source = copy ? zip_source_buffer_create(copy, package->length, 1, &fault) : NULL;
   if (!*source) free(copy);
+  // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the source frees the copy
   zip_t *zip = *source ? zip_open_from_source(*source, 0, &fault) : NULL;
   if (zip)
     zip_source_keep(*source);
