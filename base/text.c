@@ -131,3 +131,16 @@ Slice utf8_trim_end(Slice text) {
   }
   return text;
 }
+
+Slice utf8_trim(Slice text) {
+  size_t start = 0;
+  while (start < text.length && utf8_is_space(utf8_character(text.bytes + start)))
+    start += utf8_size(text.bytes[start]);
+  return utf8_trim_end((Slice){text.bytes + start, text.length - start});
+}
+
+Slice utf8_skip_mark(Slice text) {
+  Slice mark = slice_of("\xEF\xBB\xBF");
+  if (!slice_starts_with(text, mark)) return text;
+  return (Slice){text.bytes + mark.length, text.length - mark.length};
+}

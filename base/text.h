@@ -38,6 +38,7 @@ Slice slice_of(const char *string);
 bool slice_starts_with(Slice, Slice start);
 bool slice_equals(Slice, Slice);
 
+Slice utf8_skip_mark(Slice);  // a byte-order mark, if it starts with one
 bool utf8_is_valid(Slice);
 size_t utf8_valid_length(Slice);        // up to the first broken character
 bool utf8_is_space(int32_t character);  // Unicode's White_Space
@@ -48,6 +49,7 @@ size_t utf8_before(const char *bytes, size_t at);  // where the character before
 size_t utf8_count(Slice);
 size_t utf8_grapheme_end(Slice, size_t at);
 Slice utf8_trim_end(Slice);  // of white space
+Slice utf8_trim(Slice);      // at both ends
 
 static inline bool utf8_continues(char byte) { return (byte & 0xC0) == 0x80; }
 

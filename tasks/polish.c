@@ -27,11 +27,12 @@ static unsigned judge(const Part *part, const Outcome *outcome) {
 }
 
 static bool choose(Polish *polish, Part *part, Error *error) {
-  Outcome outcomes[MAX_BEAMS] = {0};
+  Outcome outcomes[MAX_BEAMS];
   Slice texts[MAX_BEAMS];
   int ranks = 1, best = 0;
   bool ok = part_settle(part, &ranks, error);
   if (!job_of(part)->wishes.mbr) ranks = 1;
+  memset(outcomes, 0, (size_t)ranks * sizeof *outcomes);
   for (int i = 0; ok && i < ranks; i++) {
     ok = part_read(part, i, &outcomes[i], error);
     texts[i] = text_slice(&outcomes[i].text);
@@ -112,8 +113,8 @@ static bool check(Polish *polish, Part *part, bool aligns, Error *error) {
   if (!choose(polish, part, error)) return false;
   if (part->prefixed) polish->forced = MIN(strlen(part->source->prefix), polish->best.text.length);
   polish->doubts = judge(part, &polish->best);
-  // Someone who asks for several hypotheses wants the search's own.
   bool shouted = !part->source->passage.raw && checks_is_shouted(part_text(part));
+  // Someone who asks for several hypotheses wants the search's own.
   if (!(polish->doubts || shouted) || job_hypotheses(job_of(part)) > 1)
     return see_to_terms(polish, part, aligns, error);
   polish->stage = POLISH_RETRYING;

@@ -208,11 +208,6 @@ static size_t first_sentence_end(Slice text) {
   return text.length;
 }
 
-static Slice trimmed(Slice text) {
-  size_t start = skip(text, 0, is_space);
-  return utf8_trim_end((Slice){text.bytes + start, text.length - start});
-}
-
 // How good a place this is to cut a sentence: at a pause near the middle, at a space, between
 // letters, or between a letter and its mark.
 static int cut_quality(Slice text, size_t at) {
@@ -249,7 +244,7 @@ typedef struct {
 
 // Each cut halves the text, or leaves a part that the next cut halves, so this goes log n deep.
 static bool add_sentence(Splitter *splitter, Slice text) {  // NOLINT(misc-no-recursion)
-  text = trimmed(text);
+  text = utf8_trim(text);
   if (!text.length) return true;
   bool fits = !splitter->fits || splitter->fits(splitter->context, text.bytes, text.length);
   size_t cut = fits ? 0 : find_cut(text);
@@ -267,7 +262,7 @@ bool sentences_split(const char *text, size_t length, SentenceFits fits, void *c
   bool ok = (length <= INT32_MAX && utf8_is_valid(rest)) ||
             FAIL(error, "the text is not UTF-8, or is longer than 2 GiB");
   while (ok && rest.length) {
-    rest = trimmed(rest);
+    rest = utf8_trim(rest);
     size_t end = first_sentence_end(rest);
     ok = add_sentence(&splitter, (Slice){rest.bytes, end});
     rest = (Slice){rest.bytes + end, rest.length - end};

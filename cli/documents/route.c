@@ -79,8 +79,7 @@ static bool list_texts(const Options *options, const char *format, Slice bytes, 
 
 // NULL unless the file is an array of objects.
 static json_t *read_records(Slice bytes) {
-  if (slice_starts_with(bytes, slice_of("\xEF\xBB\xBF")))
-    bytes = (Slice){bytes.bytes + 3, bytes.length - 3};
+  bytes = utf8_skip_mark(bytes);
   if (bytes.bytes[strspn(bytes.bytes, " \t\r\n")] != '[') return NULL;
   json_t *array = json_loadb(bytes.bytes, bytes.length, JSON_ALLOW_NUL, NULL);
   if (json_is_object(json_array_get(array, 0))) return array;

@@ -49,8 +49,7 @@ static json_t *variables_for(const Chat *chat, const Conversation *conversation)
 
 static bool compile(Chat *chat, ChatTemplate *template, Slice source, Error *error) {
   // Some editors begin a file with a byte order mark, which is no part of a prompt.
-  if (slice_starts_with(source, slice_of("\xEF\xBB\xBF")))
-    source = (Slice){source.bytes + 3, source.length - 3};
+  source = utf8_skip_mark(source);
   if (!(template->jinja = jinja_parse(source, error))) return FAIL_IN(error, "the chat template");
   if (!text_add(&template->source, source.bytes, source.length, error)) return false;
   json_t *variables = variables_for(chat, &(Conversation){0});

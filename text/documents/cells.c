@@ -141,7 +141,7 @@ static bool is_header(Document *document, const Survey *survey, const Row *row, 
     int words = 1;
     for (size_t j = 0; j < name.length; j++) words += name.bytes[j] == ' ';
     if (name.length && (!has_letter(name) || words > LONGEST_NAME_WORDS ||
-                        (words > 1 && is_one_of(name.bytes[name.length - 1], ".?!"))))
+                        (words > 1 && byte_is_one_of(name.bytes[name.length - 1], ".?!"))))
       return false;
   }
   return true;
@@ -221,7 +221,7 @@ bool table_survey(Document *document, const char *separators, Table *table) {
   Range line = skeleton_line(document, table->start);
   char named[2] = "";
   if (line.end - line.start == 5 && starts_with(skeleton_slice(document, line), "sep=") &&
-      is_one_of(*named = document->skeleton.bytes[line.end - 1], ",;\t|")) {
+      byte_is_one_of(*named = document->skeleton.bytes[line.end - 1], ",;\t|")) {
     separators = named;
     table->start = skeleton_next_line(document, line);
   }

@@ -32,14 +32,8 @@ Slice trim_blanks(Slice text) {
   return text;
 }
 
-bool is_letter(int32_t character) {
-  utf8proc_category_t category = utf8proc_category(character);
-  return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LO;
-}
-
 bool is_word_character(int32_t character) {
-  utf8proc_category_t category = utf8proc_category(character);
-  return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NO;
+  return character_is_in(character, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NO);
 }
 
 bool is_unspaced(int32_t c) {
@@ -54,7 +48,7 @@ static bool has(Slice text, bool (*wanted)(int32_t)) {
   return false;
 }
 
-bool has_letter(Slice text) { return has(text, is_letter); }
+bool has_letter(Slice text) { return has(text, character_is_letter); }
 
 bool has_word_character(Slice text) { return has(text, is_word_character); }
 

@@ -1,14 +1,13 @@
 // Questions about characters and short runs of them that every format asks. All text is UTF-8.
 #pragma once
 
-#include "base/text.h"
+#include "text/prose/characters.h"
 
 static inline bool is_line_end(char c) { return c == '\n' || c == '\r'; }
 static inline bool is_blank(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 static inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
 static inline bool is_ascii_letter(char c) { return (c | 32) >= 'a' && (c | 32) <= 'z'; }
 static inline bool is_ascii_alnum(char c) { return is_digit(c) || is_ascii_letter(c); }
-static inline bool is_one_of(char c, const char *set) { return c && strchr(set, c); }
 
 static inline Slice slice_from(Slice text, size_t at) {
   return (Slice){text.bytes + at, text.length - at};
@@ -32,7 +31,6 @@ bool is_same_language(Slice a, Slice b);
 size_t find_string(Slice, const char *sought);
 Slice trim_blanks(Slice);
 
-bool is_letter(int32_t);
 bool is_word_character(int32_t);  // a letter, a digit or a combining mark
 // Of a script that puts no spaces between words.
 bool is_unspaced(int32_t);

@@ -16,7 +16,7 @@ void escape_srt(Writer *writer, Slice text) {
     case '>': other = at && text.bytes[at - 1] == ' ' && next == ' ' ? NULL : "›"; break;
     case '{': other = "("; break;
     case '}': other = ")"; break;
-    case '\\': other = is_one_of(next, "Nnh") ? "＼" : NULL; break;
+    case '\\': other = byte_is_one_of(next, "Nnh") ? "＼" : NULL; break;
     }
     write_slice(writer, other ? slice_of(other) : (Slice){text.bytes + at, 1});
   }
@@ -25,9 +25,10 @@ void escape_srt(Writer *writer, Slice text) {
 // Between words, but not before a sign that French sets off with a space.
 static bool may_cut(Slice text, size_t at) {
   if (!at || at >= text.length || utf8_continues(text.bytes[at])) return false;
-  if (text.bytes[at] == ' ') return at + 1 < text.length && !is_one_of(text.bytes[at + 1], "?!:;");
+  if (text.bytes[at] == ' ')
+    return at + 1 < text.length && !byte_is_one_of(text.bytes[at + 1], "?!:;");
   int32_t character = utf8_character(text.bytes + at);
-  return is_unspaced(character) && is_letter(character) && text.bytes[at - 1] != ' ';
+  return is_unspaced(character) && character_is_letter(character) && text.bytes[at - 1] != ' ';
 }
 
 // The place to cut nearest to `wanted` that leaves `spare` more after it. One after a sign counts

@@ -24,7 +24,8 @@ static const char PROSE_METADATA[] =
 static void escape_as_numbers(Writer *writer, Slice text, const char *unsafe) {
   for (size_t at = 0; at < text.length; at++) {
     char byte = text.bytes[at], number[8];
-    if (is_one_of(byte, unsafe) || (byte == '{' && is_one_of(byte_at(text, at + 1), "{%"))) {
+    if (byte_is_one_of(byte, unsafe) ||
+        (byte == '{' && byte_is_one_of(byte_at(text, at + 1), "{%"))) {
       snprintf(number, sizeof number, "&#%d;", byte);
       write_string(writer, number);
     } else {
@@ -50,12 +51,12 @@ static void escape_unquoted(Writer *writer, Slice text) {
 
 size_t template_length(Slice text, ItemKind *kind) {
   enum { LONGEST = 512 };
-  if (byte_at(text, 0) != '{' || !is_one_of(byte_at(text, 1), "{%")) return 0;
+  if (byte_at(text, 0) != '{' || !byte_is_one_of(byte_at(text, 1), "{%")) return 0;
   bool is_value = text.bytes[1] == '{';
   Slice inside = {text.bytes + 2, MIN(text.length - 2, LONGEST)};
   size_t end = find_string(inside, is_value ? "}}" : "%}");
   if (end == SIZE_MAX) return 0;
-  *kind = is_value && !is_one_of(inside.bytes[0], "#/^<%") ? ITEM_WORD : ITEM_BREAK;
+  *kind = is_value && !byte_is_one_of(inside.bytes[0], "#/^<%") ? ITEM_WORD : ITEM_BREAK;
   return end + 4 + (byte_at(text, end + 4) == '}');
 }
 
@@ -69,7 +70,7 @@ void html_add_entity(Inlines *inlines, Range bytes, const char *decoded) {
 // As MathJax reads one.
 static size_t formula_length(Slice text, ItemKind *kind) {
   enum { LONGEST = 512 };
-  if (!is_one_of(byte_at(text, 1), "([")) return 0;
+  if (!byte_is_one_of(byte_at(text, 1), "([")) return 0;
   size_t end = find_string((Slice){text.bytes, MIN(text.length, LONGEST)},
                            text.bytes[1] == '(' ? "\\)" : "\\]");
   *kind = ITEM_WORD;
@@ -159,8 +160,8 @@ static void note_encoding(HtmlReader *reader, const Tag *tag) {
   size_t at = 0, size = strlen(key);
   while (at + size < text.length && strncasecmp(text.bytes + at, key, size) != 0) at++;
   if (at + size >= text.length) return;
-  size_t start = at + size + is_one_of(text.bytes[at + size], "\"'"), end = start;
-  while (is_ascii_alnum(byte_at(text, end)) || is_one_of(byte_at(text, end), "-_")) end++;
+  size_t start = at + size + byte_is_one_of(text.bytes[at + size], "\"'"), end = start;
+  while (is_ascii_alnum(byte_at(text, end)) || byte_is_one_of(byte_at(text, end), "-_")) end++;
   Range name = {tag->bytes.start + start, tag->bytes.start + end};
   if (start < end && !is_named(skeleton_slice(document, name), "utf-8"))
     skeleton_add_edit(document, name, "utf-8");

@@ -6,7 +6,7 @@
 #include <strings.h>
 
 static size_t skip_until(const char *bytes, size_t at, size_t end, const char *stops) {
-  while (at < end && !is_blank(bytes[at]) && !is_one_of(bytes[at], stops)) at++;
+  while (at < end && !is_blank(bytes[at]) && !byte_is_one_of(bytes[at], stops)) at++;
   return at;
 }
 
@@ -25,7 +25,7 @@ bool html_next_attribute(const Document *document, size_t *at, size_t end, Attri
   size_t equals = skip_blanks(bytes, *at, end);
   if (equals == end || bytes[equals] != '=') return true;
   start = skip_blanks(bytes, equals + 1, end);
-  attribute->is_quoted = start < end && is_one_of(bytes[start], "\"'");
+  attribute->is_quoted = start < end && byte_is_one_of(bytes[start], "\"'");
   if (attribute->is_quoted) {
     const char *quote = memchr(bytes + start + 1, bytes[start], end - start - 1);
     attribute->value = (Range){start + 1, quote ? (size_t)(quote - bytes) : end};
@@ -61,7 +61,7 @@ bool html_read_tag(const Document *document, Range within, Tag *tag) {
   if (starts_with(text, "<![CDATA[")) return read_until(text, within, 2, "]]>", tag);
   if (starts_with(text, "<?php") || starts_with(text, "<?="))
     return read_until(text, within, 2, "?>", tag);
-  if (is_one_of(byte_at(text, 1), "!?")) return read_until(text, within, 2, ">", tag);
+  if (byte_is_one_of(byte_at(text, 1), "!?")) return read_until(text, within, 2, ">", tag);
   bool ends = byte_at(text, 1) == '/';
   if (!is_ascii_letter(byte_at(text, 1 + ends))) return false;
   const char *bytes = document->skeleton.bytes;
@@ -81,7 +81,7 @@ size_t html_find_end_tag(const Document *document, Range within, Slice name) {
     within.start += found + 2;
     Slice rest = skeleton_slice(document, within);
     char after = byte_at(rest, name.length);
-    if ((is_blank(after) || is_one_of(after, "/>")) &&
+    if ((is_blank(after) || byte_is_one_of(after, "/>")) &&
         strncasecmp(rest.bytes, name.bytes, name.length) == 0)
       return within.start - 2;
   }

@@ -30,7 +30,7 @@ static void add_escape(Message *message, Range escape) {
 
 static size_t escape_length(const char *escape) {
   if (escape[1] != 'u') return 2;
-  return is_one_of(escape[2], "dD") && is_one_of(escape[3], "89abAB") ? 12 : 6;
+  return byte_is_one_of(escape[2], "dD") && byte_is_one_of(escape[3], "89abAB") ? 12 : 6;
 }
 
 static void add_string(Message *message, Range inside) {
@@ -54,7 +54,7 @@ bool json_parse(Document *document) {
   int depth = 0, described_depth = 0;
   Slice name = slice_of("");
   for (size_t at = 0; bytes[at] && !document->failed; at++) {
-    depth += is_one_of(bytes[at], "{[") - is_one_of(bytes[at], "}]");
+    depth += byte_is_one_of(bytes[at], "{[") - byte_is_one_of(bytes[at], "}]");
     if (depth < described_depth || (depth == described_depth && bytes[at] == ','))
       described_depth = 0;
     if (bytes[at] != '"') continue;
@@ -63,7 +63,7 @@ bool json_parse(Document *document) {
     inside.end = at;
     if (bytes[at + 1 + strspn(bytes + at + 1, " \t\r\n")] == ':') {
       name = skeleton_slice(document, inside);
-      if (!described_depth && is_one_of(byte_at(name, 0), "@$")) described_depth = depth;
+      if (!described_depth && byte_is_one_of(byte_at(name, 0), "@$")) described_depth = depth;
     } else if (!described_depth) {
       add_string(&message, inside);
     } else if (document->options.to && is_named(name, "@@locale") && inside.start < inside.end) {

@@ -56,10 +56,11 @@ static size_t opener_length(const Reader *reader, Span *span, size_t end) {
   size_t room = end - reader->at, size = 0;
   char last = room ? bytes[end - 1] : '\0';
   switch (span->role) {
-  case ROLE_EMPHASIS: return is_one_of(last, "*_");
-  case ROLE_STRONG: return room >= 2 && is_one_of(last, "*_") && bytes[end - 2] == last ? 2 : 0;
+  case ROLE_EMPHASIS: return byte_is_one_of(last, "*_");
+  case ROLE_STRONG:
+    return room >= 2 && byte_is_one_of(last, "*_") && bytes[end - 2] == last ? 2 : 0;
   case ROLE_IMAGE: return room >= 2 && last == '[' && bytes[end - 2] == '!' ? 2 : 0;
-  case ROLE_LINK: span->is_opaque = last == '<'; return is_one_of(last, "[<");
+  case ROLE_LINK: span->is_opaque = last == '<'; return byte_is_one_of(last, "[<");
   case ROLE_STRUCK:
     while (size < room && bytes[end - size - 1] == '~') size++;
     return size;
@@ -76,7 +77,7 @@ static void note_line(Reader *reader, size_t start) {
   Range line = skeleton_line(document, skeleton_line_start(document, start));
   reader->layout.width = MAX(reader->layout.width, display_width(skeleton_slice(document, line)));
   Range indent = {line.start, line.start};
-  while (indent.end < start && is_one_of(reader->bytes[indent.end], " \t>")) indent.end++;
+  while (indent.end < start && byte_is_one_of(reader->bytes[indent.end], " \t>")) indent.end++;
   if (++reader->line_count == 2) reader->layout.extra = indent;
 }
 

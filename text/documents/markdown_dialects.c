@@ -18,8 +18,8 @@ static void flatten_line(Slice line, char *copy) {
   else if (label > DIALECT_MARKER && starts_with(line, "[^"))
     overwrite(copy, label, "-   ", 'x');
   else if (label && starts_with(line, "[!") && !starts_with(line, "[![") &&
-           !is_one_of(byte_at(line, label), "(["))
-    overwrite(copy, label + is_one_of(byte_at(line, label), "+-"), "#", ' ');
+           !byte_is_one_of(byte_at(line, label), "(["))
+    overwrite(copy, label + byte_is_one_of(byte_at(line, label), "+-"), "#", ' ');
   else if (starts_with(line, ": "))
     *copy = '-';
 }
@@ -40,7 +40,7 @@ void markdown_flatten_dialects(const Document *document, size_t start, char *cop
     size_t at = whole.start + strspn(copy + whole.start, " \t>");
     Slice line = utf8_trim_end(skeleton_slice(document, (Range){at, whole.end}));
     if (closer && starts_with(line, closer)) {
-      for (size_t i = opened; !is_one_of(*closer, "`~") && i < whole.end; i++)
+      for (size_t i = opened; !byte_is_one_of(*closer, "`~") && i < whole.end; i++)
         if (!is_line_end(copy[i])) copy[i] = ' ';
       closer = NULL;
     } else if (!closer) {

@@ -29,7 +29,7 @@ size_t markdown_body_start(const Document *document) {
 
 // Past the byte `close`, or 0.
 static size_t skip_past(Slice text, size_t at, char close, const char *forbidden) {
-  for (; at < text.length && !is_one_of(text.bytes[at], forbidden); at++) {
+  for (; at < text.length && !byte_is_one_of(text.bytes[at], forbidden); at++) {
     if (text.bytes[at] == close) return at + 1;
     at += text.bytes[at] == '\\';
   }
@@ -61,7 +61,7 @@ size_t markdown_target_length(Slice text) {
   if (!at) return 0;
   at = skip_blanks(text, at);
   char quote = byte_at(text, at);
-  if (is_one_of(quote, "\"'("))
+  if (byte_is_one_of(quote, "\"'("))
     at = quote == '(' ? skip_past(text, at + 1, ')', "(") : skip_past(text, at + 1, quote, "");
   if (!at) return 0;
   at = skip_blanks(text, at);
@@ -77,7 +77,8 @@ static size_t address_length(Slice text) {
   int open = 0;
   for (; end < text.length && !is_blank(text.bytes[end]) && text.bytes[end] != '<'; end++)
     open += (text.bytes[end] == '(') - (text.bytes[end] == ')');
-  while (is_one_of(text.bytes[end - 1], ".,:;!?'\"") || (text.bytes[end - 1] == ')' && open++ < 0))
+  while (byte_is_one_of(text.bytes[end - 1], ".,:;!?'\"") ||
+         (text.bytes[end - 1] == ')' && open++ < 0))
     end--;
   return end;
 }
@@ -95,7 +96,7 @@ static size_t formula_length(Slice text) {
 
 static size_t emoji_length(Slice text) {
   size_t end = 1;
-  while (is_ascii_alnum(byte_at(text, end)) || is_one_of(byte_at(text, end), "_+-")) end++;
+  while (is_ascii_alnum(byte_at(text, end)) || byte_is_one_of(byte_at(text, end), "_+-")) end++;
   return end > 2 && byte_at(text, end) == ':' ? end + 1 : 0;
 }
 
@@ -109,7 +110,7 @@ size_t markdown_extension_length(Slice text, size_t at, ItemKind *kind) {
   case '$': return formula_length(near);
   case ':': *kind = ITEM_PICTURE; return starts_word ? emoji_length(near) : 0;
   case '{':
-    if (!is_one_of(second, "#:.")) return template_length(rest, kind);
+    if (!byte_is_one_of(second, "#:.")) return template_length(rest, kind);
     *kind = ITEM_BREAK;
     return skip_past(near, 1, '}', "{");
   case '[':

@@ -10,9 +10,9 @@ static bool is_alphanumeric(char byte) { return is_ascii_alnum(byte) || (byte & 
 static size_t block_marker_at(Slice text) {
   size_t digits = 0;
   while (is_digit(byte_at(text, digits))) digits++;
-  if (!digits) return is_one_of(byte_at(text, 0), "#>+-=:|!") ? 0 : SIZE_MAX;
+  if (!digits) return byte_is_one_of(byte_at(text, 0), "#>+-=:|!") ? 0 : SIZE_MAX;
   bool numbers =
-      is_one_of(byte_at(text, digits), ".)") && !is_ascii_alnum(byte_at(text, digits + 1));
+      byte_is_one_of(byte_at(text, digits), ".)") && !is_ascii_alnum(byte_at(text, digits + 1));
   return numbers ? digits : SIZE_MAX;
 }
 
@@ -131,7 +131,7 @@ static bool emphasis_holds(Writer *writer, size_t start, const Chunk *chunks, in
 static bool may_break(Slice before, Slice after) {
   if (byte_at(before, 0) == '<' && before.bytes[before.length - 1] == '>') return false;
   size_t at = 0;
-  while (at < 3 && is_one_of(byte_at(after, at), "*_(\"")) at++;
+  while (at < 3 && byte_is_one_of(byte_at(after, at), "*_(\"")) at++;
   char first = byte_at(after, at), second = byte_at(after, at + 1);
   if (first == '`' || first == '[') return second != '`' && second != '^';
   return is_alphanumeric(first) && first != SOFT_SPACE &&

@@ -26,12 +26,12 @@ void message_free(Message *message) {
 }
 
 static size_t skip_all(Slice text, size_t at, const char *set) {
-  while (is_one_of(byte_at(text, at), set)) at++;
+  while (byte_is_one_of(byte_at(text, at), set)) at++;
   return at;
 }
 
 static size_t skip_name(Slice text, size_t at, const char *also) {
-  while (is_ascii_alnum(byte_at(text, at)) || is_one_of(byte_at(text, at), also)) at++;
+  while (is_ascii_alnum(byte_at(text, at)) || byte_is_one_of(byte_at(text, at), also)) at++;
   return at;
 }
 
@@ -77,7 +77,7 @@ static Syntax read_dollar(Slice text) {
   size_t length = skip_name(text, 1, "_");
   if (next == '{') return (Syntax){braces_length(text), ITEM_WORD, 0};
   if (starts_with(text, "$t(")) return (Syntax){through(text, ")"), ITEM_WORD, 0};
-  if (length == 1 || (is_digit(next) && (length > 2 || is_one_of(byte_at(text, 2), ".,"))))
+  if (length == 1 || (is_digit(next) && (length > 2 || byte_is_one_of(byte_at(text, 2), ".,"))))
     return (Syntax){0};
   return (Syntax){length + (byte_at(text, length) == '$'), ITEM_WORD, 0};
 }
@@ -114,7 +114,7 @@ typedef struct {
 // The selectors of a choice run up to its next text, or to its end.
 static Syntax read_selectors(Scan *scan, Slice text, size_t from) {
   size_t at = from;
-  while (at < text.length && !is_one_of(text.bytes[at], "{}")) at++;
+  while (at < text.length && !byte_is_one_of(text.bytes[at], "{}")) at++;
   scan->depth -= byte_at(text, at) != '{';
   return (Syntax){MIN(at + 1, text.length), ITEM_BREAK, 0};
 }
@@ -129,19 +129,19 @@ static Syntax read_brace(Scan *scan, Slice text, Slice near) {
   }
   length = braces_length(near);
   if (!length) return (Syntax){1, ITEM_BREAK, 0};
-  return (Syntax){length, ITEM_WORD, is_one_of(text.bytes[1], "}:!") ? ROLE_ORDERED : 0};
+  return (Syntax){length, ITEM_WORD, byte_is_one_of(text.bytes[1], "}:!") ? ROLE_ORDERED : 0};
 }
 
 // Spaces that line things up, but not the two that may follow a sentence.
 static Syntax read_spaces(const Scan *scan, Slice text, char before) {
   size_t length = scan->message->folds || before == ' ' ? 0 : skip_all(text, 0, " ");
-  bool aligns = length > 2 || (length == 2 && !is_one_of(before, ".?!"));
+  bool aligns = length > 2 || (length == 2 && !byte_is_one_of(before, ".?!"));
   return (Syntax){aligns ? length : 0, ITEM_BREAK, 0};
 }
 
 // To ICU, '{' is a brace as text. To others, '{name}' is a placeholder in quotes.
 static Syntax read_apostrophe(Slice near) {
-  size_t length = is_one_of(byte_at(near, 1), "{}") ? through(slice_from(near, 1), "'") : 0;
+  size_t length = byte_is_one_of(byte_at(near, 1), "{}") ? through(slice_from(near, 1), "'") : 0;
   return (Syntax){length ? length + 1 : 0, ITEM_WORD, byte_at(near, 2) == '}' ? ROLE_ORDERED : 0};
 }
 
@@ -151,7 +151,7 @@ static Syntax read_syntax(Scan *scan, size_t at) {
   char first = text.bytes[0], next = byte_at(text, 1), before = at ? text.bytes[-1] : '\0';
   if (scan->message->folds && is_blank(first)) return (Syntax){0};
   // A menu's entry starts with the mark of its key.
-  if (!at && is_one_of(first, "_&") && next >= 'A' && next <= 'Z')
+  if (!at && byte_is_one_of(first, "_&") && next >= 'A' && next <= 'Z')
     return (Syntax){1, ITEM_BREAK, 0};
   size_t name;
   switch (first) {
@@ -218,7 +218,7 @@ void message_scan(Message *message) {
 // No escape is common to all programs, so a sign that would be syntax gives way to one like it.
 static const char *harmless(Slice text, size_t at, int variant) {
   char next = byte_at(text, at + 1);
-  bool parted = next == ' ' || is_one_of(next, ".,)") || (next & 0x80);
+  bool parted = next == ' ' || byte_is_one_of(next, ".,)") || (next & 0x80);
   switch (text.bytes[at]) {
   case '{': return "(";
   case '}': return ")";
@@ -252,7 +252,7 @@ void message_flush(Message *message, void (*escape)(Writer *, Slice)) {
 
 void escape_quoted(Writer *writer, Slice text) {
   for (size_t at = 0; at < text.length; at++) {
-    if (is_one_of(text.bytes[at], "\"\\")) write_byte(writer, '\\');
+    if (byte_is_one_of(text.bytes[at], "\"\\")) write_byte(writer, '\\');
     write_byte(writer, text.bytes[at]);
   }
 }

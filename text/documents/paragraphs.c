@@ -17,11 +17,11 @@ typedef struct {
 static size_t bullet_length(Slice text) {
   size_t end = 0;
   while (end < 3 && is_digit(byte_at(text, end))) end++;
-  if (end ? is_one_of(byte_at(text, end), ".)") : is_one_of(byte_at(text, 0), "-*+"))
+  if (end ? byte_is_one_of(byte_at(text, end), ".)") : byte_is_one_of(byte_at(text, 0), "-*+"))
     end++;
   else
     end = starts_with(text, "•") ? strlen("•") : 0;
-  return end && is_one_of(byte_at(text, end), " \t") ? end : 0;
+  return end && byte_is_one_of(byte_at(text, end), " \t") ? end : 0;
 }
 
 static Line read_line(const Document *document, size_t at) {

@@ -17,7 +17,7 @@ size_t placeholder_length(Slice text) {
 static bool continues_word(Slice text, size_t at) {
   if (at == text.length) return false;
   // A number's separators are part of it, whichever the language uses.
-  if (is_one_of(text.bytes[at], ".,"))
+  if (byte_is_one_of(text.bytes[at], ".,"))
     return is_digit(text.bytes[at - 1]) && is_digit(byte_at(text, at + 1));
   int32_t character = utf8_character(text.bytes + at);
   return is_word_character(character) && !is_unspaced(character);
@@ -169,8 +169,8 @@ static bool search_for(Search *search, Slice phrase, Error *error) {
 // A model tends to finish a phrase as if it were a sentence.
 static Slice without_added_stop(Slice alone, Slice source) {
   alone = trim_blanks(alone);
-  if (alone.length && source.length && is_one_of(alone.bytes[alone.length - 1], ".:!") &&
-      !is_one_of(source.bytes[source.length - 1], ".:!"))
+  if (alone.length && source.length && byte_is_one_of(alone.bytes[alone.length - 1], ".:!") &&
+      !byte_is_one_of(source.bytes[source.length - 1], ".:!"))
     alone.length--;
   return alone;
 }

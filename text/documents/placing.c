@@ -69,7 +69,7 @@ static bool copy_clean(Placing *placing, Slice rest, bool *seen, bool *has_words
       if (!seen[number]) ok = ok && text_add(text, rest.bytes, size, placing->error);
       seen[number] = true;
       word_end = text->length;
-    } else if (keeps_lines ? is_control(character) && !is_one_of(rest.bytes[0], "\t\n\r")
+    } else if (keeps_lines ? is_control(character) && !byte_is_one_of(rest.bytes[0], "\t\n\r")
                            : is_control(character) || character == ' ') {
       ok = add_space(text, placing->error);
     } else {
@@ -331,12 +331,6 @@ static bool place_all(Placing *placing, Slice text) {
   return place_scope(placing, &whole);
 }
 
-// Wide ones too: an emphasis around the segment would not hold beside them.
-static Slice trim_spaces(Slice text) {
-  while (utf8_is_space(character_at(text, 0))) text = slice_from(text, utf8_size(*text.bytes));
-  return utf8_trim_end(text);
-}
-
 bool place_marks(const Document *document, const Segment *segment, const Translated *translations,
                  Placed *placed, Error *error) {
   Placing placing = {segment, .translations = translations, .placed = placed, .error = error,
@@ -349,7 +343,8 @@ bool place_marks(const Document *document, const Segment *segment, const Transla
       ok = LIST_APPEND(placing.words, placing.word_count, &i, error);
   ok = ok && clean_translation(&placing);
   Slice text = text_slice(&placed->text);
-  if (!segment->keeps_lines) text = trim_spaces(text);
+  // Wide spaces too: an emphasis around the segment would not hold beside them.
+  if (!segment->keeps_lines) text = utf8_trim(text);
   if (slice_equals(text, translations[segment->text].text))
     placing.links = translations[segment->text].links;
   if (ok && text.length)

@@ -49,7 +49,8 @@ static void start_string(Catalogue *catalogue) {
 static size_t escape_length(Slice text) {
   size_t end = 2;
   const char *digits = text.bytes[1] == 'x' ? "0123456789abcdefABCDEF" : "01234567";
-  while (is_one_of(text.bytes[1], "x01234567") && is_one_of(byte_at(text, end), digits)) end++;
+  while (byte_is_one_of(text.bytes[1], "x01234567") && byte_is_one_of(byte_at(text, end), digits))
+    end++;
   return end;
 }
 
@@ -61,7 +62,8 @@ static void add_escaped(Catalogue *catalogue, Slice text) {
     if (!size) {
       size = escape_length(text);
       // What the other escapes stand for does not matter, as they stay where they are.
-      decoded = is_one_of(text.bytes[1], "\"\\'") ? (Slice){text.bytes + 1, 1} : slice_of("\n");
+      decoded =
+          byte_is_one_of(text.bytes[1], "\"\\'") ? (Slice){text.bytes + 1, 1} : slice_of("\n");
       while (size < text.length && utf8_continues(text.bytes[size])) size++;
     }
     message_add(&catalogue->message, rewrite_add(&catalogue->rewrite, (Slice){text.bytes, size}),

@@ -87,7 +87,7 @@ void skeleton_add_edit(Document *document, Range place, const char *format, ...)
 }
 
 size_t skeleton_start(const Document *document) {
-  return starts_with(text_slice(&document->skeleton), "\xEF\xBB\xBF") ? 3 : 0;
+  return document->skeleton.length - utf8_skip_mark(text_slice(&document->skeleton)).length;
 }
 
 Range skeleton_line(const Document *document, size_t at) {

@@ -36,7 +36,7 @@ static bool read_time(Slice text, size_t *at, int64_t *milliseconds) {
     seconds = seconds * 60 + number;
   } while (byte_at(text, *at) == ':' && fields < 3);
   *milliseconds = seconds * 1000;
-  if (is_one_of(byte_at(text, *at), ".,:"))
+  if (byte_is_one_of(byte_at(text, *at), ".,:"))
     for (int unit = 100; is_digit(byte_at(text, ++*at)); unit /= 10)
       *milliseconds += (text.bytes[*at] - '0') * unit;
   return fields > 1;
@@ -148,7 +148,7 @@ static bool is_unfinished(Slice words) {
 static bool goes_on(const Subtitles *subtitles, const Turn *turn) {
   Slice words = skeleton_slice(subtitles->document, turn->words);
   return subtitles->cue_count && subtitles->cue_count < MAX_JOINED_CUES && !turn->has_dash &&
-         !turn->has_inner_tags && !is_one_of(words.bytes[0], "[(") && has_letter(words) &&
+         !turn->has_inner_tags && !byte_is_one_of(words.bytes[0], "[(") && has_letter(words) &&
          subtitles->times.start > subtitles->last_times.start &&
          subtitles->times.start - subtitles->last_times.end <= LONGEST_PAUSE_MS &&
          slice_equals(turn->speaker, subtitles->speaker);

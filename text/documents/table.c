@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 // A spreadsheet would compute it. An apostrophe in front keeps it text.
-static bool is_formula(Slice text) { return is_one_of(byte_at(trim_blanks(text), 0), "=+-@"); }
+static bool is_formula(Slice text) { return byte_is_one_of(byte_at(trim_blanks(text), 0), "=+-@"); }
 
 // The layout's variant is the separator.
 static void write_cell(Writer *writer, const Segment *segment, const Chunk *chunks, int count) {
@@ -18,11 +18,11 @@ static void write_cell(Writer *writer, const Segment *segment, const Chunk *chun
   // Many readers of tabs know no quotes, so a file without them gets none that can be avoided.
   bool is_bare = separator == '\t' && !was_quoted;
   for (size_t at = 0; at < text.length && !is_bare; at++)
-    quoted |= text.bytes[at] == separator || is_one_of(text.bytes[at], "\"\r\n");
+    quoted |= text.bytes[at] == separator || byte_is_one_of(text.bytes[at], "\"\r\n");
   quoted |= byte_at(trim_blanks(text), 0) == '"';
   if (quoted) write_byte(writer, '"');
   char sign = byte_at(trim_blanks(document_text(writer->document, segment->text)), 0);
-  bool had_sign = is_one_of(sign, "+-") && byte_at(trim_blanks(text), 0) == sign;
+  bool had_sign = byte_is_one_of(sign, "+-") && byte_at(trim_blanks(text), 0) == sign;
   if (is_formula(text) && !had_sign) write_byte(writer, '\'');
   for (size_t at = 0; at < text.length; at++) {
     char byte = text.bytes[at];

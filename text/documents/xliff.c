@@ -39,7 +39,7 @@ static void set_attribute(Xliff *xliff, int node, const char *name, const char *
 // Written anew, since the source's may be in a CDATA section.
 static void copy_text(Xliff *xliff, Slice text) {
   for (size_t size; text.length; text = slice_from(text, size)) {
-    for (size = 0; size < text.length && !is_one_of(text.bytes[size], "&<>\r\n");) size++;
+    for (size = 0; size < text.length && !byte_is_one_of(text.bytes[size], "&<>\r\n");) size++;
     Slice written = {text.bytes, size};
     if (!size) {
       char first = text.bytes[size++];
@@ -123,7 +123,7 @@ static void open_target(Xliff *xliff, int source) {
   Rewrite *rewrite = &xliff->rewrite;
   Range extent = xml_extent(&xliff->xml, source), indent = {extent.start, extent.start};
   const char *bytes = rewrite->document->skeleton.bytes;
-  while (is_one_of(bytes[indent.start - 1], " \t")) indent.start--;
+  while (byte_is_one_of(bytes[indent.start - 1], " \t")) indent.start--;
   rewrite_copy_until(rewrite, extent.end);
   if (is_line_end(bytes[indent.start - 1]))
     rewrite_string(rewrite, skeleton_newline(rewrite->document));

@@ -116,22 +116,16 @@ bool glossary_is_used(Slice target, Slice translation) {
   return false;
 }
 
-static Slice trim(Slice text) {
-  while (utf8_is_space(character_at(text, 0)))
-    text = slice_part(text, utf8_size(text.bytes[0]), text.length);
-  return utf8_trim_end(text);
-}
-
 // Takes the next cell off a line. A spreadsheet puts one that holds the separator in quotes.
 static Slice take_cell(Slice *line, char separator) {
   size_t end = 0;
   for (bool quoted = false, quotes = line->length && *line->bytes == '"';
        end < line->length && (quoted || line->bytes[end] != separator); end++)
     quoted ^= quotes && line->bytes[end] == '"';
-  Slice cell = trim(slice_part(*line, 0, end));
+  Slice cell = utf8_trim(slice_part(*line, 0, end));
   *line = slice_part(*line, end + (end < line->length), line->length);
   bool in_quotes = cell.length > 1 && *cell.bytes == '"' && cell.bytes[cell.length - 1] == '"';
-  return in_quotes ? trim(slice_part(cell, 1, cell.length - 1)) : cell;
+  return in_quotes ? utf8_trim(slice_part(cell, 1, cell.length - 1)) : cell;
 }
 
 // A tab, else the sign that most lines have.
@@ -217,8 +211,7 @@ static bool sort_entries(Glossary *glossary, Error *error) {
 }
 
 static bool read_table(Glossary *glossary, Slice table, Form form, Error *error) {
-  if (table.length >= 3 && !memcmp(table.bytes, "\xEF\xBB\xBF", 3))
-    table = slice_part(table, 3, table.length);
+  table = utf8_skip_mark(table);
   size_t valid = utf8_valid_length(table);
   int number = 1;
   for (size_t at = 0; at < valid; at++) number += table.bytes[at] == '\n';
