@@ -5,11 +5,12 @@ import csv
 import json
 import re
 import shutil
+import subprocess
 import zipfile
 from pathlib import Path
 
 import pytest
-from conftest import FIXTURES, run, run_jsonl
+from conftest import FIXTURES, command, run, run_jsonl
 from sample_text import BERT, GPT2, MARIAN
 
 SAMPLES = FIXTURES / "documents"
@@ -231,3 +232,23 @@ def texts_of(kind: str, content: str) -> list[str]:
 )
 def test_what_is_prose(kind: str, content: str, texts: list[str]) -> None:
     assert texts_of(kind, content) == texts
+
+
+def test_a_linked_folder_is_translated(tmp_path: Path) -> None:
+    tree = tmp_path / "site"
+    tree.mkdir()
+    (tree / "guide").symlink_to(SAMPLES)
+    (tree / "circle").symlink_to(tree)
+    run(*TRANSLATE, "-i", tree, "-o", tmp_path / "de")
+    assert [path.name for path in (tmp_path / "de").iterdir()] == ["guide"]
+    wanted = translate(SAMPLES / "sample.md", tmp_path / "alone.md")
+    assert (tmp_path / "de/guide/sample.md").read_text() == wanted
+
+
+def test_standard_input_is_not_overwritten(tmp_path: Path) -> None:
+    source = tmp_path / "notes.txt"
+    source.write_text("the house\nis red\n")
+    words = command("embed", "-m", BERT, "--input-format", "whole", "-o", source)
+    with source.open() as file:
+        assert subprocess.run(words, stdin=file, capture_output=True).returncode == 2
+    assert source.read_text() == "the house\nis red\n"

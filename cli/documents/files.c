@@ -4,7 +4,6 @@
 #include "base/names.h"
 #include "base/path.h"
 #include "cli/model_files.h"
-#include "cli/report.h"
 #include "cli/whole_file.h"
 
 #include <errno.h>
@@ -20,15 +19,20 @@ bool files_is_folder(const char *path) {
   return path && stat(path, &file) == 0 && S_ISDIR(file.st_mode);
 }
 
-// A folder of documents is no model's, so only the model's own files are spared there.
-static bool check_output(const File *file, const Options *options, Error *error) {
+bool file_spare_input(const File *file, Error *error) {
   struct stat old, standard;
   if (!file->output || stat(file->output, &old) != 0) return true;
   bool from_standard = !file->input || !strcmp(file->input, "-");
-  if (from_standard ? fstat(STDIN_FILENO, &standard) == 0 && is_same_file(&standard, &old)
-                    : path_leads_to(file->input, &old))
-    return FAIL_USAGE(error, "%s is both the input and the output", file->output);
-  return model_files_spare(options, file->output, &old, false, error);
+  bool same = from_standard ? fstat(STDIN_FILENO, &standard) == 0 && is_same_file(&standard, &old)
+                            : path_leads_to(file->input, &old);
+  return !same || FAIL_USAGE(error, "%s is both the input and the output", file->output);
+}
+
+static bool check_output(const File *file, const Options *options, Error *error) {
+  struct stat old;
+  return !file->output || stat(file->output, &old) != 0 ||
+         (file_spare_input(file, error) &&
+          model_files_spare(options, file->output, &old, false, error));
 }
 
 // Takes the paths over.
@@ -67,9 +71,10 @@ static int by_name(const FTSENT **a, const FTSENT **b) {
   return strcmp((*a)->fts_name, (*b)->fts_name);
 }
 
+// Links are followed, unless they lead back to a folder that is being read.
 // The output may lie inside the input. Hidden files belong to tools, as .git and Word's locks do.
 static bool walk(Files *files, FTS *tree, const Options *options, const char *only, Error *error) {
-  struct stat output = {0}, linked;
+  struct stat output = {0};
   bool exists = stat(options->output, &output) == 0;
   if (exists && !S_ISDIR(output.st_mode))
     return FAIL_USAGE(error, "-o %s is no folder, but the input is one", options->output);
@@ -84,11 +89,7 @@ static bool walk(Files *files, FTS *tree, const Options *options, const char *on
       fts_set(tree, entry, FTS_SKIP);
     else if (kind == FTS_DNR || kind == FTS_ERR || kind == FTS_NS)
       return FAIL(error, "cannot read %s: %s", entry->fts_path, strerror(entry->fts_errno));
-    else if (kind == FTS_SL && files_is_folder(entry->fts_path))
-      report_warning("%s is a link to a folder, and is left out", entry->fts_path);
-    else if ((kind == FTS_F ||
-              (kind == FTS_SL && stat(entry->fts_path, &linked) == 0 && S_ISREG(linked.st_mode))) &&
-             !add_entry(files, entry, options, only, error))
+    else if (kind == FTS_F && !add_entry(files, entry, options, only, error))
       return false;
   }
   for (int i = 0; i < files->count; i++)
@@ -109,8 +110,8 @@ bool files_list(Files *files, const Options *options, const char *format, Error 
   if (!options->output || option_is(options->output, "-"))
     return FAIL_USAGE(error, "%s is a folder: name one for the translations with -o",
                       options->input);
-  FTS *tree = fts_open((char *[]){(char *)options->input, NULL},
-                       FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, by_name);
+  FTS *tree =
+      fts_open((char *[]){(char *)options->input, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_name);
   if (!tree) return FAIL(error, "cannot read %s: %s", options->input, strerror(errno));
   bool ok = walk(files, tree, options, format, error);
   fts_close(tree);

@@ -22,6 +22,8 @@ bool files_list(Files *, const Options *, const char *format, Error *);
 void files_free(Files *);
 
 bool file_read(const File *, const Options *, Text *, Error *);
+// Fails if the output is the input, by any name.
+bool file_spare_input(const File *, Error *);
 // Makes the folders that lead to the output.
 bool file_make_folders(const File *, Error *);
 

@@ -1,13 +1,13 @@
 // Decides whether an input is lines, documents to be written back, or a document whose texts stand
 // in for lines.
 #include "base/list.h"
-#include "base/path.h"
 #include "cli/commands.h"
 #include "cli/documents/documents.h"
 #include "cli/documents/files.h"
 #include "cli/lines/formats.h"
 
 #include <jansson.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -107,14 +107,11 @@ static ExitStatus run_as_lines(const Options *options, const File *file, Slice b
                                const json_t *records) {
   Texts texts = {0};
   Error error;
-  struct stat old;
   bool ok = records ? list_records(records, &texts, &error)
                     : list_texts(options, file->format, bytes, &texts, &error);
   ok = (ok && (texts.count || FAIL(&error, "it has no text"))) ||
        FAIL_IN(&error, "%s", file_name(file));
-  if (ok && options->output && stat(options->output, &old) == 0 &&
-      path_leads_to(options->input, &old))
-    ok = FAIL_USAGE(&error, "%s is both the input and the output", options->output);
+  ok = ok && file_spare_input(file, &error);
   Options lines = *options;
   lines.arguments = texts.items;
   lines.argument_count = lines.literal_count = texts.count;
@@ -136,7 +133,7 @@ ExitStatus command_input(const Options *options) {
       is_tree || (translates && format_choose(options->format, options->output) == FORMAT_TEXT &&
                   !options->format);
   Error error;
-  File file = {(char *)options->input, .format = format};
+  File file = {(char *)options->input, (char *)options->output, format};
   Text bytes = {0};
   if (!check_options(options, format, false, &error) ||
       (!is_tree &&
