@@ -3,8 +3,8 @@
 #include "cli/options.h"
 
 #include "cli/commands.h"
+#include "cli/files/whole_file.h"
 #include "cli/spelling.h"
-#include "cli/whole_file.h"
 #include "tasks/wishes.h"
 
 #include <ctype.h>

@@ -9,6 +9,8 @@ from pathlib import Path
 ORDER = ["include", "base", "proto", "kernels", "engine", "text", "weights", "tasks", "cli"]
 # These folders are users of the library, as any other program is.
 OUTSIDERS = {"cli/lines": ("include", "base", "cli"), "cli/documents": ("include", "base", "cli")}
+# Files know no command and no model. Of weights/ they take the temporary file.
+OUTSIDERS["cli/files"] = ("base", "cli/files", "weights/container")
 ROOT = Path(__file__).resolve().parent.parent
 
 
@@ -30,7 +32,7 @@ def faults() -> Iterator[str]:
         headers[path] = includes(text)
         allowed = OUTSIDERS.get(str(path.parent), ORDER[: ORDER.index(path.parts[0]) + 1])
         for header in headers[path]:
-            if header.parts[0] not in allowed:
+            if not any(header.is_relative_to(folder) for folder in allowed):
                 yield f"{path} may not include {header}"
             # A folder and its own subfolders are one part. Two that lie apart have an order.
             if not (path.is_relative_to(header.parent) or header.is_relative_to(path.parent)):

@@ -2,12 +2,11 @@
 // in doubt there is no cut.
 #include "text/sentences.h"
 
-#include "base/text.h"
+#include "base/word_list.h"
 
 #include <stdlib.h>
 #include <utf8proc.h>
 
-// Lists of words, with a space on each side of every word.
 static const char ABBREVIATIONS[] =
     // English
     " Mr Mrs Ms Messrs Dr Prof Rev Fr Hon Pres Gov Sen Rep Gen Col Maj Capt Lt Sgt Cpl Adm Cmdr"
@@ -56,14 +55,6 @@ enum { LONGEST_WORD = 24 };  // bytes of a word worth looking up
 
 static bool is_one_of(const char *set, Slice text, size_t at) {
   return at < text.length && memmem(set, strlen(set), text.bytes + at, utf8_size(text.bytes[at]));
-}
-
-static bool is_listed(const char *list, Slice word) {
-  if (!word.length || word.length > LONGEST_WORD) return false;
-  char spaced[LONGEST_WORD + 2] = {' '};
-  memcpy(spaced + 1, word.bytes, word.length);
-  spaced[word.length + 1] = ' ';
-  return memmem(list, strlen(list), spaced, word.length + 2);
 }
 
 static size_t after(Slice text, size_t at) { return at + utf8_size(text.bytes[at]); }
@@ -128,9 +119,9 @@ static bool is_ordinal(Slice sentence, Slice word, Slice next) {
   if (!word.length || word.length > 3 || skip(word, 0, is_digit) < word.length) return false;
   size_t start = (size_t)(word.bytes - sentence.bytes);
   if (start == 0) return true;  // the number of an item in a list
-  return is_listed(AFTER_ORDINALS, next) ||
+  return is_listed_exactly(next, AFTER_ORDINALS) ||
          (sentence.bytes[start - 1] == ' ' &&
-          is_listed(BEFORE_ORDINALS, word_before(sentence, start - 1)));
+          is_listed_exactly(word_before(sentence, start - 1), BEFORE_ORDINALS));
 }
 
 // Whether the full stop at `stop` belongs to its word. The next word starts at `next_start`.
@@ -138,9 +129,10 @@ static bool abbreviates(Slice sentence, size_t stop, size_t next_start) {
   Slice word = word_before(sentence, stop);
   size_t next_end = skip(sentence, next_start, is_word_part);
   Slice next = {sentence.bytes + next_start, next_end - next_start};
-  if (is_listed(TITLES, word) || is_ordinal(sentence, word, next)) return true;
-  if (is_listed(BEFORE_NUMBERS, word)) return is_digit(sentence, next_start);
-  return (is_listed(ABBREVIATIONS, word) || is_initials(word)) && !is_listed(OPENERS, next);
+  if (is_listed_exactly(word, TITLES) || is_ordinal(sentence, word, next)) return true;
+  if (is_listed_exactly(word, BEFORE_NUMBERS)) return is_digit(sentence, next_start);
+  return (is_listed_exactly(word, ABBREVIATIONS) || is_initials(word)) &&
+         !is_listed_exactly(next, OPENERS);
 }
 
 // People type sentences without a capital, and names such as "iPhone" have none.
@@ -150,10 +142,10 @@ static bool ends_before_small_letter(Slice text, size_t stop, size_t end) {
   bool started_small = in_categories(text, 0, UTF8PROC_CATEGORY_LL, UTF8PROC_CATEGORY_LL);
   bool is_name = !in_categories(word, 0, UTF8PROC_CATEGORY_LL, UTF8PROC_CATEGORY_LL);
   if (text.bytes[stop] != '.') return started_small || !is_name;  // Yahoo! is
-  if (is_listed(SHORT_ENDINGS, word)) return true;
+  if (is_listed_exactly(word, SHORT_ENDINGS)) return true;
   return utf8_count(word) >= 4 && !memchr(word.bytes, '.', word.length) && !is_digit(word, 0) &&
-         !is_listed(ABBREVIATIONS, word) && !is_listed(BEFORE_NUMBERS, word) &&
-         !is_listed(SMALL_ABBREVIATIONS, word);
+         !is_listed_exactly(word, ABBREVIATIONS) && !is_listed_exactly(word, BEFORE_NUMBERS) &&
+         !is_listed_exactly(word, SMALL_ABBREVIATIONS);
 }
 
 // Past a face such as ":)" or ";-D", or `at` if there is none.

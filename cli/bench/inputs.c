@@ -1,6 +1,6 @@
 #include "cli/bench/inputs.h"
 
-#include "cli/lines/source.h"
+#include "cli/files/source.h"
 #include "text/compose.h"
 #include "weights/shapes.h"
 

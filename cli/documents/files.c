@@ -3,8 +3,8 @@
 #include "base/list.h"
 #include "base/names.h"
 #include "base/path.h"
+#include "cli/files/whole_file.h"
 #include "cli/model_files.h"
-#include "cli/whole_file.h"
 
 #include <errno.h>
 #include <fts.h>
@@ -22,9 +22,9 @@ bool files_is_folder(const char *path) {
 bool file_spare_input(const File *file, Error *error) {
   struct stat old, standard;
   if (!file->output || stat(file->output, &old) != 0) return true;
-  bool from_standard = !file->input || !strcmp(file->input, "-");
-  bool same = from_standard ? fstat(STDIN_FILENO, &standard) == 0 && is_same_file(&standard, &old)
-                            : path_leads_to(file->input, &old);
+  bool same = path_is_standard(file->input)
+                  ? fstat(STDIN_FILENO, &standard) == 0 && is_same_file(&standard, &old)
+                  : path_leads_to(file->input, &old);
   return !same || FAIL_USAGE(error, "%s is both the input and the output", file->output);
 }
 
@@ -107,12 +107,12 @@ bool files_list(Files *files, const Options *options, const char *format, Error 
     bool lost = (options->input && !file.input) || (options->output && !file.output);
     return add_file(files, file, options, error) && (!lost || FAIL_MEMORY(error));
   }
-  if (!options->output || option_is(options->output, "-"))
+  if (path_is_standard(options->output))
     return FAIL_USAGE(error, "%s is a folder: name one for the translations with -o",
                       options->input);
   FTS *tree =
       fts_open((char *[]){(char *)options->input, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_name);
-  if (!tree) return FAIL(error, "cannot read %s: %s", options->input, strerror(errno));
+  if (!tree) return cannot_read(options->input, error);
   bool ok = walk(files, tree, options, format, error);
   fts_close(tree);
   return ok;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "cli/files/paths.h"
 #include "cli/options.h"
 
 typedef struct {
@@ -27,6 +28,4 @@ bool file_spare_input(const File *, Error *);
 // Makes the folders that lead to the output.
 bool file_make_folders(const File *, Error *);
 
-static inline const char *file_name(const File *file) {
-  return file->input && strcmp(file->input, "-") != 0 ? file->input : "standard input";
-}
+static inline const char *file_name(const File *file) { return input_name(file->input); }

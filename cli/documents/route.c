@@ -4,7 +4,7 @@
 #include "cli/commands.h"
 #include "cli/documents/documents.h"
 #include "cli/documents/files.h"
-#include "cli/lines/formats.h"
+#include "cli/files/formats.h"
 
 #include <jansson.h>
 #include <limits.h>

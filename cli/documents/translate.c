@@ -4,7 +4,7 @@
 #include "cli/documents/documents.h"
 #include "cli/documents/files.h"
 #include "cli/documents/round.h"
-#include "cli/whole_file.h"
+#include "cli/files/whole_file.h"
 
 #include <inttypes.h>
 #include <signal.h>

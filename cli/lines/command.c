@@ -3,6 +3,7 @@
 // prints.
 #include "base/machine.h"
 #include "cli/commands.h"
+#include "cli/files/paths.h"
 #include "cli/lines/fields.h"
 #include "cli/lines/fingerprint.h"
 #include "cli/lines/mistakes.h"
@@ -41,7 +42,7 @@ static bool check_not_read(const Run *run, const struct stat *file, const char *
 static bool check_overwriting(const Run *run, Error *error) {
   const char *output = run->options->output;
   struct stat file, messages;
-  if (!output || !strcmp(output, "-"))
+  if (path_is_standard(output))
     return fstat(STDOUT_FILENO, &file) != 0 ||
            check_not_read(run, &file, "standard output", true, error);
   OutputNames names;
@@ -62,8 +63,7 @@ static bool check_overwriting(const Run *run, Error *error) {
 static bool open_inputs(Run *run, Error *error) {
   const Options *options = run->options;
   Source *input = &run->pipeline.input, *target = &run->pipeline.target;
-  bool reads_standard =
-      !options->argument_count && (!options->input || option_is(options->input, "-"));
+  bool reads_standard = !options->argument_count && path_is_standard(options->input);
   if (reads_standard && option_is(options->target, "-"))
     return FAIL_USAGE(error, "the input and --target or --pair cannot both be standard input");
   *input = source_of_arguments(options->arguments, options->argument_count);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "cli/lines/source.h"
+#include "cli/files/source.h"
 #include "cli/lines/work.h"
 
 // Adds lines of a checksum and what it covers, such as "1c291ca3 --beam".

@@ -1,7 +1,7 @@
 #include "cli/lines/mistakes.h"
 
 #include "base/names.h"
-#include "cli/lines/formats.h"
+#include "cli/files/formats.h"
 
 #include <jansson.h>
 

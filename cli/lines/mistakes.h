@@ -2,7 +2,7 @@
 // read as prose, an output named after a format that it will not have. Each is FAULT_USAGE.
 #pragma once
 
-#include "cli/lines/source.h"
+#include "cli/files/source.h"
 #include "cli/options.h"
 
 // All that the command line alone shows.

@@ -7,8 +7,8 @@
 // threads are.
 #pragma once
 
-#include "cli/lines/destination.h"
-#include "cli/lines/source.h"
+#include "cli/files/destination.h"
+#include "cli/files/source.h"
 #include "cli/lines/tally.h"
 #include "cli/setup.h"
 

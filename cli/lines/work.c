@@ -2,6 +2,7 @@
 
 #include "base/names.h"
 #include "cli/commands.h"
+#include "cli/files/paths.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -29,15 +30,14 @@ static bool check_formats(const Work *work, Error *error) {
 
 bool work_begin(Work *work, const Options *options, Error *error) {
   CommandId command = options->command;
-  *work = (Work){
-      .options = options,
-      .input_format = format_choose(options->input_format, options->input),
-      .output_format = format_choose(options->format, options->output),
-      .gzip_output = options->output && path_ends_with(options->output, ".gz"),
-      .takes_ids = option_value(options, "ids") || options->decode,
-      .chats = command == COMMAND_CHAT || option_value(options, "chat"),
-      .to_terminal = (!options->output || option_is(options->output, "-")) && isatty(STDOUT_FILENO),
-      .ignored = calloc(1, sizeof(Ignored))};
+  *work = (Work){.options = options,
+                 .input_format = format_choose(options->input_format, options->input),
+                 .output_format = format_choose(options->format, options->output),
+                 .gzip_output = options->output && path_ends_with(options->output, ".gz"),
+                 .takes_ids = option_value(options, "ids") || options->decode,
+                 .chats = command == COMMAND_CHAT || option_value(options, "chat"),
+                 .to_terminal = path_is_standard(options->output) && isatty(STDOUT_FILENO),
+                 .ignored = calloc(1, sizeof(Ignored))};
   if (!work->ignored) return FAIL_MEMORY(error);
   *work->ignored = (Ignored){PTHREAD_MUTEX_INITIALIZER, json_object()};
   work->takes_pairs = command == COMMAND_EMBED || command == COMMAND_CLASSIFY ||

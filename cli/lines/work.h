@@ -2,7 +2,7 @@
 // may read it.
 #pragma once
 
-#include "cli/lines/formats.h"
+#include "cli/files/formats.h"
 #include "cli/options.h"
 
 #include <jansson.h>

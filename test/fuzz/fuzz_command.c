@@ -5,9 +5,9 @@
 #include "cli/bench/decoding.h"
 #include "cli/bench/report.h"
 #include "cli/commands.h"
-#include "cli/lines/output.h"
+#include "cli/files/output.h"
+#include "cli/files/source.h"
 #include "cli/lines/record.h"
-#include "cli/lines/source.h"
 #include "cli/setup.h"
 #include "test/fuzz/input_file.h"
 

@@ -7,13 +7,6 @@ bool is_named(Slice text, const char *name) {
   return text.length == strlen(name) && strncasecmp(text.bytes, name, text.length) == 0;
 }
 
-bool is_listed(Slice text, const char *names) {
-  for (const char *end; (end = strchr(names, ' ')); names = end + 1)
-    if ((size_t)(end - names) == text.length && strncasecmp(text.bytes, names, text.length) == 0)
-      return true;
-  return false;
-}
-
 bool is_same_language(Slice a, Slice b) {
   size_t length = 0;
   while (is_ascii_letter(byte_at(a, length))) length++;
@@ -34,12 +27,6 @@ Slice trim_blanks(Slice text) {
 
 bool is_word_character(int32_t character) {
   return character_is_in(character, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NO);
-}
-
-bool is_unspaced(int32_t c) {
-  return (c >= 0x0E00 && c <= 0x109F) || (c >= 0x1780 && c <= 0x17FF) ||
-         (c >= 0x3040 && c <= 0x30FF) || (c >= 0x3400 && c <= 0x9FFF) ||
-         (c >= 0xF900 && c <= 0xFAFF) || (c >= 0x20000 && c <= 0x323AF);
 }
 
 static bool has(Slice text, bool (*wanted)(int32_t)) {

@@ -1,6 +1,7 @@
 // Questions about characters and short runs of them that every format asks. All text is UTF-8.
 #pragma once
 
+#include "base/word_list.h"
 #include "text/prose/characters.h"
 
 static inline bool is_line_end(char c) { return c == '\n' || c == '\r'; }
@@ -22,8 +23,6 @@ static inline bool starts_with(Slice text, const char *start) {
 
 // In either ASCII case.
 bool is_named(Slice, const char *name);
-// The same, in a list of names that each end with a space.
-bool is_listed(Slice, const char *names);
 // Whether two tags such as "pt" and "pt_BR" start with the same language.
 bool is_same_language(Slice a, Slice b);
 
@@ -32,8 +31,6 @@ size_t find_string(Slice, const char *sought);
 Slice trim_blanks(Slice);
 
 bool is_word_character(int32_t);  // a letter, a digit or a combining mark
-// Of a script that puts no spaces between words.
-bool is_unspaced(int32_t);
 bool has_letter(Slice);
 bool has_word_character(Slice);
 // In the cells of a terminal.

@@ -28,7 +28,8 @@ static bool may_cut(Slice text, size_t at) {
   if (text.bytes[at] == ' ')
     return at + 1 < text.length && !byte_is_one_of(text.bytes[at + 1], "?!:;");
   int32_t character = utf8_character(text.bytes + at);
-  return is_unspaced(character) && character_is_letter(character) && text.bytes[at - 1] != ' ';
+  return character_is_unspaced(character) && character_is_letter(character) &&
+         text.bytes[at - 1] != ' ';
 }
 
 // The place to cut nearest to `wanted` that leaves `spare` more after it. One after a sign counts

@@ -20,7 +20,7 @@ static bool continues_word(Slice text, size_t at) {
   if (byte_is_one_of(text.bytes[at], ".,"))
     return is_digit(text.bytes[at - 1]) && is_digit(byte_at(text, at + 1));
   int32_t character = utf8_character(text.bytes + at);
-  return is_word_character(character) && !is_unspaced(character);
+  return is_word_character(character) && !character_is_unspaced(character);
 }
 
 static Unit next_unit(Slice text, size_t at) {
@@ -28,7 +28,7 @@ static Unit next_unit(Slice text, size_t at) {
   if (placeholder) return (Unit){at, at + placeholder, false};
   int32_t character = utf8_character(text.bytes + at);
   Unit unit = {at, utf8_grapheme_end(text, at), is_word_character(character)};
-  while (unit.is_word && !is_unspaced(character) && continues_word(text, unit.end))
+  while (unit.is_word && !character_is_unspaced(character) && continues_word(text, unit.end))
     unit.end += utf8_size(text.bytes[unit.end]);
   return unit;
 }

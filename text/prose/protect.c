@@ -1,6 +1,7 @@
 #include "text/prose/protect.h"
 
 #include "base/list.h"
+#include "base/word_list.h"
 #include "text/prose/characters.h"
 #include "text/tokenizer/pattern.h"
 
@@ -118,19 +119,12 @@ static Slice tag_name(Slice span) {
   return slice_part(span, start, end);
 }
 
-static bool is_listed(const char *list, Slice name) {
-  char spaced[16] = " ";
-  if (name.length + 3 > sizeof spaced) return false;
-  *(char *)mempcpy(spaced + 1, name.bytes, name.length) = ' ';
-  return strcasestr(list, spaced);
-}
-
 static ProtectKind builtin_kind(Slice span) {
   char first = span.bytes[0], second = span.bytes[1], last = span.bytes[span.length - 1];
   if (first == '<') {
     Slice name = tag_name(span);
-    if (is_listed(BLOCK_TAGS, name)) return PROTECT_BREAK;
-    if (is_listed(EMPTY_TAGS, name) || second == '!' || second == '|') return PROTECT_MARK;
+    if (is_listed(name, BLOCK_TAGS)) return PROTECT_BREAK;
+    if (is_listed(name, EMPTY_TAGS) || second == '!' || second == '|') return PROTECT_MARK;
     if (span.bytes[span.length - 2] == '/') return PROTECT_WORD;
     return second == '/' ? PROTECT_CLOSE : PROTECT_OPEN;
   }

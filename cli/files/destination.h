@@ -3,8 +3,8 @@
 // unfinished lines, and with --resume accepts nothing else.
 #pragma once
 
-#include "cli/lines/marker.h"
-#include "cli/lines/output.h"
+#include "cli/files/marker.h"
+#include "cli/files/output.h"
 
 typedef struct {
   const char *name;  // as the user gave it

@@ -1,4 +1,6 @@
-#include "cli/lines/destination.h"
+#include "cli/files/destination.h"
+
+#include "cli/files/paths.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,10 +20,6 @@ static off_t size_of(const char *path) {
 static off_t size_of_open(int fd) {
   struct stat file;
   return fstat(fd, &file) == 0 ? file.st_size : 0;
-}
-
-static bool cannot_write(const char *path, Error *error) {
-  return FAIL(error, "cannot write %s: %s", path, strerror(errno));
 }
 
 static bool refuse_resume(const Destination *to, Error *error) {

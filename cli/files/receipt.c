@@ -1,4 +1,4 @@
-#include "cli/lines/receipt.h"
+#include "cli/files/receipt.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

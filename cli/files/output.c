@@ -1,6 +1,7 @@
-#include "cli/lines/output.h"
+#include "cli/files/output.h"
 
 #include "base/path.h"
+#include "cli/files/paths.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,18 +16,12 @@
 
 enum { NPY_HEADER_BYTES = 128, BLOCK_BYTES = 1 << 16, GZIP_WINDOW = 16 + MAX_WBITS };
 
-static bool is_standard(const char *path) { return !path || !strcmp(path, "-"); }
-
 bool output_is_file(const char *path) {
-  if (is_standard(path)) return false;
+  if (path_is_standard(path)) return false;
   char followed[PATH_MAX];
   if (path_follow(path, followed) && path_is_stream(followed)) return false;
   struct stat file;
   return stat(path, &file) != 0 || S_ISREG(file.st_mode);
-}
-
-static bool cannot_write(const Output *output, Error *error) {
-  return FAIL(error, "cannot write %s: %s", output->name, strerror(errno));
 }
 
 Output output_describe(bool gzip, size_t row_bytes) {
@@ -35,10 +30,10 @@ Output output_describe(bool gzip, size_t row_bytes) {
 }
 
 bool output_open(Output *output, const char *path, Error *error) {
-  if (is_standard(path)) return true;
+  if (path_is_standard(path)) return true;
   output->name = path;
   output->fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
-  return output->fd >= 0 || cannot_write(output, error);
+  return output->fd >= 0 || cannot_write(output->name, error);
 }
 
 off_t output_header_bytes(const Output *output) { return output->row_bytes ? NPY_HEADER_BYTES : 0; }
@@ -102,7 +97,7 @@ bool output_count(const Output *output, WholeLines *whole, Error *error) {
     whole->lines = (file.st_size - NPY_HEADER_BYTES) / (off_t)output->row_bytes;
     whole->bytes = NPY_HEADER_BYTES + whole->lines * (off_t)output->row_bytes;
   }
-  return ok || FAIL(error, "cannot read %s: %s", output->name, strerror(errno));
+  return ok || cannot_read(output->name, error);
 }
 
 // The header has a fixed size, so that the row count can be filled in at the end.
@@ -115,13 +110,13 @@ static bool write_array_header(const Output *output, int64_t rows, Error *error)
            (int)sizeof fields - 1, fields);
   errno = ENOSPC;  // what a short write means
   return pwrite(output->fd, header, NPY_HEADER_BYTES, 0) == NPY_HEADER_BYTES ||
-         cannot_write(output, error);
+         cannot_write(output->name, error);
 }
 
 bool output_keep(Output *output, off_t bytes, Error *error) {
-  if (ftruncate(output->fd, bytes) != 0) return cannot_write(output, error);
+  if (ftruncate(output->fd, bytes) != 0) return cannot_write(output->name, error);
   if (output->row_bytes && !write_array_header(output, 0, error)) return false;
-  return lseek(output->fd, 0, SEEK_END) >= 0 || cannot_write(output, error);
+  return lseek(output->fd, 0, SEEK_END) >= 0 || cannot_write(output->name, error);
 }
 
 // Takes the unfinished end of a failed write back, if it is the end of a file.
@@ -149,7 +144,7 @@ static bool write_all(Output *output, const char *data, size_t size, Error *erro
       poll(&(struct pollfd){.fd = output->fd, .events = POLLOUT}, 1, -1);
     } else if (errno != EINTR) {
       output->reader_gone = errno == EPIPE;
-      (void)cannot_write(output, error);
+      (void)cannot_write(output->name, error);
       take_back(output, data, written);
       return false;
     }
@@ -192,5 +187,5 @@ bool output_finish(Output *output, Error *error) {
   if (output->gzip && lseek(output->fd, 0, SEEK_CUR) == 0 && !write_member(output, "", 0, error))
     return false;
   // Network file systems report a full disk only now. Pipes and devices have nothing to sync.
-  return fdatasync(output->fd) == 0 || errno == EINVAL || cannot_write(output, error);
+  return fdatasync(output->fd) == 0 || errno == EINVAL || cannot_write(output->name, error);
 }

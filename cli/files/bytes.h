@@ -16,6 +16,8 @@ typedef struct ByteStream ByteStream;
 // A `path` of NULL or "-" is standard input. `encoding` is a name that iconv knows; with NULL it is
 // UTF-8, or what a byte-order mark says.
 ByteStream *bytes_open(const char *path, const char *encoding, Error *);
+// For what is no text: nothing is unpacked or decoded.
+ByteStream *bytes_open_verbatim(const char *path, Error *);
 void bytes_close(ByteStream *);
 
 const char *bytes_name(const ByteStream *);

@@ -1,7 +1,7 @@
 // Input as lines: those of a file or a pipe, or the command's arguments. Only LF ends a line.
 #pragma once
 
-#include "cli/lines/bytes.h"
+#include "cli/files/bytes.h"
 
 #include <stdint.h>
 

@@ -1,4 +1,6 @@
-#include "cli/lines/marker.h"
+#include "cli/files/marker.h"
+
+#include "cli/files/paths.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,10 +15,6 @@
 #define HEADING "xfrun has not finished this output. Run the same command with --resume.\n"
 #define REPLACES "The file beside this one is as it was. The new lines are in *" ENDING ".new.\n"
 enum { MARKER_BYTES = sizeof HEADING + sizeof REPLACES + RECEIPT_BYTES };
-
-static bool cannot_write(const char *path, Error *error) {
-  return FAIL(error, "cannot write %s: %s", path, strerror(errno));
-}
 
 static bool add_ending(char named[PATH_MAX], const char *path, const char *ending) {
   errno = ENAMETOOLONG;
@@ -56,7 +54,7 @@ bool marker_lock(Marker *marker, const char *name, MarkerContent *content, bool 
   if (!open_locked(marker, name, error)) return false;
   char text[MARKER_BYTES] = "", real[PATH_MAX];
   ssize_t size = pread(marker->fd, text, sizeof text - 1, 0);
-  if (size < 0) return FAIL(error, "cannot read %s: %s", names->marker, strerror(errno));
+  if (size < 0) return cannot_read(names->marker, error);
   // A crash of the machine may leave zeros in place of the text.
   if (text[0] && strncmp(text, HEADING, MIN((size_t)size, strlen(HEADING))) != 0)
     return FAIL(error, "%s is in the way, and is not xfrun's; move it", names->marker);

@@ -1,4 +1,4 @@
-#include "cli/lines/source.h"
+#include "cli/files/source.h"
 
 #include "base/path.h"
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/path.h"
-#include "cli/lines/receipt.h"
+#include "cli/files/receipt.h"
 
 // The files of one output. They lie beside the file that its name leads to, so that all of its
 // names have the same ones.

@@ -1,6 +1,7 @@
-#include "cli/lines/bytes.h"
+#include "cli/files/bytes.h"
 
 #include "base/machine.h"
+#include "cli/files/paths.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -31,7 +32,7 @@ struct ByteStream {
   off_t origin;
   int64_t received;
   Buffer raw, plain;
-  bool gzip, inside_member, converts;
+  bool verbatim, gzip, inside_member, converts;
   z_stream inflater;
   iconv_t converter;
   size_t unit;  // bytes in the encoding's smallest character
@@ -227,6 +228,7 @@ static void forget_content(ByteStream *bytes) {
   bytes->gzip = bytes->inside_member = bytes->converts = false;
   memset(&bytes->raw, 0, sizeof bytes->raw);
   memset(&bytes->plain, 0, sizeof bytes->plain);
+  bytes->raw.recognised = bytes->plain.recognised = bytes->verbatim;
 }
 
 bool bytes_rewind(ByteStream *bytes, Error *error) {
@@ -242,10 +244,9 @@ ByteStream *bytes_open(const char *path, const char *encoding, Error *error) {
   }
   ByteStream *bytes = calloc(1, sizeof *bytes);
   if (!bytes) return (void)FAIL_MEMORY(error), NULL;
-  bool standard = !path || !strcmp(path, "-");
   bytes->encoding = encoding;
-  bytes->name = standard ? "standard input" : path;
-  bytes->fd = standard ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
+  bytes->name = input_name(path);
+  bytes->fd = path_is_standard(path) ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
   bool opened = bytes->fd >= 0 && fstat(bytes->fd, &bytes->file) == 0;
   if (!opened || S_ISDIR(bytes->file.st_mode)) {
     (void)FAIL(error, "cannot read %s: %s", bytes->name, strerror(opened ? EISDIR : errno));
@@ -253,6 +254,12 @@ ByteStream *bytes_open(const char *path, const char *encoding, Error *error) {
     return NULL;
   }
   bytes->origin = lseek(bytes->fd, 0, SEEK_CUR);
+  return bytes;
+}
+
+ByteStream *bytes_open_verbatim(const char *path, Error *error) {
+  ByteStream *bytes = bytes_open(path, NULL, error);
+  if (bytes) bytes->verbatim = bytes->raw.recognised = bytes->plain.recognised = true;
   return bytes;
 }
 
