@@ -16,24 +16,46 @@ typedef enum {
   DTYPE_F32,
   DTYPE_F16,
   DTYPE_BF16,
-  DTYPE_I8,   // -127..127, times a scale for each row
-  DTYPE_FP8,  // E4M3, times a scale for each row
+  DTYPE_I8,   // times a scale for each row, or for each group
+  DTYPE_FP8,  // E4M3, likewise
+  DTYPE_I4,   // 0..15, two in a byte with the even column low; always in groups
 } DType;
 
-// A vector (one row) or a row-major matrix, little-endian. Neither pointer need be aligned.
+// A file's own interleaving of levels and scales, which lets its tensors be used where they lie.
+typedef struct {
+  int columns, bytes;  // of a block, which is a whole number of groups
+  int bits;            // that a level needs
+  bool offsets;
+  // One block, as tensor_read_levels gives it.
+  void (*read)(const uint8_t *block, uint8_t *levels, float *scales, float *offsets);
+} BlockFormat;
+
+// A vector (one row) or a row-major matrix, little-endian. No pointer need be aligned.
+//
+// In a grouped matrix each `group` columns of a row have a scale and an offset, and a weight is
+// level * scale + offset. Without `offsets` an offset is -8 * scale for int4, and else 0. Read
+// such a matrix with tensor_rows and tensor_read_levels, which hide how it is stored.
 typedef struct {
   const char *name;
   DType type;
   int64_t rows, columns;
   const void *data;
-  const void *scales;  // `rows` fp32 values for the 8-bit types, else NULL
-  bool mapped;         // data lies in a read-only file mapping, so tensor_evict may drop its pages
+  const void *scales;   // [rows] for the 8-bit types, [rows, columns / group] in groups, else NULL
+  bool mapped;          // data lies in a read-only file mapping, so tensor_evict may drop its pages
+  int group;            // 0, or a divisor of `columns` and multiple of 16; for int4, of INT4_GROUP
+  bool half_scales;     // scales and offsets are fp16, not fp32; in groups only
+  const void *offsets;  // shaped like the scales, or NULL
+  const BlockFormat *blocks;  // if not NULL, `data` is such blocks, and holds the scales too
 } Tensor;
 
-size_t dtype_size(DType type);
-const char *dtype_name(DType type);       // "fp32", "fp16", "bf16", "int8", "fp8"; "auto" for none
-DType dtype_from_name(const char *name);  // DTYPE_NONE if unknown
+enum { INT4_GROUP = 32 };
+
+size_t dtype_size(DType type);                 // 0 for int4
+size_t dtype_bytes(DType type, size_t count);  // of any type
+const char *dtype_name(DType type);            // "fp32", "bf16", "int8", "int4"...; "auto" for none
+DType dtype_from_name(const char *name);       // DTYPE_NONE if unknown
 static inline bool dtype_is_8bit(DType type) { return type == DTYPE_I8 || type == DTYPE_FP8; }
+static inline bool dtype_is_quantized(DType type) { return type >= DTYPE_I8; }
 
 // Plain conversions, rounding to nearest even. No scale is applied. `raw` need not be aligned.
 void dtype_to_floats(DType type, const void *raw, float *out, size_t count);
@@ -43,9 +65,27 @@ void dtype_from_floats(DType type, const float *in, void *raw, size_t count);
 // A row that holds a NaN or an infinity gets a scale that is not finite.
 float dtype_quantize_row(DType type, const float *in, void *raw, size_t count);
 
+// Rounds a row, of a multiple of INT4_GROUP values, to a byte of 0..15 for each and a scale for
+// each group, without offsets. Every scale is exactly an fp16 number, or else is not finite.
+void dtype_quantize_int4(const float *in, uint8_t *levels, float *scales, size_t count);
+// An even count of levels, from a byte each to two in a byte. `raw` may be `levels`.
+void dtype_pack_int4(const uint8_t *levels, void *raw, size_t count);
+
 bool floats_are_finite(const float *values, size_t count);
 
-size_t tensor_bytes(const Tensor *tensor);  // of the data, without the scales
+size_t tensor_bytes(const Tensor *tensor);        // of the data, without the scales
+size_t tensor_scale_bytes(const Tensor *tensor);  // of `scales`, and of `offsets` if it has them
+static inline bool tensor_has_offsets(const Tensor *tensor) {
+  return tensor->blocks ? tensor->blocks->offsets : tensor->offsets != NULL;
+}
+
+// Rows [first, first + count) as a tensor that shares the memory.
+Tensor tensor_rows(const Tensor *tensor, int64_t first, int64_t count);
+
+// One row of a grouped matrix: a byte for each column (0..15, an int8_t or E4M3, by its type), and
+// a scale and an offset for each group. Offsets are written whether or not it stores any.
+void tensor_read_levels(const Tensor *tensor, int64_t row, uint8_t *levels, float *scales,
+                        float *offsets);
 
 // Rows [first, first + count) as fp32, scales applied.
 void tensor_read_rows(const Tensor *tensor, int64_t first, int64_t count, float *out);
