@@ -14,6 +14,7 @@ static void clear_results(Request *request) {
   for (int i = 0; i < request->hypothesis_count; i++) {
     free(request->hypotheses[i].ids);
     free(request->hypotheses[i].top);
+    free(request->hypotheses[i].logprobs);
   }
   free(request->hypotheses);
   if (request->failure != NO_MEMORY_MESSAGE) free((void *)request->failure);

@@ -20,6 +20,7 @@ typedef struct {
   // [count][top_logprobs]: the model's own likeliest tokens at each place, best first; or NULL.
   // A token of -1 pads a vocabulary that has fewer.
   TopToken *top;
+  float *logprobs;  // with `top`: of each of its own tokens
 } Hypothesis;
 
 // What one request takes. For a lane's capacity: the most that any one request may take.

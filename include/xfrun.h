@@ -95,6 +95,13 @@ void xfrun_model_close(xfrun_model *);
 /* Covers all that decides results, and is the same for every format of one model. */
 bool xfrun_model_checksum(const xfrun_model *, uint32_t *sum, xfrun_error *);
 
+/* A list of records: "code", "name", and the flags "from" and "to". It lasts as long as the model.
+ */
+const xfrun_value *xfrun_model_languages(xfrun_model *, xfrun_error *);
+/* What a token adds to an output, as a text. That may be part of a character, and no NUL follows.
+ */
+bool xfrun_model_token(xfrun_model *, int32_t id, xfrun_value *bytes, xfrun_error *);
+
 /* Engines. */
 
 xfrun_engine *xfrun_engine_open(xfrun_model *, const xfrun_settings *, xfrun_error *);
@@ -112,6 +119,8 @@ const xfrun_value *xfrun_run(xfrun_engine *, const char *kind, const char *text,
 
 /* `kind` is translate, generate, chat, score, embed, classify, tokenize or detokenize. */
 xfrun_job *xfrun_job_open(xfrun_model *, const char *kind, const xfrun_settings *, xfrun_error *);
+/* The same with further settings on top. It is quick, as it borrows what the first has prepared. */
+xfrun_job *xfrun_job_derive(const xfrun_job *, const xfrun_settings *, xfrun_error *);
 void xfrun_job_close(xfrun_job *);
 /* What the model and the settings come to. */
 const xfrun_value *xfrun_job_facts(const xfrun_job *);
@@ -149,7 +158,8 @@ bool xfrun_step(xfrun_engine *, const xfrun_event **events, size_t *count, xfrun
 /* The result of a task that is done, with the fields of a JSON Lines record; it lasts as long as
  * the task. NULL if the task has failed. Tokenizing needs no engine, and is done at once. */
 const xfrun_value *xfrun_task_read(xfrun_task *, xfrun_error *);
-/* The text of a running task, as far as it can no longer change. It lasts until the next call. */
+/* The text of a running task, as far as it can no longer change. It lasts until the next call.
+ * One other thread may call this while the engine steps. */
 const xfrun_value *xfrun_task_read_so_far(xfrun_task *, xfrun_error *);
 /* One of the counts that docs/library.md lists, such as "output_tokens"; 0 for any other name. */
 double xfrun_task_count(const xfrun_task *, const char *name);

@@ -148,15 +148,11 @@ static bool read_result(Task *task, Values *values, Error *error) {
   return continuation_read(&((Answer *)task->state)->continuation, task, values, error);
 }
 
-static bool read_so_far(Task *task, Text *text, Error *error) {
-  return continuation_read_so_far(&((Answer *)task->state)->continuation, text, error);
-}
-
 static void end(Task *task) {
   Answer *answer = task->state;
   continuation_end(&answer->continuation);
   free(answer->shorter);
 }
 
-const TaskKind TASK_CHAT = {"chat", NULL,   true,        sizeof(Answer), check,
-                            begin,  resume, read_result, read_so_far,    end};
+const TaskKind TASK_CHAT = {"chat", NULL,   true,        sizeof(Answer),           check,
+                            begin,  resume, read_result, continuation_read_so_far, end};

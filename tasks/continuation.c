@@ -17,10 +17,10 @@ bool continuation_begin(Continuation *c, Task *task, Tokens *input, bool streams
   return true;
 }
 
-static bool decode(const Call *call, IdList ids, Finish finish, Text *text, Error *error) {
-  const Job *job = call->task->job;
+static bool decode(const Job *job, const Request *request, IdList ids, Finish finish, Text *text,
+                   Error *error) {
   return !job->writes_text ||
-         stops_cut(job->tokenizer, &call->request, !job->has_encoder, ids, finish, text, error);
+         stops_cut(job->tokenizer, request, !job->has_encoder, ids, finish, text, error);
 }
 
 bool continuation_read(Continuation *c, Task *task, Values *values, Error *error) {
@@ -36,7 +36,7 @@ bool continuation_read(Continuation *c, Task *task, Values *values, Error *error
     const Hypothesis *hypothesis = &request->hypotheses[i];
     Outcome *outcome = &c->outcomes[i];
     *outcome = outcome_view(task->job, hypothesis);
-    if (!decode(c->call, (IdList){hypothesis->ids, hypothesis->count}, outcome->finish,
+    if (!decode(task->job, request, (IdList){hypothesis->ids, hypothesis->count}, outcome->finish,
                 &outcome->text, error))
       return false;
   }
@@ -44,9 +44,16 @@ bool continuation_read(Continuation *c, Task *task, Values *values, Error *error
   return outcomes_read(task, c->outcomes, c->count, values, error);
 }
 
-bool continuation_read_so_far(const Continuation *c, Text *text, Error *error) {
-  return !c->call || !c->call->request.streamed.count ||
-         decode(c->call, c->call->request.streamed, FINISH_NONE, text, error);
+bool continuation_read_so_far(Task *task, Text *text, Error *error) {
+  Reported *reported = &task->reported;
+  Tokens ids = {0};
+  pthread_mutex_lock(&reported->lock);
+  bool ok = !reported->ids.count || tokens_append_all(&ids, tokens_ids(&reported->ids), error);
+  pthread_mutex_unlock(&reported->lock);
+  ok = ok && (!ids.count ||
+              decode(task->job, &reported->request, tokens_ids(&ids), FINISH_NONE, text, error));
+  tokens_free(&ids);
+  return ok;
 }
 
 void continuation_end(Continuation *c) {

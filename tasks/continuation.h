@@ -13,5 +13,5 @@ typedef struct {
 // Takes the tokens over.
 bool continuation_begin(Continuation *, Task *, Tokens *input, bool streams, Error *);
 bool continuation_read(Continuation *, Task *, Values *, Error *);
-bool continuation_read_so_far(const Continuation *, Text *, Error *);
+bool continuation_read_so_far(Task *, Text *, Error *);
 void continuation_end(Continuation *);

@@ -86,6 +86,8 @@ const xfrun_value *xfrun_engine_status(xfrun_engine *runner) {
       number("batch_lowered", XFRUN_FLAG, status.batch_lowered),
       number("most_running", XFRUN_INTEGER, runner->most_running),
       number("most_rows", XFRUN_INTEGER, backend->limits.step_rows),
+      number("pages", XFRUN_INTEGER, status.pages),
+      number("free_pages", XFRUN_INTEGER, status.free_pages),
       number("steps", XFRUN_INTEGER, (double)status.steps),
       number("encode_seconds", XFRUN_NUMBER, status.encode_seconds),
       number("step_seconds", XFRUN_NUMBER, status.step_seconds),

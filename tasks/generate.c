@@ -154,10 +154,6 @@ static bool read_result(Task *task, Values *values, Error *error) {
              : continuation_read(&generation->continuation, task, values, error);
 }
 
-static bool read_so_far(Task *task, Text *text, Error *error) {
-  return continuation_read_so_far(&((Generation *)task->state)->continuation, text, error);
-}
-
 WordLinks generation_take_links(Task *task, Slice source) {
   if (task->kind != &TASK_TRANSLATE && task->kind != &TASK_GENERATE) return (WordLinks){0};
   Translation *translation = &((Generation *)task->state)->translation;
@@ -173,8 +169,9 @@ static void end(Task *task) {
   continuation_end(&generation->continuation);
 }
 
-const TaskKind TASK_GENERATE = {"generate", NULL,   true,        sizeof(Generation), check_generate,
-                                begin,      resume, read_result, read_so_far,        end};
-const TaskKind TASK_TRANSLATE = {"translate",     NULL,  true,   sizeof(Generation),
-                                 check_translate, begin, resume, read_result,
-                                 read_so_far,     end};
+const TaskKind TASK_GENERATE = {
+    "generate", NULL,   true,        sizeof(Generation),       check_generate,
+    begin,      resume, read_result, continuation_read_so_far, end};
+const TaskKind TASK_TRANSLATE = {
+    "translate", NULL,   true,        sizeof(Generation),       check_translate,
+    begin,       resume, read_result, continuation_read_so_far, end};

@@ -113,6 +113,7 @@ xfrun_model *xfrun_model_open(const char *name, const xfrun_settings *settings, 
 
 void xfrun_model_close(xfrun_model *held) {
   if (!held) return;
+  values_free(&held->languages);
   protect_rule_free(held->builtin_rule);
   alphabet_close(held->alphabet);
   token_texts_free(&held->token_texts);
@@ -138,6 +139,15 @@ const TokenTexts *model_token_texts(xfrun_model *held, Error *error) {
                                   &held->token_texts, error);
   pthread_mutex_unlock(&held->lock);
   return ok ? &held->token_texts : NULL;
+}
+
+bool xfrun_model_token(xfrun_model *held, int32_t id, xfrun_value *bytes, Error *error) {
+  const TokenTexts *texts = model_token_texts(held, error);
+  if (!texts) return false;
+  if (id < 0 || id >= texts->count) return FAIL_USAGE(error, "id %d is outside the vocabulary", id);
+  *bytes = (xfrun_value){"token", XFRUN_TEXT, (size_t)(texts->starts[id + 1] - texts->starts[id]),
+                         .text = texts->bytes + texts->starts[id]};
+  return true;
 }
 
 bool model_protector(xfrun_model *held, Protector *protector, Error *error) {

@@ -1,6 +1,7 @@
 // A model as the library holds it. What only some jobs need is made when the first one asks.
 #pragma once
 
+#include "tasks/values.h"
 #include "tasks/wishes.h"
 #include "text/prose/protect.h"
 
@@ -15,6 +16,7 @@ struct xfrun_model {
   TokenTexts token_texts;
   Alphabet *alphabet;
   ProtectRule *builtin_rule;
+  Values languages;
 };
 
 // Takes a checked model over, even if this fails.

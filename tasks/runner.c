@@ -127,6 +127,15 @@ static bool add_event(xfrun_engine *runner, Task *task, bool done, Error *error)
   return true;
 }
 
+static bool report_tokens(xfrun_engine *runner, const Event *event, Task *task, Error *error) {
+  Reported *reported = &task->reported;
+  pthread_mutex_lock(&reported->lock);
+  if (!reported->ids.count) reported->request = *event->request;
+  bool ok = tokens_append_all(&reported->ids, event->new_ids, error);
+  pthread_mutex_unlock(&reported->lock);
+  return ok && add_event(runner, task, false, error);
+}
+
 bool xfrun_step(xfrun_engine *runner, const xfrun_event **events, size_t *count, Error *error) {
   const Event *own;
   int own_count;
@@ -139,7 +148,7 @@ bool xfrun_step(xfrun_engine *runner, const xfrun_event **events, size_t *count,
     Call *call = event->request->user;
     if (event->kind == EVENT_DONE)
       end_call(runner, call);
-    else if (!add_event(runner, call->task, false, error))
+    else if (!report_tokens(runner, event, call->task, error))
       return false;
   }
   for (; runner->ended; runner->ended = runner->ended->next_ended)

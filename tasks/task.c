@@ -84,6 +84,7 @@ Task *xfrun_task_create(const Job *job, const xfrun_value *input, size_t count,
     return NULL;
   }
   *task = (Task){.job = job, .kind = job->kind, .state = task + 1, .unsent_end = &task->unsent};
+  pthread_mutex_init(&task->reported.lock, NULL);
   xfrun_value all = {.type = XFRUN_RECORD, .count = count, .items = input};
   if (begin(task, &all, settings, error)) return task;
   xfrun_task_free(task);
@@ -96,6 +97,8 @@ void xfrun_task_free(Task *task) {
   task_start_again(task);
   values_free(&task->result);
   xfrun_job_close(task->own_job);
+  pthread_mutex_destroy(&task->reported.lock);
+  tokens_free(&task->reported.ids);
   free(task->so_far.bytes);
   free(task->failure);
   free(task);
@@ -125,9 +128,7 @@ const xfrun_value *xfrun_task_read(Task *task, Error *error) {
 }
 
 const xfrun_value *xfrun_task_read_so_far(Task *task, Error *error) {
-  if (task->kind->read_so_far && !task->fault &&
-      !task->kind->read_so_far(task, &task->so_far, error))
-    return NULL;
+  if (task->kind->read_so_far && !task->kind->read_so_far(task, &task->so_far, error)) return NULL;
   Slice text = text_slice(&task->so_far);
   task->so_far_value = (xfrun_value){"text", XFRUN_TEXT, text.length, .text = text.bytes};
   return &task->so_far_value;

@@ -43,7 +43,8 @@ struct TaskKind {
   bool (*resume)(Task *, Call *, Error *);
   // On any thread, once all calls have ended. It adds the fields of the result.
   bool (*read)(Task *, Values *, Error *);
-  // Optional: replaces the text with as much of the result's as can no longer change.
+  // Optional: replaces the text with as much of the result's as can no longer change. The engine's
+  // thread may be running, so it reads only the job and `reported`.
   bool (*read_so_far)(Task *, Text *, Error *);
   // Optional: frees what the state points to.
   void (*end)(Task *);
@@ -57,6 +58,13 @@ typedef struct {
   double logprob;  // of what was scored
   bool blank, split, truncated, cut_short, warned;
 } Usage;
+
+// What a streaming call has reported. It is a copy, since another thread may read it during a step.
+typedef struct {
+  pthread_mutex_t lock;
+  Request request;  // as it was at its first token; only its input, settings and limits are read
+  Tokens ids;
+} Reported;
 
 struct xfrun_task {
   const TaskKind *kind;
@@ -73,6 +81,7 @@ struct xfrun_task {
   Fault fault;
   char *failure;  // NULL with a fault: there was no memory for it
   Values result;
+  Reported reported;
   Text so_far;
   xfrun_value so_far_value;
 };

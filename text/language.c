@@ -300,6 +300,39 @@ bool language_describe(const Model *model, const Tokenizer *tokenizer, Text *tex
   return ok;
 }
 
+// "deu_Latn" is "de", but "zho_Hant" is "zh-Hant".
+static void visit_listed(const Languages *languages, const Language *language,
+                         LanguageVisitor *visit, void *context) {
+  LanguageCode code = language_code_parse(language->code);
+  char scripted[16];
+  code.script[0] = (char)toupper((unsigned char)code.script[0]);
+  snprintf(scripted, sizeof scripted, "%s-%s", code.base, code.script);
+  const char *names[] = {code.base, *code.script ? scripted : "", language->code};
+  const char **name = names;
+  for (bool rivals; name < names + 2; name++)
+    if (**name && best_language(languages, target_wish(*name), &rivals) == language && !rivals)
+      break;
+  visit(context, *name, languages->use != TARGET_TAG, true);
+}
+
+void language_list(const Model *model, const Tokenizer *tokenizer, LanguageVisitor *visit,
+                   void *context) {
+  Pair pair;
+  for (int i = 0; i < model->preset_count; i++) {
+    if (!preset_pair(&model->presets[i], &pair)) continue;
+    visit(context, pair.from, true, false);
+    visit(context, pair.to, false, true);
+  }
+  if (!language_translates(tokenizer)) return;
+  const Languages *languages = &tokenizer->languages;
+  if (is_single(languages->source))
+    visit(context, language_code_parse(languages->source).base, true, false);
+  if (is_single(languages->target))
+    visit(context, language_code_parse(languages->target).base, false, true);
+  for (int i = 0; i < languages->count; i++)
+    visit_listed(languages, &languages->list[i], visit, context);
+}
+
 // OPUS-MT names a model by two-letter codes where they exist, and a group by a name of its own.
 static bool add_opus_name(const char *flag, const char *asked, Text *id, Error *error) {
   static const char LETTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_-.0123456789";

@@ -44,6 +44,11 @@ bool language_is_listed(const Tokenizer *, const char *code);
 // no languages. The tokenizer may be NULL.
 bool language_describe(const Model *, const Tokenizer *, Text *, Error *);
 
+// Names each language by its shortest code that means no other, perhaps more than once, and says
+// whether it is a source or a target.
+typedef void LanguageVisitor(void *context, const char *code, bool source, bool target);
+void language_list(const Model *, const Tokenizer *, LanguageVisitor *, void *context);
+
 // The hub id of the OPUS-MT model for a pair, such as "Helsinki-NLP/opus-mt-en-de", or with `big`
 // that of the later "tc-big" series. Whether it exists is for the hub to say. A missing or
 // malformed language is FAULT_USAGE.

@@ -4,6 +4,7 @@
 #include "text/tokenizer/import/files.h"
 #include "weights/checkpoint/state_dict.h"
 #include "weights/families/checkpoint.h"
+#include "weights/shapes.h"
 #include "weights/weight_file.h"
 
 #include <errno.h>
@@ -63,8 +64,11 @@ static bool read_model(Model *model, const char *name, const LoadOptions *option
 Model *model_load(const char *name, const LoadOptions *options, Error *error) {
   static const LoadOptions DEFAULTS;
   if (!options) options = &DEFAULTS;
-  Model *model = model_create(error);
-  if (model && read_model(model, name, options, error) &&
+  static const char SHAPE[] = "shape:";
+  bool random = slice_starts_with(slice_of(name), slice_of(SHAPE));
+  Model *model = random ? shape_create(name + strlen(SHAPE), &(ShapeOptions){DTYPE_BF16}, error)
+                        : model_create(error);
+  if (model && (random || read_model(model, name, options, error)) &&
       (!options->tokenizer || tokenizer_files_attach(model, options->tokenizer, true, error)) &&
       (model_check(model, error) || FAIL_IN(error, "%s", name)))
     return model;

@@ -24,6 +24,6 @@ typedef struct {
   void *context;
 } LoadOptions;
 
-// `name` is a weight file of any supported format (recognised by content), a Hugging Face folder
-// or a hub id.
+// `name` is a weight file of any supported format (recognised by content), a Hugging Face folder,
+// a hub id, or "shape:NAME" for random weights.
 Model *model_load(const char *name, const LoadOptions *, Error *);

@@ -131,6 +131,14 @@ bool chat_reads_tools(const Chat *chat) {
   return strstr(text_slice(&template_for(chat, true)->source).bytes, "tools");
 }
 
+// Qwen3-Coder and GLM use Hermes' tag, but put no JSON in it.
+const char *chat_tool_style(const Chat *chat) {
+  const char *source = text_slice(&template_for(chat, true)->source).bytes;
+  if (strstr(source, "<function=") || strstr(source, "<arg_key>")) return "";
+  if (strstr(source, "<tool_call>")) return "hermes";
+  return strstr(source, "ipython") && strstr(source, "parameters") ? "llama3" : "";
+}
+
 bool chat_mentions(const Chat *chat, const char *text) {
   return strstr(text_slice(&chat->plain.source).bytes, text);
 }

@@ -27,6 +27,8 @@ typedef struct {
 bool chat_encode(const Chat *, const Conversation *, Tokens *, Error *);
 // Whether the template that a conversation with tools gets looks at them.
 bool chat_reads_tools(const Chat *);
+// How that template has the model write a call: "hermes", "llama3", or "" for any other way.
+const char *chat_tool_style(const Chat *);
 // The token that the template knows as `eos_token`, or -1.
 int32_t chat_end_of_turn(const Chat *);
 
