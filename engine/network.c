@@ -112,6 +112,9 @@ static Sublayer load_sublayer(Loader *loader, const char *side, int layer, const
   Sublayer sublayer = {.norm = load_norm(loader, stem, "norm")};
   sublayer.in = load_products(loader, stem, in);
   sublayer.out = load_products(loader, stem, NAMES(out));
+  sublayer.query_norm = load_norm(loader, stem, "q_norm");
+  sublayer.key_norm = load_norm(loader, stem, "k_norm");
+  sublayer.out_norm = load_norm(loader, stem, "out_norm");
   return sublayer;
 }
 
@@ -177,7 +180,7 @@ static Product load_memory(Loader *loader) {
 void network_load(Network *network, const Model *model, DType quantize, Arena *arena) {
   Loader loader = {model, quantize, arena};
   *network = (Network){.spec = model->spec};
-  if (model->spec.encoder.vocabulary) {
+  if (stack_exists(&model->spec.encoder)) {
     load_stack(&loader, &network->encoder, &model->spec.encoder, "encoder");
     network->head_dense = load_products(&loader, "head", NAMES("dense"));
     network->head_output = load_products(&loader, "head", NAMES("output"));
@@ -185,7 +188,7 @@ void network_load(Network *network, const Model *model, DType quantize, Arena *a
   if (!model->spec.decoder.vocabulary) return;
   network->decoder.embedding = network->encoder.embedding;
   load_stack(&loader, &network->decoder, &model->spec.decoder, "decoder");
-  if (model->spec.encoder.vocabulary) network->memory = load_memory(&loader);
+  if (stack_exists(&model->spec.encoder)) network->memory = load_memory(&loader);
   const Tensor *output = model_tensor(model, "decoder.output.weight");
   network->output.weight =
       output ? load_matrix(&loader, &output, 1, false) : network->decoder.embedding;

@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
   Norm norm;
   Product in, out;  // `in` is q, k and v for self-attention, q alone for cross-attention
+  Norm query_norm, key_norm, out_norm;
 } Sublayer;
 
 typedef struct {

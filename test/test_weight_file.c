@@ -65,6 +65,8 @@ static void randomise_flag(bool *flag) {
 // A new member is covered without being named here, unless it is a flag or an enumeration.
 static void randomise_spec(ModelSpec *spec) {
   randomise_words(spec, sizeof *spec);
+  spec->encoder.input = (InputKind)below(INPUT_PATCHES + 1);
+  spec->decoder.input = INPUT_TOKENS;
   spec->norm = (NormKind)below(NORM_RMS + 1);
   spec->activation = (Activation)below(ACTIVATION_TANH + 1);
   spec->head_activation = (Activation)below(ACTIVATION_TANH + 1);
@@ -72,6 +74,8 @@ static void randomise_spec(ModelSpec *spec) {
   spec->pooling = (Pooling)below(POOL_MAX + 1);
   randomise_flag(&spec->post_norm);
   randomise_flag(&spec->attention_scale_by_layer);
+  randomise_flag(&spec->norm_after_rotation);
+  randomise_flag(&spec->chosen_sum_to_one);
   randomise_flag(&spec->normalize);
   randomise_flag(&spec->regression);
   randomise_flag(&spec->truncates_left);

@@ -2,58 +2,58 @@
 
 #include "base/machine.h"
 #include "base/names.h"
+#include "engine/model/parameters.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-typedef enum { POSITIONS_SINUSOID, POSITIONS_LEARNED, POSITIONS_RELATIVE, POSITIONS_ROTARY } Scheme;
+typedef struct {
+  int vocabulary, layers, width, heads, kv_heads, head_size, ff_size, positions, offset;
+} Sizes;
 
 typedef struct {
   const char *name;
-  StackSpec encoder, decoder;
+  Sizes encoder, decoder;
+  const char *parts;  // the roles of its optional parts, each between spaces
   NormKind norm;
   Activation activation;
-  Scheme positions;
   float norm_epsilon;
-  bool post_norm, biases, gated, embedding_norm, embedding_bias, output_bias;
+  bool post_norm, biases, sinusoids;
   bool t5;  // no scale on attention scores, one on the logits, and too large for fp16
+  void (*finish)(ModelSpec *);  // whatever else its description has; may be NULL
 } Shape;
 
-// Vocabulary, layers, width, heads, key heads, head size, feed-forward size, positions, offset.
-#define STACK(...) \
-  { __VA_ARGS__, 1, 1 }
-#define BOTH(...) .encoder = STACK(__VA_ARGS__), .decoder = STACK(__VA_ARGS__)
-#define MARIAN                                                                        \
-  .norm = NORM_LAYER, .activation = ACTIVATION_RELU, .positions = POSITIONS_SINUSOID, \
-  .norm_epsilon = 1e-5F, .post_norm = true, .biases = true, .output_bias = true
+#define BOTH(...) .encoder = {__VA_ARGS__}, .decoder = {__VA_ARGS__}
+#define BIASED(function) \
+  .norm = NORM_LAYER, .activation = ACTIVATION_##function, .norm_epsilon = 1e-5F, .biases = true
+#define MARIAN(function) \
+  BIASED(function), .parts = " positions output.bias ", .post_norm = true, .sinusoids = true
 
 static const Shape SHAPES[] = {
-    {"transformer-big", BOTH(32768, 6, 1024, 16, 16, 64, 4096, 1024, 0), MARIAN},
-    {"transformer-base", BOTH(32768, 6, 512, 8, 8, 64, 2048, 1024, 0), MARIAN},
-    {"opus-mt", BOTH(58101, 6, 512, 8, 8, 64, 2048, 512, 0), .norm = NORM_LAYER,
-     .activation = ACTIVATION_SILU, .positions = POSITIONS_SINUSOID, .norm_epsilon = 1e-5F,
-     .post_norm = true, .biases = true, .output_bias = true},
-    {"nllb-600m", BOTH(256206, 12, 1024, 16, 16, 64, 4096, 1024, 2), .norm = NORM_LAYER,
-     .activation = ACTIVATION_RELU, .positions = POSITIONS_SINUSOID, .norm_epsilon = 1e-5F,
+    {"transformer-big", BOTH(32768, 6, 1024, 16, 16, 64, 4096, 1024), MARIAN(RELU)},
+    {"transformer-base", BOTH(32768, 6, 512, 8, 8, 64, 2048, 1024), MARIAN(RELU)},
+    {"opus-mt", BOTH(58101, 6, 512, 8, 8, 64, 2048, 512), MARIAN(SILU)},
+    {"nllb-600m", BOTH(256206, 12, 1024, 16, 16, 64, 4096, 1024, 2), " positions final_norm ",
+     BIASED(RELU), .sinusoids = true},
+    {"bart-base", BOTH(50265, 6, 768, 12, 12, 64, 3072, 1024, 2),
+     " positions embedding_norm output.bias ", BIASED(GELU), .post_norm = true},
+    {"t5-base", BOTH(32128, 12, 768, 12, 12, 64, 3072), " relative_bias final_norm ", NORM_RMS,
+     ACTIVATION_RELU, 1e-6F, .t5 = true},
+    {"gpt2", .decoder = {50257, 12, 768, 12, 12, 64, 3072, 1024}, " positions final_norm ",
+     BIASED(GELU_TANH)},
+    {"bert-base",
+     {30522, 12, 768, 12, 12, 64, 3072, 512},
+     .parts = " positions embedding_bias embedding_norm ",
+     NORM_LAYER,
+     ACTIVATION_GELU,
+     1e-12F,
+     .post_norm = true,
      .biases = true},
-    {"bart-base", BOTH(50265, 6, 768, 12, 12, 64, 3072, 1024, 2), .norm = NORM_LAYER,
-     .activation = ACTIVATION_GELU, .positions = POSITIONS_LEARNED, .norm_epsilon = 1e-5F,
-     .post_norm = true, .biases = true, .embedding_norm = true, .output_bias = true},
-    {"t5-base", BOTH(32128, 12, 768, 12, 12, 64, 3072, 0, 0), .norm = NORM_RMS,
-     .activation = ACTIVATION_RELU, .positions = POSITIONS_RELATIVE, .norm_epsilon = 1e-6F,
-     .t5 = true},
-    {"gpt2", .decoder = STACK(50257, 12, 768, 12, 12, 64, 3072, 1024, 0), .norm = NORM_LAYER,
-     .activation = ACTIVATION_GELU_TANH, .positions = POSITIONS_LEARNED, .norm_epsilon = 1e-5F,
-     .biases = true},
-    {"bert-base", .encoder = STACK(30522, 12, 768, 12, 12, 64, 3072, 512, 0), .norm = NORM_LAYER,
-     .activation = ACTIVATION_GELU, .positions = POSITIONS_LEARNED, .norm_epsilon = 1e-12F,
-     .post_norm = true, .biases = true, .embedding_norm = true, .embedding_bias = true},
-    {"llama-1b", .decoder = STACK(128256, 16, 2048, 32, 8, 64, 8192, 131072, 0), .norm = NORM_RMS,
-     .activation = ACTIVATION_SILU, .positions = POSITIONS_ROTARY, .norm_epsilon = 1e-5F,
-     .gated = true},
-    {"tiny", BOTH(256, 2, 64, 2, 2, 32, 128, 256, 0), MARIAN},
+    {"llama-1b", .decoder = {128256, 16, 2048, 32, 8, 64, 8192, 131072},
+     " rotary_frequencies final_norm ff.gate ", NORM_RMS, ACTIVATION_SILU, 1e-5F},
+    {"tiny", BOTH(256, 2, 64, 2, 2, 32, 128, 256), MARIAN(RELU)},
 };
 
 enum {
@@ -107,11 +107,11 @@ static void fill_chunk(void *data, const void *palette, size_t size, size_t coun
   }
 }
 
-// Adds the tensor "owner.part" and returns its data, with room to round the count up to 4.
-static void *add_tensor(Maker *m, const char *owner, const char *part, DType type, int rows,
+// Adds one of the part's tensors and returns its data, with room to round the count up to 4.
+static void *add_tensor(Maker *m, const char *part, const char *suffix, DType type, int rows,
                         int columns) {
   char name[96];
-  snprintf(name, sizeof name, "%s.%s", owner, part);
+  snprintf(name, sizeof name, "%s%s", part, suffix);
   Tensor tensor = {.name = name, .type = type, .rows = rows, .columns = columns};
   char *data = model_allocate(m->model, tensor_bytes(&tensor) + 3 * sizeof(float), m->error);
   tensor.data = data;
@@ -120,10 +120,10 @@ static void *add_tensor(Maker *m, const char *owner, const char *part, DType typ
   return data;
 }
 
-static bool add_random(Maker *m, const char *owner, const char *part, int rows, int columns,
+static bool add_random(Maker *m, const char *part, const char *suffix, int rows, int columns,
                        float mean, float deviation) {
   DType type = rows > 1 ? m->options.type : DTYPE_F32;
-  char *data = add_tensor(m, owner, part, type, rows, columns);
+  char *data = add_tensor(m, part, suffix, type, rows, columns);
   if (!data) return false;
   float values[PALETTE];
   union {
@@ -144,71 +144,44 @@ static bool add_random(Maker *m, const char *owner, const char *part, int rows, 
   return true;
 }
 
-static bool add_scaled_norm(Maker *m, const char *owner, const char *part, int width, float mean,
-                            float deviation) {
-  char name[64];
-  snprintf(name, sizeof name, "%s.%s", owner, part);
-  return add_random(m, name, "scale", 1, width, mean, deviation) &&
-         (m->shape->norm == NORM_RMS || add_random(m, name, "bias", 1, width, 0, deviation / 4));
-}
-
-static bool add_norm(Maker *m, const char *owner, const char *part, int width) {
-  return add_scaled_norm(m, owner, part, width, 1, 0.05F);
-}
+static bool is(const Parameter *part, const char *role) { return strcmp(part->role, role) == 0; }
 
 // The decoder's last norm gives the logits a deviation of 1. Its scales have random signs, or else
 // the tied output matrix would answer each token with itself.
-static bool add_last_norm(Maker *m, const char *owner, const char *part, const StackSpec *s) {
+static bool add_norm(Maker *m, const Parameter *part) {
   const ModelSpec *spec = &m->model->spec;
-  if (s != &spec->decoder) return add_norm(m, owner, part, s->width);
-  float deviation = s->embedding_scale / (sqrtf((float)s->width) * spec->output_scale);
-  return add_scaled_norm(m, owner, part, s->width, 0, deviation);
+  const StackSpec *s = part->stack;
+  bool last = spec->post_norm ? is(part, "ff.norm") && part->layer == s->layers - 1
+                              : is(part, "final_norm");
+  float mean = 1, deviation = 0.05F;
+  if (name_ends_with(part->role, "out_norm")) mean = 1 / sqrtf((float)s->layers);
+  if (last && s == &spec->decoder) {
+    mean = 0;
+    deviation = s->embedding_scale / (sqrtf((float)s->width) * spec->output_scale);
+  }
+  return add_random(m, part->name, ".scale", 1, part->columns, mean, deviation) &&
+         (spec->norm == NORM_RMS ||
+          add_random(m, part->name, ".bias", 1, part->columns, 0, deviation / 4));
 }
 
-// Together the layers add about as much to the stream as the embedding. With more they drown it,
-// and every step of a deep model picks the same token.
-static float branch_gain(const StackSpec *s) { return 1 / sqrtf((float)s->layers); }
-
-// Inputs of deviation 1 give outputs of deviation `gain`.
-static bool add_product(Maker *m, const char *owner, const char *part, int outputs, int inputs,
-                        float gain) {
-  char name[64];
-  snprintf(name, sizeof name, "%s.%s", owner, part);
-  return add_random(m, name, "weight", outputs, inputs, 0, gain / sqrtf((float)inputs)) &&
-         (!m->shape->biases || add_random(m, name, "bias", 1, outputs, 0, 0.02F));
+// Inputs of deviation 1 give outputs of deviation `gain`. Scores get a deviation of 2, so that
+// attention is not a plain average. Together the layers add about as much to the stream as the
+// embedding: with more they drown it, and every step of a deep model picks the same token.
+static bool add_product(Maker *m, const Parameter *part) {
+  const StackSpec *s = part->stack;
+  float gain = 1;
+  if (name_ends_with(part->role, ".q"))
+    gain = 2 / (s->attention_scale * sqrtf((float)s->head_size));
+  if (name_ends_with(part->role, ".out") || is(part, "ff.down")) gain = 1 / sqrtf((float)s->layers);
+  return add_random(m, part->name, ".weight", part->rows, part->columns, 0,
+                    gain / sqrtf((float)part->columns)) &&
+         (!m->shape->biases || add_random(m, part->name, ".bias", 1, part->rows, 0, 0.02F));
 }
 
-// Scores get a deviation of 2, so that attention is not a plain average.
-static bool add_attention(Maker *m, const char *layer, const char *kind, const StackSpec *s,
-                          int source_width) {
-  char name[48];
-  snprintf(name, sizeof name, "%s.%s", layer, kind);
-  int queries = s->heads * s->head_size, keys = s->kv_heads * s->head_size;
-  float gain = 2 / (s->attention_scale * sqrtf((float)s->head_size));
-  return add_norm(m, name, "norm", s->width) &&
-         add_product(m, name, "q", queries, s->width, gain) &&
-         add_product(m, name, "k", keys, source_width, 1) &&
-         add_product(m, name, "v", keys, source_width, 1) &&
-         add_product(m, name, "out", s->width, queries, branch_gain(s));
-}
-
-static bool add_layer(Maker *m, const char *stack, const StackSpec *s, int index) {
-  char name[32];
-  snprintf(name, sizeof name, "%s.%d", stack, index);
-  const ModelSpec *spec = &m->model->spec;
-  bool cross = s == &spec->decoder && spec->encoder.vocabulary;
-  bool last = spec->post_norm && index == s->layers - 1;
-  return add_attention(m, name, "self", s, s->width) &&
-         (!cross || add_attention(m, name, "cross", s, spec->encoder.width)) &&
-         (last ? add_last_norm(m, name, "ff.norm", s) : add_norm(m, name, "ff.norm", s->width)) &&
-         add_product(m, name, "ff.up", s->ff_size, s->width, 1) &&
-         (!m->shape->gated || add_product(m, name, "ff.gate", s->ff_size, s->width, 1)) &&
-         add_product(m, name, "ff.down", s->width, s->ff_size, branch_gain(s));
-}
-
-static bool add_sinusoids(Maker *m, const char *stack, const StackSpec *s) {
-  int rows = s->position_offset + s->max_positions;
-  float *table = add_tensor(m, stack, "positions", DTYPE_F32, rows, s->width);
+static bool add_sinusoids(Maker *m, const Parameter *part) {
+  const StackSpec *s = part->stack;
+  int rows = part->rows;
+  float *table = add_tensor(m, part->name, "", DTYPE_F32, rows, s->width);
   if (!table) return false;
   int half = s->width / 2;
   for (int i = 0; i < half; i++) {
@@ -225,47 +198,59 @@ static bool add_sinusoids(Maker *m, const char *stack, const StackSpec *s) {
   return true;
 }
 
-static bool add_rotation(Maker *m, const char *stack, const StackSpec *s) {
-  int pairs = s->head_size / 2;
-  float *frequencies = add_tensor(m, stack, "rotary_frequencies", DTYPE_F32, 1, pairs);
-  for (int i = 0; frequencies && i < pairs; i++)
-    frequencies[i] = (float)pow(500000, -(double)i / pairs);
+static bool add_rotations(Maker *m, const Parameter *part) {
+  int pairs = part->stack->head_size / 2, rows = 1;
+  for (int i = 0; i < part->stack->layers; i++)
+    if (part->stack->layer[i].rotation > 0) rows = 2;
+  float *frequencies = add_tensor(m, part->name, "", DTYPE_F32, rows, pairs);
+  for (int i = 0; frequencies && i < rows * pairs; i++)
+    frequencies[i] = (float)pow(i < pairs ? 500000 : 10000, -(double)(i % pairs) / pairs);
   return frequencies != NULL;
 }
 
-static bool add_positions(Maker *m, const char *stack, const StackSpec *s) {
-  switch (m->shape->positions) {
-  case POSITIONS_SINUSOID: return add_sinusoids(m, stack, s);
-  case POSITIONS_ROTARY: return add_rotation(m, stack, s);
-  case POSITIONS_RELATIVE: return add_random(m, stack, "relative_bias", BUCKETS, s->heads, 0, 1);
-  default:
-    return add_random(m, stack, "positions", s->position_offset + s->max_positions, s->width, 0, 1);
-  }
+static bool add_table(Maker *m, const Parameter *part) {
+  if (is(part, "positions") && m->shape->sinusoids) return add_sinusoids(m, part);
+  if (is(part, "rotary_frequencies")) return add_rotations(m, part);
+  int rows = is(part, "relative_bias") ? BUCKETS : part->rows;
+  float deviation = is(part, "embedding") ? 1 / part->stack->embedding_scale : 1;
+  return add_random(m, part->name, "", rows, part->columns, 0, rows == 1 ? 0.02F : deviation);
 }
 
-static bool add_stack(Maker *m, const char *stack, const StackSpec *s, bool own_embedding) {
-  if (!s->vocabulary) return true;
-  if (!s->layers) return add_random(m, stack, "embedding", s->vocabulary, s->width, 0, 1);
-  float deviation = 1 / s->embedding_scale;
-  const Shape *shape = m->shape;
-  bool ok =
-      (!own_embedding ||
-       add_random(m, stack, "embedding", s->vocabulary, s->width, 0, deviation)) &&
-      add_positions(m, stack, s) &&
-      (!shape->embedding_bias || add_random(m, stack, "embedding_bias", 1, s->width, 0, 0.02F)) &&
-      (!shape->embedding_norm || add_norm(m, stack, "embedding_norm", s->width)) &&
-      (shape->post_norm || add_last_norm(m, stack, "final_norm", s));
-  for (int layer = 0; ok && layer < s->layers; layer++) ok = add_layer(m, stack, s, layer);
-  return ok;
+// An encoder without layers is a bare table, which the decoder does not share.
+static bool is_wanted(const Maker *m, const Parameter *part) {
+  if (part->required || is(part, "self.norm")) return true;
+  if (is(part, "embedding")) return !m->model->spec.encoder.layers;
+  char role[48];
+  snprintf(role, sizeof role, " %s ", part->role);
+  return part->stack->layers && strstr(m->shape->parts, role);
+}
+
+static bool add_part(void *context, const Parameter *part) {
+  Maker *m = context;
+  if (!is_wanted(m, part)) return true;
+  if (part->kind == PARAMETER_TABLE) return add_table(m, part);
+  return part->kind == PARAMETER_NORM ? add_norm(m, part) : add_product(m, part);
+}
+
+static void set_sizes(StackSpec *s, Sizes sizes) {
+  s->vocabulary = sizes.vocabulary;
+  s->layers = sizes.layers;
+  s->width = sizes.width;
+  s->heads = sizes.heads;
+  s->kv_heads = sizes.kv_heads;
+  s->head_size = sizes.head_size;
+  s->ff_size = sizes.ff_size;
+  s->max_positions = sizes.positions;
+  s->position_offset = sizes.offset;
 }
 
 static void describe(Model *model, const Shape *shape) {
   ModelSpec *spec = &model->spec;
-  if (shape->encoder.vocabulary) spec->encoder = shape->encoder;
-  if (shape->decoder.vocabulary) spec->decoder = shape->decoder;
+  set_sizes(&spec->encoder, shape->encoder);
+  set_sizes(&spec->decoder, shape->decoder);
   const StackSpec *last = shape->decoder.vocabulary ? &spec->decoder : &spec->encoder;
   float root = sqrtf((float)last->width);
-  if (shape->positions == POSITIONS_SINUSOID) {
+  if (shape->sinusoids) {
     spec->decoder.embedding_scale = root;
     if (spec->encoder.layers) spec->encoder.embedding_scale = root;
   }
@@ -276,10 +261,11 @@ static void describe(Model *model, const Shape *shape) {
   spec->encoder.attention_scale = spec->decoder.attention_scale =
       shape->t5 ? 1 : 1 / sqrtf((float)last->head_size);
   spec->output_scale = shape->t5 ? 1 / root : 1;
-  spec->relative_max_distance = shape->positions == POSITIONS_RELATIVE ? 128 : 0;
+  spec->relative_max_distance = shape->t5 ? 128 : 0;
   spec->overflows_fp16 = shape->t5;
+  if (shape->finish) shape->finish(spec);
   if (shape->decoder.vocabulary) model->search.end_ids = (IdList){&END_ID, 1};
-  if (shape->decoder.vocabulary && shape->encoder.vocabulary) model->search.start_id = START_ID;
+  if (shape->decoder.vocabulary && stack_exists(&spec->encoder)) model->search.start_id = START_ID;
   model->format = "random weights";
   model->family = shape->name;
 }
@@ -290,13 +276,7 @@ static Model *make(const Shape *shape, const ShapeOptions *options, Error *error
   if (m.options.threads < 1) m.options.threads = machine_threads();
   draw_normals(m.normals);
   describe(m.model, shape);
-  const ModelSpec *spec = &m.model->spec;
-  if (add_stack(&m, "encoder", &spec->encoder, true) &&
-      add_stack(&m, "decoder", &spec->decoder, !spec->encoder.layers) &&
-      (!shape->output_bias ||
-       add_random(&m, "decoder", "output.bias", 1, spec->decoder.vocabulary, 0, 0.02F)) &&
-      model_check(m.model, error))
-    return m.model;
+  if (parameters_visit(&m.model->spec, add_part, &m) && model_check(m.model, error)) return m.model;
   model_destroy(m.model);
   return NULL;
 }
@@ -314,13 +294,13 @@ Model *shape_create(const char *name, const ShapeOptions *options, Error *error)
 Model *shape_create_decoder(const DecoderShape *d, const ShapeOptions *options, Error *error) {
   Shape shape = {
       .name = "decoding",
-      .encoder = STACK(d->memory_rows, 0, d->memory_width, d->heads, d->heads, d->head_size,
-                       d->ff_size, 0, 0),
-      .decoder = STACK(d->vocabulary, d->layers, d->heads * d->head_size, d->heads, d->heads,
-                       d->head_size, d->ff_size, d->max_length + 1, 0),
-      MARIAN,
+      .encoder = {d->memory_rows, 0, d->memory_width, d->heads, d->heads, d->head_size, d->ff_size},
+      .decoder = {d->vocabulary, d->layers, d->heads * d->head_size, d->heads, d->heads,
+                  d->head_size, d->ff_size, d->max_length + 1},
+      " positions final_norm output.bias ",
+      BIASED(RELU),
+      .sinusoids = true,
   };
-  shape.post_norm = false;
   // Allocation succeeds whatever the size, and filling it would get the process killed.
   double width = shape.decoder.width, layer = 6 * width + 2.0 * d->memory_width + 2.0 * d->ff_size;
   double bytes = width * ((double)dtype_size(options->type) * (d->layers * layer + d->vocabulary) +

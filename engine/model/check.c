@@ -1,13 +1,13 @@
-// Checks a model against the list of tensors in model.h, so that the engine need not.
+// Checks a model against the list of tensors in parameters.c, so that the engine need not.
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/model/model.h"
+#include "engine/model/parameters.h"
 
 enum { MAX_VOCABULARY = 1 << 20, MAX_WIDTH = 1 << 16, MAX_FF = 1 << 18, MAX_HEAD_SIZE = 512 };
-enum { ANY = -1 };
+enum { ANY = ANY_SIZE, MAX_EXPERTS = 1024, MAX_CHOSEN = 16 };
 
 typedef struct {
   const Model *model;
@@ -47,10 +47,14 @@ __attribute__((format(printf, 5, 6))) static const Tensor *expect(Check *check, 
   return check->ok ? tensor : NULL;
 }
 
-static void expect_norm(Check *check, Presence presence, int width, const char *stem,
-                        const char *name) {
-  if (expect(check, presence, 1, width, "%s.%s.scale", stem, name))
-    expect(check, OPTIONAL, 1, width, "%s.%s.bias", stem, name);
+static bool expect_part(void *context, const Parameter *part) {
+  Check *check = context;
+  const Tensor *tensor = expect(check, part->required ? REQUIRED : OPTIONAL, part->rows,
+                                part->columns, "%s%s", part->name, parameter_suffix(part));
+  if (tensor && part->kind != PARAMETER_TABLE)
+    expect(check, OPTIONAL, 1, part->kind == PARAMETER_NORM ? tensor->columns : tensor->rows,
+           "%s.bias", part->name);
+  return check->ok;
 }
 
 // Returns the number of outputs, or 0.
@@ -62,47 +66,42 @@ static int expect_product(Check *check, Presence presence, int outputs, int inpu
   return (int)weight->rows;
 }
 
-static void expect_attention(Check *check, const StackSpec *stack, int key_width,
-                             const char *stem) {
-  expect_norm(check, REQUIRED, stack->width, stem, "norm");
-  expect_product(check, REQUIRED, stack->heads * stack->head_size, stack->width, stem, "q");
-  expect_product(check, REQUIRED, stack->kv_heads * stack->head_size, key_width, stem, "k");
-  expect_product(check, REQUIRED, stack->kv_heads * stack->head_size, key_width, stem, "v");
-  expect_product(check, REQUIRED, stack->width, stack->heads * stack->head_size, stem, "out");
-}
-
-static void expect_layer(Check *check, const StackSpec *stack, const char *side, int layer) {
-  const ModelSpec *spec = &check->model->spec;
-  char stem[64];
-  snprintf(stem, sizeof stem, "%s.%d.self", side, layer);
-  expect_attention(check, stack, stack->width, stem);
-  snprintf(stem, sizeof stem, "%s.%d.cross", side, layer);
-  if (stack == &spec->decoder && spec->encoder.vocabulary)
-    expect_attention(check, stack, spec->encoder.width, stem);
-  snprintf(stem, sizeof stem, "%s.%d.ff", side, layer);
-  expect_norm(check, REQUIRED, stack->width, stem, "norm");
-  expect_product(check, REQUIRED, stack->ff_size, stack->width, stem, "up");
-  expect_product(check, OPTIONAL, stack->ff_size, stack->width, stem, "gate");
-  expect_product(check, REQUIRED, stack->width, stack->ff_size, stem, "down");
-}
-
 static void require(Check *check, bool condition, const char *side, const char *what) {
   if (check->ok && !condition) check->ok = FAIL(check->error, "the %s's %s", side, what);
 }
 
 static bool within(int value, int least, int most) { return value >= least && value <= most; }
 
+static bool is_cap(float cap) { return isfinite(cap) && cap >= 0; }
+
+static void check_layer(Check *check, const LayerSpec *layer, const char *side) {
+  require(check, layer->window >= 0 && within(layer->rotation, NO_ROTATION, MAX_ROTATIONS - 1),
+          side, "windows or rotations are out of range");
+  require(check, within(layer->ff_size, 0, MAX_FF), side, "feed-forward sizes are out of range");
+  require(check,
+          within(layer->experts, 0, MAX_EXPERTS) && layer->chosen <= MAX_CHOSEN &&
+              within(layer->chosen, layer->experts > 0, layer->experts),
+          side, "layers may have up to 1024 experts, and choose from 1 to 16 of them");
+}
+
 static void check_sizes(Check *check, const StackSpec *stack, const char *side) {
-  require(check, within(stack->vocabulary, 1, MAX_VOCABULARY), side,
-          "vocabulary must be from 1 to 1048576");
+  if (!stack_exists(stack)) return;
+  if (stack->input == INPUT_TOKENS)
+    require(check, within(stack->vocabulary, 1, MAX_VOCABULARY), side,
+            "vocabulary must be from 1 to 1048576");
+  else
+    require(check, stack == &check->model->spec.encoder && !stack->vocabulary, side,
+            "input must be tokens");
   require(check, within(stack->width, 1, MAX_WIDTH), side, "width must be from 1 to 65536");
-  require(check, within(stack->layers, stack == &check->model->spec.decoder, 1024), side,
+  require(check, within(stack->layers, stack == &check->model->spec.decoder, MAX_LAYERS), side,
           "number of layers is out of range");
   require(check,
           within(stack->max_positions, 0, 1 << 24) && within(stack->position_offset, 0, 1 << 24),
           side, "number of positions is out of range");
   require(check, isfinite(stack->embedding_scale), side, "embedding scale is not finite");
   require(check, isfinite(stack->attention_scale), side, "attention scale is not finite");
+  require(check, is_cap(stack->attention_cap), side, "attention cap is negative or not finite");
+  for (int i = 0; check->ok && i < stack->layers; i++) check_layer(check, &stack->layer[i], side);
   if (stack->layers == 0) return;
   require(check, within(stack->head_size, 1, MAX_HEAD_SIZE), side,
           "head size must be from 1 to 512");
@@ -114,28 +113,39 @@ static void check_sizes(Check *check, const StackSpec *stack, const char *side) 
           "feed-forward size must be from 1 to 262144");
 }
 
-static void expect_positions(Check *check, const StackSpec *stack, const char *side) {
+static void check_rotations(Check *check, const StackSpec *stack, const char *side) {
+  const Tensor *rotary = model_tensor(check->model, "%s.rotary_frequencies", side);
+  int rows = rotary ? (int)rotary->rows : 1;
+  require(check, !rotary || 2 * rotary->columns <= stack->head_size, side,
+          "rotation is wider than a head");
+  require(check, rows <= MAX_ROTATIONS, side, "rotations are more than 2");
+  require(check, !stack->long_after || (stack->long_after > 0 && rows > 1), side,
+          "long sequences lack their rotation");
+  for (int i = 0; i < stack->layers; i++)
+    require(check, stack->layer[i].rotation < rows, side, "layers name a rotation that it lacks");
+}
+
+static void check_positions(Check *check, const StackSpec *stack, const char *side) {
+  if (!check->ok || !stack_exists(stack)) return;
   const ModelSpec *spec = &check->model->spec;
   int rows = stack->position_offset + stack->max_positions;
-  if (expect(check, OPTIONAL, rows, stack->width, "%s.positions", side))
+  if (model_tensor(check->model, "%s.positions", side))
     require(check, stack->max_positions > 0 && spec->position_pad_id < rows, side,
             "position table is too short");
-  const Tensor *bias = expect(check, OPTIONAL, ANY, stack->heads, "%s.relative_bias", side);
+  const Tensor *bias = model_tensor(check->model, "%s.relative_bias", side);
   if (bias)
     require(
         check,
         bias->rows >= 4 && within(spec->relative_max_distance,
                                   (int)bias->rows / (stack == &spec->encoder ? 4 : 2) + 1, 1 << 14),
         side, "relative buckets do not fit their maximum distance");
-  const Tensor *rotary = expect(check, OPTIONAL, 1, ANY, "%s.rotary_frequencies", side);
-  if (rotary)
-    require(check, 2 * rotary->columns <= stack->head_size, side, "rotation is wider than a head");
+  check_rotations(check, stack, side);
 }
 
 // Segments are folded into the position table, so positions may have no other use.
-static void expect_segments(Check *check) {
+static void check_segments(Check *check) {
   const Model *model = check->model;
-  if (expect(check, OPTIONAL, 1, model->spec.encoder.width, "encoder.second_segment"))
+  if (model_has_segments(model))
     require(check,
             model_tensor(model, "encoder.embedding_bias") &&
                 model_tensor(model, "encoder.positions") &&
@@ -144,26 +154,10 @@ static void expect_segments(Check *check) {
             "encoder", "second segment needs a first, and positions from a table alone");
 }
 
-static void expect_stack(Check *check, const StackSpec *stack, const char *side) {
-  const ModelSpec *spec = &check->model->spec;
-  check_sizes(check, stack, side);
-  if (!check->ok) return;
-  bool can_share = stack == &spec->decoder && stack->vocabulary == spec->encoder.vocabulary &&
-                   stack->width == spec->encoder.width;
-  expect(check, can_share ? OPTIONAL : REQUIRED, stack->vocabulary, stack->width, "%s.embedding",
-         side);
-  expect(check, OPTIONAL, 1, stack->width, "%s.embedding_bias", side);
-  expect_positions(check, stack, side);
-  expect_norm(check, OPTIONAL, stack->width, side, "embedding_norm");
-  expect_norm(check, OPTIONAL, stack->width, side, "final_norm");
-  for (int layer = 0; check->ok && layer < stack->layers; layer++)
-    expect_layer(check, stack, side, layer);
-}
-
 static void expect_head(Check *check) {
   const ModelSpec *spec = &check->model->spec;
   if (spec->head == HEAD_NONE) return;
-  require(check, spec->encoder.vocabulary > 0, "model", "head needs an encoder");
+  require(check, stack_exists(&spec->encoder), "model", "head needs an encoder");
   int width = spec->encoder.width;
   if (spec->head == HEAD_VECTOR || spec->head == HEAD_SEQUENCE) {
     Presence presence = spec->head == HEAD_VECTOR ? REQUIRED : OPTIONAL;
@@ -182,7 +176,7 @@ static void expect_head(Check *check) {
 
 static void check_description(Check *check) {
   const ModelSpec *spec = &check->model->spec;
-  require(check, spec->encoder.vocabulary || spec->decoder.vocabulary, "model",
+  require(check, stack_exists(&spec->encoder) || stack_exists(&spec->decoder), "model",
           "description has neither an encoder nor a decoder");
   require(check,
           (spec->norm == NORM_LAYER || spec->norm == NORM_RMS) && isfinite(spec->norm_epsilon) &&
@@ -192,8 +186,9 @@ static void check_description(Check *check) {
           spec->activation <= ACTIVATION_TANH && spec->head_activation <= ACTIVATION_TANH &&
               spec->head <= HEAD_CRF && spec->pooling <= POOL_MAX,
           "model", "activation, head or pooling is unknown");
-  require(check, isfinite(spec->output_scale) && isfinite(spec->rotary_scale), "model",
-          "scales are not all finite");
+  require(check,
+          isfinite(spec->output_scale) && isfinite(spec->rotary_scale) && is_cap(spec->output_cap),
+          "model", "scales are not all finite");
   require(check,
           spec->position_pad_id >= -1 && spec->masked_id >= -1 && spec->max_input_tokens >= 0,
           "model", "padding id or input limit is negative");
@@ -204,14 +199,12 @@ bool model_check(const Model *model, Error *error) {
   Check check = {model, calloc((size_t)model->tensor_count + 1, sizeof(bool)), error, true};
   if (!check.seen) return FAIL_MEMORY(error);
   check_description(&check);
-  if (spec->encoder.vocabulary) expect_stack(&check, &spec->encoder, "encoder");
-  if (spec->encoder.vocabulary) expect_segments(&check);
-  if (spec->decoder.vocabulary) {
-    expect_stack(&check, &spec->decoder, "decoder");
-    expect(&check, OPTIONAL, spec->decoder.vocabulary, spec->decoder.width,
-           "decoder.output.weight");
-    expect(&check, OPTIONAL, 1, spec->decoder.vocabulary, "decoder.output.bias");
-  }
+  check_sizes(&check, &spec->encoder, "encoder");
+  check_sizes(&check, &spec->decoder, "decoder");
+  if (check.ok) parameters_visit(spec, expect_part, &check);
+  check_positions(&check, &spec->encoder, "encoder");
+  check_positions(&check, &spec->decoder, "decoder");
+  check_segments(&check);
   expect_head(&check);
   for (int i = 0; check.ok && i < model->tensor_count; i++)
     if (!check.seen[i])

@@ -9,11 +9,15 @@
 //   [encoder.second_segment]       takes its place in the second segment of a pair (type 1)
 //   [S.positions]                  [position_offset + max_positions, D]; sinusoids are tabulated
 //   [S.relative_bias]              [buckets, heads], T5's, for every layer's self-attention
-//   [S.rotary_frequencies]         radians a position, for each pair of rotated elements
+//   [S.rotary_frequencies]         radians a position for each rotated pair; a row a rotation
 //   [S.embedding_norm] [S.final_norm]       norms: NAME.scale and [NAME.bias]
-//   S.N.self.norm  S.N.ff.norm              before the sub-layer, or after it with `post_norm`
+//   S.N.self.norm  S.N.ff.norm              before the sub-layer, or after it with `post_norm`;
+//                                           before the first there may be none
 //   S.N.self.{q,k,v,out}                    products: NAME.weight and [NAME.bias]
+//   [S.N.self.{q,k}_norm]                   norms over each head
 //   S.N.ff.up  [S.N.ff.gate]  S.N.ff.down   down(act(up x)), or down(act(gate x) * up x)
+//   S.N.ff.router  S.N.ff.E.{up,gate,down}  in their place, with experts: E is one's number
+//   [S.N.self.out_norm] [S.N.ff.out_norm]   norms of a branch, before it joins the stream
 //   decoder.N.cross.{norm,q,k,v,out}        only with an encoder, whose width k and v take in
 //   [decoder.output.weight]        without it, the decoder's embedding serves
 //   [decoder.output.bias]
@@ -24,14 +28,38 @@
 #include "engine/model/settings.h"
 #include "kernels/ops.h"
 
+enum { MAX_LAYERS = 1024, MAX_ROTATIONS = 2, NO_ROTATION = -1 };
+
+// What may differ from layer to layer. All zeros is a plain layer.
 typedef struct {
-  int vocabulary;  // 0: the model has no such stack
+  int window;           // a query sees only keys less than this far from it; 0: all
+  int rotation;         // its row of S.rotary_frequencies, or NO_ROTATION
+  int experts, chosen;  // how many there are, and how many each token uses; 0: none
+  int ff_size;          // of the layer or of each expert; 0: the stack's
+} LayerSpec;
+
+typedef enum { INPUT_TOKENS, INPUT_AUDIO, INPUT_PATCHES } InputKind;
+
+typedef struct {
+  int vocabulary;  // 0 unless there is such a stack and it takes tokens
   int layers, width, heads, kv_heads, head_size, ff_size;
   int max_positions;    // the longest sequence; 0: no limit
   int position_offset;  // the row of S.positions for position 0
   float embedding_scale;
   float attention_scale;  // multiplies q.k
+  float attention_cap;    // scores become cap * tanh(score / cap); 0: none
+  int long_after;  // a sequence of more positions takes the last rotation throughout; 0: none
+  InputKind input;
+  LayerSpec layer[MAX_LAYERS];
 } StackSpec;
+
+static inline bool stack_exists(const StackSpec *stack) {
+  return stack->vocabulary || stack->input != INPUT_TOKENS;
+}
+
+static inline int stack_ff_size(const StackSpec *stack, int layer) {
+  return stack->layer[layer].ff_size ? stack->layer[layer].ff_size : stack->ff_size;
+}
 
 typedef enum {
   HEAD_NONE,
@@ -49,6 +77,9 @@ typedef struct {
   Activation activation;
   bool attention_scale_by_layer;  // layer N's attention scores are also divided by N + 1
   float output_scale;             // multiplies the logits, before their bias
+  float output_cap;               // logits become cap * tanh(logit / cap); 0: none
+  bool norm_after_rotation;       // of q and k, which otherwise have their norms first
+  bool chosen_sum_to_one;         // the weights of a token's experts are scaled so that they do
   int relative_max_distance;      // with S.relative_bias
   float rotary_scale;             // multiplies the cosines and sines
   // This token takes the row of S.positions with its own number, and uses up no position

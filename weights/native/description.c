@@ -17,7 +17,8 @@ typedef enum {
   KIND_IDS,
   KIND_REALS,
   KIND_TEXT,
-  KIND_STRINGS
+  KIND_STRINGS,
+  KIND_LAYERS,  // one member of each LayerSpec, up to the last that is not 0
 } Kind;
 
 typedef struct {
@@ -43,6 +44,8 @@ static const char *const HEADS[] = {
     [HEAD_TOKEN] = "token", [HEAD_CRF] = "crf",       NULL};
 static const char *const POOLINGS[] = {
     [POOL_NONE] = "none", [POOL_MEAN] = "mean", [POOL_FIRST] = "first", [POOL_MAX] = "max", NULL};
+static const char *const INPUTS[] = {
+    [INPUT_TOKENS] = "tokens", [INPUT_AUDIO] = "audio", [INPUT_PATCHES] = "patches", NULL};
 
 #define ROW(type, member, kind, absent, words) \
   { #member, offsetof(type, member), kind, absent, words }
@@ -51,17 +54,33 @@ static const char *const POOLINGS[] = {
 #define FLAG(type, member) ROW(type, member, KIND_FLAG, "false", FLAGS)
 #define WORD(type, member, absent, words) ROW(type, member, KIND_WORD, absent, words)
 #define TEXT(type, member, absent) ROW(type, member, KIND_TEXT, absent, NULL)
+#define LAYERS(name, member) \
+  { name, offsetof(StackSpec, layer) + offsetof(LayerSpec, member), KIND_LAYERS, "", NULL }
 
 static const Row MODEL_ROWS[] = {TEXT(Model, family, ""), {0}};
 static const Row PRESET_ROWS[] = {TEXT(Preset, name, NULL), TEXT(Preset, prefix, ""), {0}};
 
 static const Row STACK_ROWS[] = {
-    INTEGER(StackSpec, vocabulary, "0"),      INTEGER(StackSpec, layers, "0"),
-    INTEGER(StackSpec, width, "0"),           INTEGER(StackSpec, heads, "0"),
-    INTEGER(StackSpec, kv_heads, "0"),        INTEGER(StackSpec, head_size, "0"),
-    INTEGER(StackSpec, ff_size, "0"),         INTEGER(StackSpec, max_positions, "0"),
-    INTEGER(StackSpec, position_offset, "0"), REAL(StackSpec, embedding_scale, "1"),
-    REAL(StackSpec, attention_scale, "1"),    {0},
+    INTEGER(StackSpec, vocabulary, "0"),
+    INTEGER(StackSpec, layers, "0"),
+    INTEGER(StackSpec, width, "0"),
+    INTEGER(StackSpec, heads, "0"),
+    INTEGER(StackSpec, kv_heads, "0"),
+    INTEGER(StackSpec, head_size, "0"),
+    INTEGER(StackSpec, ff_size, "0"),
+    INTEGER(StackSpec, max_positions, "0"),
+    INTEGER(StackSpec, position_offset, "0"),
+    REAL(StackSpec, embedding_scale, "1"),
+    REAL(StackSpec, attention_scale, "1"),
+    REAL(StackSpec, attention_cap, "0"),
+    INTEGER(StackSpec, long_after, "0"),
+    WORD(StackSpec, input, "tokens", INPUTS),
+    LAYERS("windows", window),
+    LAYERS("rotations", rotation),
+    LAYERS("experts", experts),
+    LAYERS("chosen", chosen),
+    LAYERS("ff_sizes", ff_size),
+    {0},
 };
 
 static const Row SPEC_ROWS[] = {
@@ -71,6 +90,9 @@ static const Row SPEC_ROWS[] = {
     WORD(ModelSpec, activation, "none", ACTIVATIONS),
     FLAG(ModelSpec, attention_scale_by_layer),
     REAL(ModelSpec, output_scale, "1"),
+    REAL(ModelSpec, output_cap, "0"),
+    FLAG(ModelSpec, norm_after_rotation),
+    FLAG(ModelSpec, chosen_sum_to_one),
     INTEGER(ModelSpec, relative_max_distance, "0"),
     REAL(ModelSpec, rotary_scale, "1"),
     INTEGER(ModelSpec, position_pad_id, "-1"),
@@ -87,7 +109,8 @@ static const Row SPEC_ROWS[] = {
     {0},
 };
 
-_Static_assert(sizeof(ModelSpec) == 156,
+_Static_assert(sizeof(LayerSpec) == 20 &&
+                   sizeof(ModelSpec) - 2 * sizeof(LayerSpec[MAX_LAYERS]) == 188,
                "a new member needs a row above, or `convert` would lose it");
 
 // A table's rows, for one struct inside a Model or a Preset.
@@ -124,6 +147,10 @@ static bool row_at(const Group *group, int *index, Row *row) {
   return true;
 }
 
+static int *layer_member(const void *first, int layer) {
+  return (int *)((char *)first + (size_t)layer * sizeof(LayerSpec));
+}
+
 // Writing
 
 // The fewest digits that read back as the same number.
@@ -145,6 +172,12 @@ static void print_reals(FILE *out, const Reals *list) {
     if (i) fputc(' ', out);
     print_real(out, list->values[i]);
   }
+}
+
+static void print_layers(FILE *out, const void *first) {
+  int count = MAX_LAYERS;
+  while (count && !*layer_member(first, count - 1)) count--;
+  for (int i = 0; i < count; i++) fprintf(out, i ? " %d" : "%d", *layer_member(first, i));
 }
 
 // With a space between two, and %XX for each byte that is not plainly visible in ASCII.
@@ -171,6 +204,7 @@ static bool print_value(const Row *row, const void *member, Text *text, Error *e
   case KIND_TEXT:
     if (*(const char *const *)member) fputs(*(const char *const *)member, out);
     break;
+  case KIND_LAYERS: print_layers(out, member); break;
   case KIND_STRINGS: print_strings(out, member); break;
   }
   return printing_end(out, error);
@@ -263,6 +297,14 @@ static bool parse_ids(Model *model, const char *text, IdList *list, Error *error
   return true;
 }
 
+static bool parse_layers(Model *model, const char *text, void *first, Error *error) {
+  IdList list;
+  if (!parse_ids(model, text, &list, error)) return false;
+  if (list.count > MAX_LAYERS) return FAIL(error, "more than %d layers", MAX_LAYERS);
+  for (int i = 0; i < list.count; i++) *layer_member(first, i) = list.ids[i];
+  return true;
+}
+
 static bool parse_reals(Model *model, const char *text, Reals *list, Error *error) {
   float *values = model_allocate(model, (strlen(text) / 2 + 1) * sizeof *values, error);
   *list = (Reals){values, 0};
@@ -299,6 +341,7 @@ static bool parse(Model *model, const Row *row, const char *text, void *member, 
   case KIND_INTEGER: return parse_integer(text, member, error);
   case KIND_REAL: return parse_real(text, member, error);
   case KIND_IDS: return parse_ids(model, text, member, error);
+  case KIND_LAYERS: return parse_layers(model, text, member, error);
   case KIND_REALS: return parse_reals(model, text, member, error);
   case KIND_STRINGS: return parse_strings(model, text, member, error);
   case KIND_TEXT: return parse_text(model, text, member, error);
