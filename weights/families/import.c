@@ -126,8 +126,29 @@ void import_row(Import *import, const char *ours, const char *theirs, int64_t ro
   add_view(import, ours, &view);
 }
 
+static void add_plus_one(Import *import, const char *ours, const StoredTensor *view) {
+  Tensor stored = {.name = ours};
+  if (!make_row_major(import, view, &stored)) return;
+  float *values = import_computed(import, ours, stored.rows, stored.columns);
+  if (values) tensor_read_rows(&stored, 0, stored.rows, values);
+  for (int64_t i = 0; values && i < stored.rows * stored.columns; i++) values[i] += 1;
+}
+
+// A matrix has its outputs in rows, and a bias in its one row.
+static void narrow(Import *import, StoredTensor *view, Module module, bool bias) {
+  int64_t *outputs = bias ? &view->columns : &view->rows;
+  if (*outputs < (int64_t)module.first + module.count) {
+    IMPORT_FAIL(import, "tensor %s has only %lld outputs, but the model needs %lld", view->name,
+                (long long)*outputs, (long long)module.first + module.count);
+    return;
+  }
+  *outputs = module.count;
+  view->data += module.first * (bias ? view->column_stride : view->row_stride) *
+                (int64_t)dtype_size(view->type);
+}
+
 static void import_member(Import *import, Module module, bool bias) {
-  bool norm = module.kind == LAYER_NORM || module.kind == RMS_NORM;
+  bool norm = module.kind >= LAYER_NORM && module.kind <= RMS_NORM_PLUS_ONE;
   const char *member = bias ? "bias" : "weight";
   char ours[NAME_BYTES], theirs[NAME_BYTES];
   snprintf(ours, sizeof ours, "%s.%s", module.ours, norm && !bias ? "scale" : member);
@@ -136,6 +157,7 @@ static void import_member(Import *import, Module module, bool bias) {
     snprintf(theirs, sizeof theirs, "%s.%s", module.theirs, member);
   StoredTensor view;
   if (!require(import, theirs, &view)) return;
+  if (module.count) narrow(import, &view, module, bias);
   if (module.kind >= LINEAR_FIRST_THIRD) {
     if (view.columns % 3) IMPORT_FAIL(import, "tensor %s does not divide into three", theirs);
     view.columns /= 3;
@@ -149,12 +171,13 @@ static void import_member(Import *import, Module module, bool bias) {
     view.row_stride = stored.column_stride;
     view.column_stride = stored.row_stride;
   }
-  add_view(import, ours, &view);
+  (module.kind == RMS_NORM_PLUS_ONE ? add_plus_one : add_view)(import, ours, &view);
 }
 
 void import_module(Import *import, Module module) {
   import_member(import, module, false);
-  if (module.kind != LINEAR_NO_BIAS && module.kind != RMS_NORM) import_member(import, module, true);
+  if (module.kind == LINEAR || module.kind == LAYER_NORM || module.kind >= LINEAR_TRANSPOSED)
+    import_member(import, module, true);
 }
 
 void import_layers(Import *import, const char *stack, const char *theirs, int layers,
@@ -164,7 +187,7 @@ void import_layers(Import *import, const char *stack, const char *theirs, int la
       char our_name[NAME_BYTES / 2], their_name[NAME_BYTES / 2];
       snprintf(our_name, sizeof our_name, "%s.%d.%s", stack, layer, row->ours);
       snprintf(their_name, sizeof their_name, "%s.%d.%s", theirs, layer, row->theirs);
-      import_module(import, (Module){our_name, their_name, row->kind});
+      import_module(import, (Module){our_name, their_name, row->kind, row->first, row->count});
     }
   }
 }

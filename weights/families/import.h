@@ -18,7 +18,9 @@ typedef enum {
   LINEAR,
   LINEAR_NO_BIAS,
   LAYER_NORM,
+  LAYER_NORM_NO_BIAS,
   RMS_NORM,
+  RMS_NORM_PLUS_ONE,   // the stored scale is one less than the real one
   LINEAR_TRANSPOSED,   // stored [inputs, outputs], with a bias
   LINEAR_FIRST_THIRD,  // one of three such products that are stored side by side
   LINEAR_SECOND_THIRD,
@@ -29,6 +31,7 @@ typedef enum {
 typedef struct {
   const char *ours, *theirs;
   ModuleKind kind;
+  int first, count;  // with a count, only those outputs of a LINEAR or LINEAR_NO_BIAS
 } Module;
 
 // Their tensor, or NULL.

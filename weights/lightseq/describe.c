@@ -7,8 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_LAYERS = 1024 };  // model_check would say so too, but only after all had been read
-
 static const Place MODEL_CONF = {PART_SETTINGS, 0};
 
 // How many times `unit` goes into a tensor's count.
