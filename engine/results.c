@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void normalize(float *vector, int count) {
+void results_normalize(float *vector, int count) {
   double squares = 0;
   for (int i = 0; i < count; i++) squares += (double)vector[i] * vector[i];
   float length = fmaxf((float)sqrt(squares), 1e-12F);
@@ -85,7 +85,7 @@ const char *results_read(const Model *model, Request *request, const float *rows
     memcpy(values, rows, (size_t)columns * sizeof *values);
     rows += stride;
     for (int i = 0; i < columns; i++) finite &= isfinite(values[i]) != 0;
-    if (request->kind == REQUEST_EMBED && request->normalize) normalize(values, columns);
+    if (request->kind == REQUEST_EMBED && request->normalize) results_normalize(values, columns);
   }
   if (!finite) return NOT_FINITE_MESSAGE;
   return request->kind == REQUEST_CLASSIFY ? choose_tags(model, request, per_token) : NULL;

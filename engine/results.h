@@ -7,3 +7,6 @@
 // Returns the failure, if there is one.
 const char *results_read(const Model *, Request *, const float *rows, int64_t stride, int columns,
                          bool per_token);
+
+// Scales a vector to length 1.
+void results_normalize(float *vector, int count);

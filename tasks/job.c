@@ -55,8 +55,9 @@ static bool choose_direction(Job *job, Error *error) {
 bool job_choose_limit(Job *job, LongLines usual, Error *error) {
   const ModelSpec *spec = &job->model->spec;
   job->long_lines = job->wishes.long_lines ? job->wishes.long_lines : usual;
-  if (job->long_lines == LONG_SPLIT && !job->kind->searches)
-    return FAIL_USAGE(error, "`long_lines=split` is for translate and generate");
+  bool splits = job->kind->searches || job->kind == &TASK_EMBED || job->tags_tokens;
+  if (job->long_lines == LONG_SPLIT && !splits)
+    return FAIL_USAGE(error, "`long_lines=split` is for translate, generate, embed and tagging");
   int positions = job->has_encoder ? spec->encoder.max_positions : spec->decoder.max_positions;
   int asked = job->wishes.max_input_tokens;
   if (positions && asked > positions)

@@ -7,7 +7,13 @@
 #include "include/xfrun.h"
 
 typedef enum { LONG_USUAL, LONG_SPLIT, LONG_TRUNCATE, LONG_FAIL } LongLines;
-typedef enum { WISH_POOL_AUTO, WISH_POOL_MEAN, WISH_POOL_FIRST, WISH_POOL_NONE } PoolingWish;
+typedef enum {
+  WISH_POOL_AUTO,
+  WISH_POOL_MEAN,
+  WISH_POOL_FIRST,
+  WISH_POOL_NONE,
+  WISH_POOL_LAST
+} PoolingWish;
 
 // One that was not given is 0.
 typedef struct {
@@ -34,6 +40,13 @@ typedef struct {
 
   PoolingWish pooling;
   bool normalize;
+  const char *prompt_name;
+  int dimensions;
+
+  Strings labels;
+  const char *hypothesis;
+  bool multi_label;
+  const char *image_mean, *image_std;
 
   int max_input_tokens;
   LongLines long_lines;

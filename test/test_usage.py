@@ -76,7 +76,7 @@ def test_manual_names_every_option() -> None:
         ("translate -m x --resume -o y", "not a pipe"),
         ("translate -m x --shard 1/2", "not a pipe"),
         ("translate -m test/fixtures/t5 --ids --split-sentences 1", "cannot be split"),
-        ("embed -m test/fixtures/bert --long-lines split a", "is for translate and generate"),
+        ("classify -m test/fixtures/bert-sequence --long-lines split a", "embed and tagging"),
         ("embed -m x --pooling none -o y.npy a", "needs jsonl"),
         ("translate -m x -o y.npy a", "only embed"),
     ],

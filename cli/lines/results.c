@@ -54,16 +54,24 @@ static void print_score(double score, FILE *out) {
   fprintf(out, "%.*f", DIGITS + (int)fmin(fmax(zeros, 0), 40), score);
 }
 
-static void print_labels(const Work *work, const xfrun_value *result, FILE *out) {
-  const xfrun_value *tags = xfrun_get(result, "tags");
-  if (!tags && xfrun_get(result, "logits")->count == 1)
-    print_score(xfrun_get_number(result, "score", NAN), out);
-  else if (!tags)
-    print_text(work, xfrun_get(result, "label"), out);
-  for (size_t i = 0; tags && i < tags->count; i++) {
-    if (i) fputc_unlocked(' ', out);
-    print_text(work, &tags->items[i], out);
+static void print_texts(const Work *work, const xfrun_value *list, char between, FILE *out) {
+  for (size_t i = 0; i < list->count; i++) {
+    if (i) fputc_unlocked(between, out);
+    print_text(work, &list->items[i], out);
   }
+}
+
+static void print_labels(const Work *work, const xfrun_value *result, FILE *out) {
+  if (xfrun_get(result, "tags"))
+    print_texts(work, xfrun_get(result, "tags"), ' ', out);
+  else if (xfrun_get(result, "values"))
+    print_numbers(xfrun_get(result, "values"), out);
+  else if (xfrun_get(result, "logits")->count == 1)
+    print_score(xfrun_get_number(result, "score", NAN), out);
+  else if (xfrun_get(result, "labels"))
+    print_texts(work, xfrun_get(result, "labels"), '\t', out);
+  else
+    print_text(work, xfrun_get(result, "label"), out);
 }
 
 static void print_plain(const Work *work, Line *line, const xfrun_value *result, FILE *out) {

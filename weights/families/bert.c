@@ -1,10 +1,10 @@
-// BERT, RoBERTa, XLM-R and DistilBERT: post-norm encoders with learned positions, and their heads
-// for labelling a sequence or each token.
+// BERT, RoBERTa, XLM-R, DistilBERT and MPNet: post-norm encoders with learned positions, and their
+// heads for labelling a sequence or each token.
 #include "weights/families/family.h"
 
 #include <string.h>
 
-enum { BERT, ROBERTA, DISTILBERT };
+enum { BERT, ROBERTA, DISTILBERT, MPNET };
 
 static const Module BERT_LAYER[] = {
     {"self.q", "attention.self.query", LINEAR},
@@ -30,6 +30,18 @@ static const Module DISTILBERT_LAYER[] = {
     {0},
 };
 
+static const Module MPNET_LAYER[] = {
+    {"self.q", "attention.attn.q", LINEAR},
+    {"self.k", "attention.attn.k", LINEAR},
+    {"self.v", "attention.attn.v", LINEAR},
+    {"self.out", "attention.attn.o", LINEAR},
+    {"self.norm", "attention.LayerNorm", LAYER_NORM},
+    {"ff.up", "intermediate.dense", LINEAR},
+    {"ff.down", "output.dense", LINEAR},
+    {"ff.norm", "output.LayerNorm", LAYER_NORM},
+    {0},
+};
+
 static const struct {
   const char *dense, *output;
   Activation activation;
@@ -37,6 +49,7 @@ static const struct {
     [BERT] = {"pooler.dense", "classifier", ACTIVATION_TANH},
     [ROBERTA] = {"classifier.dense", "classifier.out_proj", ACTIVATION_TANH},
     [DISTILBERT] = {"pre_classifier", "classifier", ACTIVATION_RELU},
+    [MPNET] = {"classifier.dense", "classifier.out_proj", ACTIVATION_TANH},
 };
 
 // Tied to the embedding, so a file may have it under this name alone.
@@ -44,6 +57,7 @@ static const char *const MASKED_LM_OUTPUTS[] = {
     [BERT] = "cls.predictions.decoder.weight",
     [ROBERTA] = "lm_head.decoder.weight",
     [DISTILBERT] = "vocab_projector.weight",
+    [MPNET] = "lm_head.decoder.weight",
 };
 
 static void describe(ModelSpec *spec, Config *config, ModelClass class, unsigned traits) {
@@ -62,6 +76,12 @@ static void describe(ModelSpec *spec, Config *config, ModelClass class, unsigned
   if (strcmp(config_string(config, "position_embedding_type", "absolute"), "absolute") != 0)
     config_refuse(config, "position_embedding_type");
   if (traits == ROBERTA) spec->position_pad_id = config_count(config, "pad_token_id", 1);
+  if (traits == MPNET) {  // transformers fixes all three, whatever the config says
+    spec->position_pad_id = 1;
+    spec->relative_max_distance = 128;
+    if (config_size(config, "relative_attention_num_buckets", 32) != 32)
+      config_refuse(config, "relative_attention_num_buckets");
+  }
   encoder->position_offset = spec->position_pad_id + 1;
   encoder->max_positions =
       config_size(config, "max_position_embeddings", 512) - encoder->position_offset;
@@ -84,6 +104,9 @@ static void import(Import *import, Config *config, unsigned traits) {
   import_module(import, (Module){"encoder.embedding_norm", "embeddings.LayerNorm", LAYER_NORM});
   if (traits == DISTILBERT) {
     import_layers(import, "encoder", "transformer.layer", spec->encoder.layers, DISTILBERT_LAYER);
+  } else if (traits == MPNET) {
+    import_tensor(import, "encoder.relative_bias", "encoder.relative_attention_bias.weight");
+    import_layers(import, "encoder", "encoder.layer", spec->encoder.layers, MPNET_LAYER);
   } else {
     const char *segments = "embeddings.token_type_embeddings.weight";
     import_row(import, "encoder.embedding_bias", segments, 0);
@@ -105,5 +128,6 @@ const Family BERT_FAMILIES[] = {
     {"roberta", "roberta.", CLASSES, ROBERTA, describe, import},
     {"xlm-roberta", "roberta.", CLASSES, ROBERTA, describe, import},
     {"distilbert", "distilbert.", CLASSES, DISTILBERT, describe, import},
+    {"mpnet", "mpnet.", CLASSES, MPNET, describe, import},
     {0},
 };

@@ -26,6 +26,32 @@ static void read_tokenizer_arguments(ModelSpec *spec, Config *config, const char
   config_leave(config, &arguments);
 }
 
+static void add_prompt(Model *model, Config *config, const char *name, const char *text) {
+  Preset preset = {name, text, settings_defaults()};
+  config->failed = config->failed || !model_add_preset(model, preset, config->error);
+}
+
+// The default is kept a second time, without a name.
+static void read_prompts(Model *model, Config *config) {
+  Config prompts = config_enter(config, config_get(config, "prompts"), "prompts");
+  const char *usual = config_string(config, "default_prompt_name", NULL), *name;
+  json_t *value;
+  if (json_object_size(prompts.json) > 1024) config_fail(&prompts, "there are over 1024 prompts");
+  json_object_foreach(prompts.json, name, value) {
+    if (*name) add_prompt(model, &prompts, name, config_string(&prompts, name, ""));
+  }
+  if (usual && !json_object_get(prompts.json, usual))
+    config_fail(&prompts, "default_prompt_name is '%.80s', which is not among the prompts", usual);
+  if (usual) add_prompt(model, &prompts, "", config_string(&prompts, usual, ""));
+  config_leave(config, &prompts);
+}
+
+static bool has_prompt(const Model *model) {
+  for (int i = 0; i < model->preset_count; i++)
+    if (*model->presets[i].prefix) return true;
+  return false;
+}
+
 static bool read_input_rules(Model *model, const Folder *folder, Error *error) {
   Config config = config_open(folder, "sentence_bert_config.json", error);
   model->spec.max_input_tokens = config_size(&config, "max_seq_length", 0);
@@ -40,7 +66,8 @@ static bool read_input_rules(Model *model, const Folder *folder, Error *error) {
   if (!config_close(&config)) return false;
 
   config = config_open(folder, "config_sentence_transformers.json", error);
-  config_refuse_if_set(&config, (const char *const[]){"default_prompt_name", "truncate_dim", NULL});
+  config_refuse_if_set(&config, (const char *const[]){"truncate_dim", NULL});
+  read_prompts(model, &config);
   return config_close(&config);
 }
 
@@ -55,6 +82,8 @@ static void read_pooling(Model *model, Config *config) {
   config_refuse_if_set(config, (const char *const[]){"pooling_mode_mean_sqrt_len_tokens",
                                                      "pooling_mode_weightedmean_tokens",
                                                      "pooling_mode_lasttoken", NULL});
+  if (!config_flag(config, "include_prompt", true) && has_prompt(model))
+    config_refuse(config, "include_prompt");
   const char *word = config_string(config, "pooling_mode", "");
   int chosen = 0;
   for (size_t i = 0; i < sizeof MODES / sizeof *MODES; i++) {

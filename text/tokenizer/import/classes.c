@@ -205,14 +205,14 @@ static bool build_llama(Draft *draft) {
          saved_template(draft, true);
 }
 
-// BERT, DistilBERT
+// BERT, DistilBERT, MPNet
 
 static bool read_bert(Draft *draft, const char *file) {
   (void)file;
   return tables_read_word_list(draft);
 }
 
-static bool build_bert(Draft *draft) {
+static bool word_pieces(Draft *draft, const char *pair) {
   // A word list on its own does not say whether it is cased, but a cased one has capitals.
   bool cased = draft->guessed && vocabulary_find(&draft->index, slice_of("A")) >= 0;
   return draft_set(draft, "words", "{ss si ss si}", "type", "WordPiece", "unknown",
@@ -221,8 +221,12 @@ static bool build_bert(Draft *draft) {
                                field_flag(draft->config, "do_lower_case", !cased),
                                field_flag(draft->config, "tokenize_chinese_chars", true)) &&
          steps_bert_words(draft) && steps_decode_wordpiece(draft, "##", true) &&
-         both_templates(draft, "cls_token", "sep_token", BERT_PAIR);
+         both_templates(draft, "cls_token", "sep_token", pair);
 }
+
+static bool build_bert(Draft *draft) { return word_pieces(draft, BERT_PAIR); }
+
+static bool build_mpnet(Draft *draft) { return word_pieces(draft, ROBERTA_PAIR); }
 
 #define END_OF_TEXT "<|endoftext|>"
 
@@ -244,5 +248,8 @@ const TokenizerClass GENERAL_CLASSES[] = {
      {.bos = "<s>", .eos = "</s>", .unk = "<unk>"}},
     {" Bert DistilBert ", " bert distilbert ", "WordPiece", "vocab.txt", read_bert, NULL, build_bert,
      {.unk = "[UNK]", .sep = "[SEP]", .pad = "[PAD]", .cls = "[CLS]", .mask = "[MASK]"}},
+    {" MPNet ", " mpnet ", "WordPiece", "vocab.txt", read_bert, NULL, build_mpnet,
+     {.bos = "<s>", .eos = "</s>", .unk = "[UNK]", .sep = "</s>", .pad = "<pad>", .cls = "<s>",
+      .mask = "<mask>"}},
     {0}};
 // clang-format on
