@@ -1,6 +1,7 @@
 # Compiles and links the library, the program and the C tests. Sources are found, not listed.
 PACKAGES := libprotobuf-c hdf5 zlib sentencepiece libpcre2-8 libutf8proc jansson libcurl nettle
 PACKAGES += expat libzip md4c md4c-html
+PACKAGES += sndfile soxr kissfft-float libjpeg libpng
 package = $(shell $(if $(PKG_CONFIG_PATH),PKG_CONFIG_PATH=$(call quote,$(PKG_CONFIG_PATH))) \
   $(PKG_CONFIG) $1 2>/dev/null)
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(call package,--cflags $(PACKAGES)))
@@ -23,7 +24,7 @@ LIBS = $(PACKAGE_LIBS) $(RUN_PATHS) $(CUDA_LIBS) -fopenmp -lstdc++ -lm -ldl -lpt
 objects = $(1:%=$(BUILD)/%.o)
 GENERATED := $(patsubst %.proto,$(BUILD)/%.pb-c.c,$(wildcard proto/*.proto))
 # The slowest files come first, so that parallel builds end together.
-LIBRARY_SOURCES := $(call find,kernels,*.cu) $(call find,kernels engine text weights tasks base,*.c) \
+LIBRARY_SOURCES := $(call find,kernels,*.cu) $(call find,kernels engine text media weights tasks base,*.c) \
   $(call find,text,*.cc)
 LIBRARY_SOURCES := $(filter-out $(if $(WITH_CUDA),kernels/no_cuda.c,kernels/cuda/%),$(LIBRARY_SOURCES))
 LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES)) $(GENERATED:%=%.o)

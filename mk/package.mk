@@ -46,7 +46,7 @@ deb:
 	scripts/make_deb.sh $(BUILD)/deb $(VERSION) $(BUILD)
 
 SOURCE_TREE = $(wildcard .ci .clang-format .clang-tidy .gitignore LICENSE Makefile *.ini *.md *.toml \
-  base cli docs engine include kernels mk proto scripts tasks test text weights)
+  base cli docs engine include kernels media mk proto scripts tasks test text weights)
 dist:
 	@mkdir -p $(BUILD)
 	tar -czf $(BUILD)/xfrun-$(VERSION).tar.gz --sort=name --owner=0 --group=0 --numeric-owner \

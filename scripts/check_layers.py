@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-ORDER = ["include", "base", "proto", "kernels", "engine", "text", "weights", "tasks", "cli"]
+ORDER = ["include", "base", "proto", "kernels", "engine", "text", "media"]
+ORDER += ["weights", "tasks", "cli"]
 # These folders are users of the library, as any other program is.
 OUTSIDERS = {"cli/lines": ("include", "base", "cli"), "cli/documents": ("include", "base", "cli")}
 # Files know no command and no model. Of weights/ they take the temporary file.

@@ -25,6 +25,11 @@ build   libexpat1-dev         expat          library expat 2.4
 build   libzip-dev            libzip         library libzip 1.7
 build   libmd4c-dev           md4c           library md4c 0.4.8
 build   libmd4c-html0-dev     md4c-html      library md4c-html 0.4.8
+build   libsndfile1-dev       libsndfile     library sndfile 1.0.31
+build   libsoxr-dev           libsoxr        library soxr 0.1.3
+build   libkissfft-dev        KissFFT        library kissfft-float 131
+build   libjpeg-dev           libjpeg-turbo  library libjpeg 2.0
+build   libpng-dev            libpng         library libpng 1.6.31
 run     ca-certificates       certificates   certificates
 test    libcmocka-dev         cmocka         library cmocka 1.1
 test    python3-pytest        pytest         program pytest

@@ -5,7 +5,7 @@ set -uo pipefail
 roots=()
 while [[ $1 != -- ]]; do roots+=("$1") && shift; done
 shift
-[[ ${#roots[@]} -gt 0 ]] || roots=(.ci base cli engine include kernels scripts tasks test text weights)
+[[ ${#roots[@]} -gt 0 ]] || roots=(.ci base cli engine include kernels media scripts tasks test text weights)
 files=$(find "${roots[@]}" -type f | sort) || exit
 failed=()
 

@@ -34,7 +34,7 @@ check_cuda12() {
 
 check_conda() {
   conda_environment libraries gxx protobuf-c 'hdf5=*=nompi*' zlib libsentencepiece pcre2 \
-    libutf8proc jansson libcurl nettle expat libzip cmocka
+    libutf8proc jansson libcurl nettle expat libzip libsndfile soxr libjpeg-turbo libpng cmocka
   PATH=$prefix/bin:$PATH build_and_test conda CUDA=0 CC=gcc PKG_CONFIG_PATH="$prefix/lib/pkgconfig"
 }
 
