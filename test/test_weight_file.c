@@ -65,7 +65,7 @@ static void randomise_flag(bool *flag) {
 // A new member is covered without being named here, unless it is a flag or an enumeration.
 static void randomise_spec(ModelSpec *spec) {
   randomise_words(spec, sizeof *spec);
-  spec->encoder.input = (InputKind)below(INPUT_PATCHES + 1);
+  spec->encoder.input = (InputKind)below(INPUT_AUDIO + 1);
   spec->decoder.input = INPUT_TOKENS;
   spec->norm = (NormKind)below(NORM_RMS + 1);
   spec->activation = (Activation)below(ACTIVATION_TANH + 1);
@@ -78,6 +78,12 @@ static void randomise_spec(ModelSpec *spec) {
   randomise_flag(&spec->chosen_sum_to_one);
   randomise_flag(&spec->normalize);
   randomise_flag(&spec->regression);
+  randomise_flag(&spec->head_reads_mean);
+  spec->multi_label = below(2);
+  spec->causal_encoder = below(2);
+  spec->image.filter = (ImageFilter)below(FILTER_LANCZOS + 1);
+  for (int i = 0; i < MAX_DENSE - 1; i++)
+    spec->later_activations[i] = (Activation)below(ACTIVATION_TANH + 1);
   randomise_flag(&spec->truncates_left);
   spec->overflows_fp16 = below(2);
   spec->dequantize = below(2);

@@ -21,14 +21,17 @@
 //   decoder.N.cross.{norm,q,k,v,out}        only with an encoder, whose width k and v take in
 //   [decoder.output.weight]        without it, the decoder's embedding serves
 //   [decoder.output.bias]
-//   [head.dense] [head.output]     products after an encoder; see HeadKind
+//   encoder.patches.weight         with an ImageSpec: [D, a patch's bytes], added to each patch's
+//   row [head.dense] [head.output]     products after the last stack; see HeadKind [head.dense2] to
+//   [head.dense4] more of them in a HEAD_VECTOR [head.norm]                    before head.output
 //   [head.crf.start] [head.crf.end] [head.crf.transitions]    the last is [to, from]
 #pragma once
 
+#include "engine/model/image.h"
 #include "engine/model/settings.h"
 #include "kernels/ops.h"
 
-enum { MAX_LAYERS = 1024, MAX_ROTATIONS = 2, NO_ROTATION = -1 };
+enum { MAX_LAYERS = 1024, MAX_ROTATIONS = 2, NO_ROTATION = -1, MAX_DENSE = 4 };
 
 // What may differ from layer to layer. All zeros is a plain layer.
 typedef struct {
@@ -38,7 +41,7 @@ typedef struct {
   int ff_size;          // of the layer or of each expert; 0: the stack's
 } LayerSpec;
 
-typedef enum { INPUT_TOKENS, INPUT_AUDIO, INPUT_PATCHES } InputKind;
+typedef enum { INPUT_TOKENS, INPUT_AUDIO } InputKind;
 
 typedef struct {
   int vocabulary;  // 0 unless there is such a stack and it takes tokens
@@ -64,8 +67,8 @@ static inline int stack_ff_size(const StackSpec *stack, int layer) {
 typedef enum {
   HEAD_NONE,
   HEAD_VECTOR,    // head.dense after pooling, as part of the embedding
-  HEAD_SEQUENCE,  // [head.dense] and head.output on the first token
-  HEAD_TOKEN,     // head.output on every token
+  HEAD_SEQUENCE,  // [head.dense] and head.output on the first token, or on a decoder's last
+  HEAD_TOKEN,     // the same on every token
   HEAD_CRF,       // the same, then the best path
 } HeadKind;
 
@@ -89,14 +92,26 @@ typedef struct {
   int32_t masked_id;
   HeadKind head;
   Activation head_activation;  // after head.dense
-  bool regression;             // the head's outputs are values, and no probabilities
-  Pooling pooling;             // what `embed` does by default
-  bool normalize;              // and whether it then scales to length 1
-  int max_input_tokens;        // the tokenizer's or the folder's own limit; 0: none
-  bool truncates_left;         // a longer text loses its start, not its end
-  bool overflows_fp16;         // so that half precision means bf16
-  bool dequantize;             // stored 8-bit weights are widened unless quantisation is asked for
+  Activation later_activations[MAX_DENSE - 1];
+  bool head_reads_mean;  // of all tokens, in place of the first
+  bool multi_label;      // each of the head's outputs is a yes or no of its own
+  bool causal_encoder;   // a token sees none that follows it
+  int vector_width;      // what `embed` keeps of a vector by default; 0: all
+  ImageSpec image;
+  bool regression;       // the head's outputs are values, and no probabilities
+  Pooling pooling;       // what `embed` does by default
+  bool normalize;        // and whether it then scales to length 1
+  int max_input_tokens;  // the tokenizer's or the folder's own limit; 0: none
+  bool truncates_left;   // a longer text loses its start, not its end
+  bool overflows_fp16;   // so that half precision means bf16
+  bool dequantize;       // stored 8-bit weights are widened unless quantisation is asked for
 } ModelSpec;
+
+// After "head.".
+static inline const char *dense_name(int i) {
+  static const char *const NAMES[MAX_DENSE] = {"dense", "dense2", "dense3", "dense4"};
+  return NAMES[i];
+}
 
 // A file that travels with the weights, such as "spiece.model".
 typedef struct {
@@ -148,6 +163,9 @@ const Tensor *model_tensor(const Model *, const char *name, ...)
     __attribute__((format(printf, 2, 3)));
 const Asset *model_asset(const Model *, const char *name);
 bool model_has_segments(const Model *);
+
+// Makes a decoder's tensors and description an encoder's, and forgets its output matrix.
+bool model_turn_into_encoder(Model *, Error *);
 
 // Checks the description's ranges, and that the tensors are exactly those it calls for, in the
 // right shapes. Every loader ends with this, and the engine relies on it.

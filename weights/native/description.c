@@ -44,8 +44,12 @@ static const char *const HEADS[] = {
     [HEAD_TOKEN] = "token", [HEAD_CRF] = "crf",       NULL};
 static const char *const POOLINGS[] = {
     [POOL_NONE] = "none", [POOL_MEAN] = "mean", [POOL_FIRST] = "first", [POOL_MAX] = "max", NULL};
-static const char *const INPUTS[] = {
-    [INPUT_TOKENS] = "tokens", [INPUT_AUDIO] = "audio", [INPUT_PATCHES] = "patches", NULL};
+static const char *const INPUTS[] = {[INPUT_TOKENS] = "tokens", [INPUT_AUDIO] = "audio", NULL};
+static const char *const FILTERS[] = {[FILTER_NONE] = "none",
+                                      [FILTER_BILINEAR] = "bilinear",
+                                      [FILTER_BICUBIC] = "bicubic",
+                                      [FILTER_LANCZOS] = "lanczos",
+                                      NULL};
 
 #define ROW(type, member, kind, absent, words) \
   { #member, offsetof(type, member), kind, absent, words }
@@ -54,6 +58,11 @@ static const char *const INPUTS[] = {
 #define FLAG(type, member) ROW(type, member, KIND_FLAG, "false", FLAGS)
 #define WORD(type, member, absent, words) ROW(type, member, KIND_WORD, absent, words)
 #define TEXT(type, member, absent) ROW(type, member, KIND_TEXT, absent, NULL)
+#define ITEM(type, member, i, kind, absent, words) \
+  { #member "." #i, offsetof(type, member[i]), kind, absent, words }
+#define THREE(type, member, ...)                                          \
+  ITEM(type, member, 0, __VA_ARGS__), ITEM(type, member, 1, __VA_ARGS__), \
+      ITEM(type, member, 2, __VA_ARGS__)
 #define LAYERS(name, member) \
   { name, offsetof(StackSpec, layer) + offsetof(LayerSpec, member), KIND_LAYERS, "", NULL }
 
@@ -99,6 +108,21 @@ static const Row SPEC_ROWS[] = {
     INTEGER(ModelSpec, masked_id, "-1"),
     WORD(ModelSpec, head, "none", HEADS),
     WORD(ModelSpec, head_activation, "none", ACTIVATIONS),
+    THREE(ModelSpec, later_activations, KIND_WORD, "none", ACTIVATIONS),
+    FLAG(ModelSpec, head_reads_mean),
+    FLAG(ModelSpec, multi_label),
+    FLAG(ModelSpec, causal_encoder),
+    INTEGER(ModelSpec, vector_width, "0"),
+    INTEGER(ModelSpec, image.patch, "0"),
+    INTEGER(ModelSpec, image.channels, "0"),
+    INTEGER(ModelSpec, image.height, "0"),
+    INTEGER(ModelSpec, image.width, "0"),
+    WORD(ModelSpec, image.filter, "none", FILTERS),
+    INTEGER(ModelSpec, image.resized_height, "0"),
+    INTEGER(ModelSpec, image.resized_width, "0"),
+    INTEGER(ModelSpec, image.shorter_side, "0"),
+    THREE(ModelSpec, image.mean, KIND_REAL, "0", NULL),
+    THREE(ModelSpec, image.deviation, KIND_REAL, "0", NULL),
     FLAG(ModelSpec, regression),
     WORD(ModelSpec, pooling, "mean", POOLINGS),
     FLAG(ModelSpec, normalize),
@@ -110,7 +134,7 @@ static const Row SPEC_ROWS[] = {
 };
 
 _Static_assert(sizeof(LayerSpec) == 20 &&
-                   sizeof(ModelSpec) - 2 * sizeof(LayerSpec[MAX_LAYERS]) == 188,
+                   sizeof(ModelSpec) - 2 * sizeof(LayerSpec[MAX_LAYERS]) == 264,
                "a new member needs a row above, or `convert` would lose it");
 
 // A table's rows, for one struct inside a Model or a Preset.
