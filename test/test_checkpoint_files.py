@@ -297,7 +297,7 @@ def test_a_shard_outside_the_folder_is_refused(outside: str, tmp_path: Path) -> 
         {"dtype": "F32", "shape": [4, 4], "data_offsets": [-4, 60]},
         {"dtype": "F32", "shape": [-4, -4], "data_offsets": [0, 64]},
         {"dtype": "F32", "shape": [(1 << 62) + 4, 4], "data_offsets": [0, 64]},
-        {"dtype": "F32", "shape": [2, 2, 4], "data_offsets": [0, 64]},
+        {"dtype": "F32", "shape": [], "data_offsets": [0, 4]},
         {"dtype": "F64", "shape": [2, 4], "data_offsets": [0, 64]},
         {"dtype": "F32", "shape": [4, 4]},
     ],

@@ -21,15 +21,16 @@ static DType type_of(const char *name) {
 // Sets the rank and sizes, and gives the number of elements; -1 if the shape makes no sense.
 static int64_t read_shape(const json_t *shape, StoredTensor *tensor) {
   int64_t elements = json_is_array(shape) ? 1 : -1;
-  tensor->rows = tensor->columns = tensor->column_stride = 1;
-  for (size_t i = 0; i < json_array_size(shape); i++) {
+  size_t rank = json_array_size(shape);
+  for (size_t i = 0; i < rank; i++) {
     const json_t *size = json_array_get(shape, i);
-    tensor->rank++;
-    tensor->rows = tensor->columns;
-    tensor->columns = tensor->row_stride = json_integer_value(size);
-    if (!json_is_integer(size) || tensor->columns < 0 ||
-        __builtin_mul_overflow(elements, tensor->columns, &elements))
+    if (!json_is_integer(size) || json_integer_value(size) < 0 ||
+        __builtin_mul_overflow(elements, json_integer_value(size), &elements))
       return -1;
+  }
+  for (int64_t i = 0, stride = elements; elements > 0 && i < (int64_t)rank; i++) {
+    int64_t size = json_integer_value(json_array_get(shape, (size_t)i));
+    stored_add_dimension(tensor, size, stride /= size);
   }
   return elements;
 }

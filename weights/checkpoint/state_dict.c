@@ -127,3 +127,19 @@ bool state_dict_read_folder(StateDict *dict, const Folder *folder, const char *s
   return found || FAIL(error, "no weights: there is no %s%s or %s%s, whole or in shards", subfolder,
                        NAMES[0], subfolder, NAMES[1]);
 }
+
+void stored_add_dimension(StoredTensor *tensor, int64_t size, int64_t stride) {
+  if (tensor->rank < 2 || (tensor->rank == 2 && tensor->rows == 1)) {
+    tensor->rows = tensor->rank ? tensor->columns : 1;
+    tensor->row_stride = tensor->column_stride;
+    tensor->columns = size;
+    tensor->column_stride = stride;
+    tensor->rank += tensor->rank < 2;
+  } else if (size != 1) {
+    bool follows = tensor->columns == 1 || tensor->column_stride - stride == (size - 1) * stride;
+    tensor->rank += !follows;
+    if (tensor->rank > 2) return;
+    tensor->columns *= size;
+    tensor->column_stride = stride;
+  }
+}

@@ -4,8 +4,10 @@
 #include "engine/model/model.h"
 #include "weights/checkpoint/folder.h"
 
-// A vector has one row. A tensor that xfrun could never use is still listed, since checkpoints
-// carry masks and counters: its type is DTYPE_NONE, or its rank is not 1 or 2.
+// A vector has one row. Of more than two dimensions, leading ones of size 1 are dropped, and all
+// after the next become the columns: a convolution's [outputs, channels, taps] is a matrix.
+// A tensor that xfrun could never use is still listed, since checkpoints carry masks and counters:
+// its type is DTYPE_NONE, or its rank is not 1 or 2.
 typedef struct {
   const char *name;
   DType type;
@@ -38,3 +40,5 @@ StoredTensor *state_dict_find(const StateDict *, const char *name);
 
 // For the readers of the formats. Copies the name, which need not be terminated.
 bool state_dict_add(StateDict *, StoredTensor, size_t name_length, Error *);
+// Also for them: adds a last dimension, not empty. They have checked its products for overflow.
+void stored_add_dimension(StoredTensor *, int64_t size, int64_t stride);

@@ -121,8 +121,6 @@ static bool read_view(const PickleValue *arguments, int64_t room, StoredTensor *
   const PickleValue *strides = pickle_item(arguments, 3, PICKLE_SEQUENCE);
   if (!shape || shape->count > MAX_RANK) return false;
   int64_t last = 0, elements = 1;
-  tensor->rank = (int)shape->count;
-  tensor->rows = tensor->columns = 1;
   for (size_t i = 0; i < shape->count; i++) {
     const PickleValue *size = pickle_item(shape, i, PICKLE_INTEGER);
     const PickleValue *stride = pickle_item(strides, i, PICKLE_INTEGER);
@@ -132,11 +130,9 @@ static bool read_view(const PickleValue *arguments, int64_t room, StoredTensor *
         __builtin_mul_overflow(size->integer - 1, stride->integer, &reach) ||
         __builtin_add_overflow(last, reach, &last))
       return false;
-    tensor->rows = tensor->columns;
-    tensor->row_stride = tensor->column_stride;
-    tensor->columns = size->integer;
-    tensor->column_stride = stride->integer;
+    if (elements) stored_add_dimension(tensor, size->integer, stride->integer);
   }
+  if (!elements) tensor->rank = 0;
   return elements == 0 || (last < room && (elements <= room || tensor->type == DTYPE_NONE));
 }
 
