@@ -216,6 +216,15 @@ size_t tensor_scale_bytes(const Tensor *tensor) {
   return (size_t)tensor->rows * row_scale_bytes(tensor);
 }
 
+bool tensor_is_well_formed(const Tensor *t) {
+  if (t->blocks) return t->columns % t->blocks->columns == 0 && !t->scales && !t->offsets;
+  if (t->type < DTYPE_F32 || t->type > DTYPE_I4 || dtype_is_quantized(t->type) != !!t->scales)
+    return false;
+  if (!t->group) return t->type != DTYPE_I4 && !t->offsets && !t->half_scales;
+  return t->scales && t->group > 0 && t->columns % t->group == 0 &&
+         t->group % (t->type == DTYPE_I4 ? INT4_GROUP : LEAST_GROUP) == 0;
+}
+
 Tensor tensor_rows(const Tensor *tensor, int64_t first, int64_t count) {
   Tensor view = *tensor;
   size_t skipped = (size_t)first * row_scale_bytes(tensor);
@@ -258,8 +267,6 @@ void tensor_read_levels(const Tensor *tensor, int64_t row, uint8_t *levels, floa
   for (int64_t i = 0; i < view.columns; i += blocks->columns, block += blocks->bytes)
     blocks->read(block, levels + i, scales + i / view.group, offsets + i / view.group);
 }
-
-enum { LEAST_GROUP = 16, WIDEST_BLOCK = 256 };
 
 static void widen_levels(DType type, const uint8_t *levels, float scale, float offset, float *out) {
   dtype_to_floats(type == DTYPE_I4 ? DTYPE_I8 : type, levels, out, LEAST_GROUP);

@@ -23,11 +23,17 @@ typedef enum {
 
 // A file's own interleaving of levels and scales, which lets its tensors be used where they lie.
 typedef struct {
+  const char *name;
+  DType type;
+  int group;
   int columns, bytes;  // of a block, which is a whole number of groups
-  int bits;            // that a level needs
+  int bits;            // that a level needs. It is signed, unless the format is int4 or has offsets
   bool offsets;
   // One block, as tensor_read_levels gives it.
   void (*read)(const uint8_t *block, uint8_t *levels, float *scales, float *offsets);
+  // The fp16 numbers of which the block's scales, and its offsets, are multiples by an int8_t.
+  // NULL if they are fp16 numbers themselves.
+  void (*read_units)(const uint8_t *block, float *scale_unit, float *offset_unit);
 } BlockFormat;
 
 // A vector (one row) or a row-major matrix, little-endian. No pointer need be aligned.
@@ -48,7 +54,7 @@ typedef struct {
   const BlockFormat *blocks;  // if not NULL, `data` is such blocks, and holds the scales too
 } Tensor;
 
-enum { INT4_GROUP = 32 };
+enum { INT4_GROUP = 32, LEAST_GROUP = 16, WIDEST_BLOCK = 256 };
 
 size_t dtype_size(DType type);                 // 0 for int4
 size_t dtype_bytes(DType type, size_t count);  // of any type
@@ -78,6 +84,9 @@ size_t tensor_scale_bytes(const Tensor *tensor);  // of `scales`, and of `offset
 static inline bool tensor_has_offsets(const Tensor *tensor) {
   return tensor->blocks ? tensor->blocks->offsets : tensor->offsets != NULL;
 }
+
+// Whether its type, group, scales and columns agree as set out above.
+bool tensor_is_well_formed(const Tensor *tensor);
 
 // Rows [first, first + count) as a tensor that shares the memory.
 Tensor tensor_rows(const Tensor *tensor, int64_t first, int64_t count);

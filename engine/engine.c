@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/lane.h"
+#include "engine/model/precision.h"
 
 static DType choose_type(const Model *model, const EngineOptions *options) {
   if (options->dtype != DTYPE_NONE) return options->dtype;
@@ -9,12 +10,10 @@ static DType choose_type(const Model *model, const EngineOptions *options) {
   return model->spec.overflows_fp16 ? DTYPE_BF16 : DTYPE_F16;
 }
 
-static DType choose_quantization(const Model *model, const EngineOptions *options) {
-  if (options->quantize != DTYPE_NONE || options->dtype != DTYPE_NONE) return options->quantize;
-  if (model->spec.dequantize) return DTYPE_NONE;
-  for (int i = 0; i < model->tensor_count; i++)
-    if (dtype_is_8bit(model->tensors[i].type)) return model->tensors[i].type;
-  return DTYPE_NONE;
+// What model_matrix_type is asked for.
+static DType choose_weights(const Model *model, const EngineOptions *options) {
+  if (options->quantize != DTYPE_NONE) return options->quantize;
+  return model->spec.dequantize ? DTYPE_F32 : options->dtype;
 }
 
 // A tenth of what is free stays so, for the driver's graphs and libraries and for other programs.
@@ -45,7 +44,8 @@ Engine *engine_create(const Model *model, const EngineOptions *options, Error *e
                            options->instructions, options->reproducible};
   engine->model = model;
   engine->batch = options->batch;
-  engine->quantization = choose_quantization(model, options);
+  DType weights = choose_weights(model, options);
+  engine->quantization = model_quantization(model, weights);
   engine->backend = options->device == DEVICE_CUDA ? cuda_backend_create(&device, error)
                                                    : cpu_backend_create(&device, error);
   if (!engine->backend) {
@@ -55,7 +55,7 @@ Engine *engine_create(const Model *model, const EngineOptions *options, Error *e
   size_t before = engine->backend->used;
   engine->backend->limit = options->max_memory;
   engine->arena = arena_begin(engine->backend, error);
-  network_load(&engine->network, model, engine->quantization, &engine->arena);
+  network_load(&engine->network, model, weights, &engine->arena);
   if (!engine->arena.ok) {
     if (error->fault == FAULT_MEMORY) error_prepend(error, "loading the weights");
     engine_destroy(engine);

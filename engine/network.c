@@ -4,9 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "engine/model/precision.h"
+
 typedef struct {
   const Model *model;
-  DType quantize;
+  DType asked;
   Arena *arena;
 } Loader;
 
@@ -68,8 +70,7 @@ static Norm load_norm(Loader *loader, const char *stem, const char *name) {
 
 static const Matrix *load_matrix(Loader *loader, const Tensor *const *parts, int count,
                                  bool gated) {
-  bool kept = !model_tensor_quantizes(parts[0]) || model_tensor_is_fragile(loader->model, parts[0]);
-  DType quantize = kept ? DTYPE_NONE : loader->quantize;
+  DType quantize = model_stack_quantization(loader->model, parts, count, loader->asked);
   return arena_matrix(loader->arena, &(MatrixSource){parts, count, gated, quantize});
 }
 
@@ -177,8 +178,8 @@ static Product load_memory(Loader *loader) {
   return stack_products(loader, tensors, tensors + count, count, false);
 }
 
-void network_load(Network *network, const Model *model, DType quantize, Arena *arena) {
-  Loader loader = {model, quantize, arena};
+void network_load(Network *network, const Model *model, DType asked, Arena *arena) {
+  Loader loader = {model, asked, arena};
   *network = (Network){.spec = model->spec};
   if (stack_exists(&model->spec.encoder)) {
     load_stack(&loader, &network->encoder, &model->spec.encoder, "encoder");

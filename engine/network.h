@@ -37,8 +37,8 @@ typedef struct {
   Product output, head_dense, head_output;
 } Network;
 
-// Check arena->ok afterwards.
-void network_load(Network *, const Model *, DType quantize, Arena *);
+// `asked` is model_matrix_type's. Check arena->ok afterwards.
+void network_load(Network *, const Model *, DType asked, Arena *);
 
 // T5's bucket for `key position - query position`.
 int relative_bucket(int offset, int buckets, int max_distance, bool both_directions);

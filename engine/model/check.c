@@ -41,8 +41,7 @@ __attribute__((format(printf, 5, 6))) static const Tensor *expect(Check *check, 
                      name, (long long)tensor->rows, (long long)tensor->columns,
                      (long long)(rows == ANY ? tensor->rows : rows),
                      (long long)(columns == ANY ? tensor->columns : columns));
-  else if (tensor->type < DTYPE_F32 || tensor->type > DTYPE_FP8 ||
-           dtype_is_8bit(tensor->type) != (tensor->scales != NULL))
+  else if (!tensor_is_well_formed(tensor))
     check->ok = FAIL(check->error, "tensor %s has a wrong type, or lacks its scales", name);
   return check->ok ? tensor : NULL;
 }
