@@ -104,18 +104,21 @@ static void attend_to_self(Builder *b, int layer) {
   Heads heads = layer_heads(b, layer);
   Rows k = columns_from(b->wide, (int64_t)spec->heads * spec->head_size);
   Rows v = columns_from(k, width), keys = columns_from(b->cache, 2 * (int64_t)layer * width);
+  AttendOp op = {heads, b->wide, k, v, b->attended};
   if (b->step) {
     const Search *search = b->step->search;
-    emit(b, (Op){OP_ATTEND_CACHE, "self-attention",
-                 .attend_cache = {heads, b->step->map, b->wide, k, v, b->attended, keys,
-                                  columns_from(keys, width), search->lengths, search->cells,
-                                  search->capacity, .transient = true}});
+    op.map = b->step->map;
+    op.past =
+        (Past){keys, columns_from(keys, width), search->lengths, search->cells, search->capacity};
+    op.transient = true;
+    emit(b, (Op){OP_ATTEND, "self-attention", .attend = op});
     return;
   }
   BatchTables tables = b->batch->device;
-  emit(b, (Op){OP_ATTEND, "self-attention",
-               .attend = {heads, b->wide, k, v, b->attended, tables.starts, tables.starts,
-                          tables.positions, b->stack == &b->network->decoder}});
+  op.query_starts = op.key_starts = tables.starts;
+  op.positions = tables.positions;
+  op.causal = b->stack == &b->network->decoder;
+  emit(b, (Op){OP_ATTEND, "self-attention", .attend = op});
   if (keys.data) emit(b, (Op){OP_MOVE, "store", .move = {k, keys, NULL, tables.cells, 2 * width}});
 }
 
@@ -125,22 +128,17 @@ static void attend_to_source(Builder *b, int layer) {
   heads.bias = heads.rotation = NULL;
   Rows keys = columns_from(b->step ? b->cache : b->memory, 2 * (int64_t)layer * width);
   Rows values = columns_from(keys, width);
-  if (b->step)
-    emit(b, (Op){OP_ATTEND_CACHE, "cross-attention",
-                 .attend_cache = {.heads = heads,
-                                  .map = b->step->map,
-                                  .q = b->wide,
-                                  .out = b->attended,
-                                  .keys = keys,
-                                  .values = values,
-                                  .lengths = b->step->source_lengths,
-                                  .cells = b->step->source_cells,
-                                  .cells_stride = b->step->source_stride,
-                                  .transient = true}});
-  else
-    emit(b, (Op){OP_ATTEND, "cross-attention",
-                 .attend = {heads, b->wide, keys, values, b->attended, b->batch->device.starts,
-                            b->source->device.starts, b->batch->device.positions, false}});
+  AttendOp op = {.heads = heads, .q = b->wide, .out = b->attended};
+  if (b->step) {
+    op.map = b->step->map;
+    op.past = (Past){keys, values, b->step->source_lengths, b->step->source_cells,
+                     b->step->source_stride};
+    op.transient = true;
+  } else {
+    op.k = keys, op.v = values;
+    op.query_starts = b->batch->device.starts, op.key_starts = b->source->device.starts;
+  }
+  emit(b, (Op){OP_ATTEND, "cross-attention", .attend = op});
 }
 
 static const float *tabulate_rotation(Builder *b, const Tensor *frequencies, int positions) {

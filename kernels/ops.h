@@ -87,46 +87,70 @@ typedef struct {
   int width;
 } NormOp;
 
-// What both kinds of attention share. Query head h reads key head h / (count / kv_count).
-// score = scale * q.k + bias[h][bias_reach + clamp(key position - query position, +-bias_reach)]
+// Query head h reads key head h / (count / kv_count). With `distance` the key's position less the
+// query's, score = capped(scale * q.k) + bias[h][bias_reach + clamp(distance, +-bias_reach)].
+// Only self-attention has a bias, a rotation, a window or norms.
 typedef struct {
   int count, kv_count, size;
-  float scale;
+  float scale;        // positive
   const float *bias;  // [count][2 * bias_reach + 1], or NULL
   int bias_reach;
   // [position][rotary_size]: rotary_size / 2 cosines, then the sines; or NULL. Elements i and
-  // i + rotary_size / 2 of each query and key head turn together, and are rounded to their type.
+  // i + rotary_size / 2 of each query and key head turn together.
   const float *rotation;
   int rotary_size;
+  int window;                 // a query sees only keys less than this far from it; 0: all
+  float cap;                  // capped(x) = cap * tanh(x / cap); 0: none
+  Norm query_norm, key_norm;  // over each head: both RMS without a bias, or neither
+  bool norm_after_rotation;
 } Heads;
 
-// Attention over packed sequences. Sequence s has query rows [query_starts[s], query_starts[s + 1])
-// and key rows [key_starts[s], key_starts[s + 1]). One with queries has keys. Bias, rotation and
-// `causal` are for self-attention alone, where both tables are the same. Rotation changes q and k
-// in place. Output rows outside every sequence are left as they are.
+enum { PAGE_CELLS = 16 };
+
+// The cache, whose rows are called cells. Position p of a sequence is in cell p of its table, so
+// sequences share what they have in common by sharing cells. Cells outside every window are not
+// read.
+typedef struct {
+  Rows keys, values;       // activations, or FP8 without a scale; keys.data is NULL without a cache
+  const int32_t *lengths;  // they count the new positions
+  const int32_t *cells;    // the tables
+  int cells_stride;
+  const int32_t *tables;  // packed: which table each sequence has
+  // Unless NULL, cell c lies in row page_map[c / PAGE_CELLS] * PAGE_CELLS + c % PAGE_CELLS.
+  const int32_t *page_map;
+} Past;
+
+// Attention over cached cells and new rows. Queries and new keys are normed, rotated and rounded to
+// their type, which may spoil `q` and `k`. With a cache, the new keys and values are stored in
+// their cells, which no other sequence reads in this run, and are then read as they are held there.
+//
+// Packed (map.slots is NULL): sequence s has query rows [query_starts[s], query_starts[s + 1]) and
+// key rows [key_starts[s], key_starts[s + 1]); in self-attention both tables are the same. One with
+// queries has keys. Output rows outside every sequence are left as they are. With a cache it is
+// causal self-attention, and the rows are the last of the sequence's past.lengths[s] positions.
+//
+// Step: each row is the last position of its sequence, and `lengths` and `cells` are per-beam
+// tables. In cross-attention (k.data is NULL) they are per slot. Idle rows (padding, or a length of
+// 0) give zeros.
 typedef struct {
   Heads heads;
   Rows q, k, v, out;  // activations
   const int32_t *query_starts, *key_starts;
-  const int32_t *positions;  // of each row, for bias and rotation
+  const int32_t *positions;  // of each row, for bias and rotation; only when there is no cache
   bool causal;
+  RowMap map;
+  Past past;
+  // A slot's rows are successive positions of one sequence, with any idle ones last. `cells` is
+  // then per slot.
+  bool chained;
+  bool transient;  // in a step, as in LinearOp
 } AttendOp;
 
-// Attention of one new position a row over the cache, whose rows are called cells.
-// Self-attention: `lengths` and `cells` are per-beam tables. The row's length counts the new
-// position; its k and v are rotated and stored in cell cells[length - 1], which no other row reads
-// in this step. Position p is in cells[p]: beams share ancestors by sharing cells.
-// Cross-attention (k.data is NULL): both tables are per slot, and there is no bias or rotation.
-// Idle rows (padding, or a length of 0) give zeros.
-typedef struct {
-  Heads heads;
-  RowMap map;
-  Rows q, k, v, out;  // activations
-  Rows keys, values;  // activations, a row for each cell
-  const int32_t *lengths, *cells;
-  int cells_stride;
-  bool transient;  // as in LinearOp
-} AttendCacheOp;
+// Whether anything is done to the new rows before they are attended to.
+static inline bool attention_enters_rows(const AttendOp *op) {
+  return op->k.data &&
+         (op->past.keys.data || op->heads.rotation || op->heads.key_norm.kind != NORM_NONE);
+}
 
 // to[to_index[r]] = from[from_index[r]], both of one type. A NULL index means r, and a row whose
 // index is negative is skipped.
@@ -177,7 +201,6 @@ typedef enum {
   OP_LINEAR,
   OP_NORM,
   OP_ATTEND,
-  OP_ATTEND_CACHE,
   OP_MOVE,
   OP_POOL,
   OP_SCORE,
@@ -194,7 +217,6 @@ typedef struct {
     LinearOp linear;
     NormOp norm;
     AttendOp attend;
-    AttendCacheOp attend_cache;
     MoveOp move;
     PoolOp pool;
     ScoreOp score;

@@ -26,7 +26,6 @@ typedef struct {
 } Team;
 
 enum {
-  PAGE_CELLS = 16,
   MAX_CANDIDATES = (1 + MAX_END_IDS) * MAX_BEAMS,
   NO_TOKEN = -1,
   NOT_FINITE = -2,

@@ -85,19 +85,11 @@ struct Decoder {
       return self ? Rows{static_cast<char *>(q.data) + 2 * index * width, q.stride, q.type}
                   : Rows{};
     };
-    AttendCacheOp op = {{width / 64, width / 64, 64, 1},
-                        map,
-                        q,
-                        part(1),
-                        part(2),
-                        rows(width),
-                        rows(width),
-                        rows(width),
-                        address<int32_t>(),
-                        address<int32_t>(),
-                        1024,
-                        true};
-    add(OP_ATTEND_CACHE).attend_cache = op;
+    AttendOp op = {{width / 64, width / 64, 64, 1}, q, part(1), part(2), rows(width)};
+    op.map = map;
+    op.past = {rows(width), rows(width), address<int32_t>(), address<int32_t>(), 1024};
+    op.transient = true;
+    add(OP_ATTEND).attend = op;
     write(op.out);
   }
 

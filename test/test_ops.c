@@ -341,6 +341,7 @@ int main(int argc, char **argv) {
   add_row_cases(&suite.table);
   add_linear_cases(&suite.table);
   add_attention_cases(&suite.table);
+  add_past_cases(&suite.table);
   add_search_cases(&suite.table);
   add_chain_cases(&suite.table);
   bool complete = suite.small ? run_rest() : run_in_children();

@@ -22,14 +22,3 @@ const Kernels *kernels_find(const char *name) {
   }
   return NULL;
 }
-
-void rotate_head(const Heads *heads, int position, const float *in, float *out) {
-  int half = heads->rotation ? heads->rotary_size / 2 : 0;
-  for (int i = 0; i < half; i++) {
-    const float *angles = heads->rotation + (int64_t)position * heads->rotary_size;
-    float cosine = angles[i], sine = angles[half + i], a = in[i], b = in[half + i];
-    out[i] = a * cosine - b * sine;
-    out[half + i] = b * cosine + a * sine;
-  }
-  if (out != in) memcpy(out + 2L * half, in + 2L * half, (heads->size - 2L * half) * sizeof *in);
-}

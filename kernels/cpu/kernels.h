@@ -35,9 +35,9 @@ struct Kernels {
   int group;          // consecutive int8 weights of a row that one lane multiplies at once
   int weight_offset;  // added to int8 weights where the instruction wants them unsigned
 
-  Routine *linear;        // an item is a panel of weights for a block of rows
-  Routine *attend;        // a query head of a sequence
-  Routine *attend_cache;  // a key head of a request
+  Routine *linear;       // an item is a panel of weights for a block of rows
+  Routine *attend;       // a query head of a sequence
+  Routine *attend_step;  // a key head of a request
   void (*normalize)(const Norm *, const float *in, float *out, int width);
   // The greatest value, or NaN if any is not finite.
   float (*finite_max)(const float *values, int count);
@@ -64,6 +64,3 @@ static inline int greatest(int a, int b) { return a > b ? a : b; }
 static inline float *row_at(Rows rows, int64_t row) {
   return (float *)rows.data + row * rows.stride;
 }
-
-// Turns one head by its position's angles; `out` may be `in`.
-void rotate_head(const Heads *, int position, const float *in, float *out);

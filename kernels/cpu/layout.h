@@ -55,13 +55,14 @@ static inline size_t score_stride(int longest) {
   return padded_bytes(round_up(longest, MAX_PANEL), sizeof(float)) / sizeof(float);
 }
 
-// A tile of scores, then one head's keys and values as panels.
-static inline size_t attend_scratch(const Heads *heads, int longest) {
-  return (MAX_TILE_ROWS + 2 * round_up(heads->size, MAX_PANEL)) * score_stride(longest) *
-         sizeof(float);
-}
-
-// Scores and the rotated query of every head.
-static inline size_t attend_cache_scratch(const Heads *heads, int longest) {
-  return heads->count * (score_stride(longest) + heads->size) * sizeof(float);
+// For panels: a tile of scores and of queries, then one head's keys and values. For a step that
+// reads the cache in place: the scores of every head, which may run a few past the last key.
+static inline size_t attend_scratch(const AttendOp *op, int longest) {
+  size_t padded = round_up(op->heads.size, MAX_PANEL), floats;
+  if (op->map.slots) longest = op->past.cells_stride;
+  if (op->map.slots && op->past.keys.type == DTYPE_F32)
+    floats = op->heads.count * score_stride(longest + MAX_PANEL);
+  else
+    floats = (MAX_TILE_ROWS + 2 * padded) * score_stride(longest) + MAX_TILE_ROWS * padded;
+  return floats * sizeof(float);
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "kernels/cpu/heads.h"
 #include "kernels/cpu/layout.h"
 #include "kernels/cpu/select.h"
 #include "kernels/search.h"
@@ -44,19 +45,6 @@ static void norm_residual(Work *work, int first, int end) {
   for (int r = first; r < end; r++)
     work->kernels->normalize(&op->residual_norm, row_at(op->out, r), row_at(op->out, r),
                              op->weight->outputs);
-}
-
-static void rotate_rows(Work *work, int first, int end) {
-  const AttendOp *op = &work->op->attend;
-  const Heads *heads = &op->heads;
-  end = least(end, op->query_starts[work->extent.sequences]);
-  for (int r = greatest(first, op->query_starts[0]); r < end; r++) {
-    float *query = row_at(op->q, r), *key = row_at(op->k, r);
-    for (int h = 0; h < heads->count; h++, query += heads->size)
-      rotate_head(heads, op->positions[r], query, query);
-    for (int h = 0; h < heads->kv_count; h++, key += heads->size)
-      rotate_head(heads, op->positions[r], key, key);
-  }
 }
 
 static void move_rows(Work *work, int first, int end) {
@@ -158,12 +146,12 @@ int op_stages(const Crew *crew, const Op *op, Extent extent, Stage *stages) {
            set_stage(stages + count, op, kernels->linear, linear_items(crew, &op->linear, rows));
   case OP_NORM: return set_stage(stages, op, norm_rows, rows);
   case OP_ATTEND:
-    if (op->attend.heads.rotation) count = set_stage(stages, op, rotate_rows, rows);
+    if (op->attend.map.slots)
+      return set_stage(stages, op, kernels->attend_step,
+                       rows / op->attend.map.beams * op->attend.heads.kv_count);
+    if (attention_enters_rows(&op->attend)) count = set_stage(stages, op, enter_rows, rows);
     return count +
            set_stage(stages + count, op, kernels->attend, sequences * op->attend.heads.count);
-  case OP_ATTEND_CACHE:
-    return set_stage(stages, op, kernels->attend_cache,
-                     rows / op->attend_cache.map.beams * op->attend_cache.heads.kv_count);
   case OP_MOVE: return set_stage(stages, op, move_rows, rows);
   case OP_POOL: return set_stage(stages, op, pool_sequences, sequences);
   case OP_SCORE: return set_stage(stages, op, score_rows, rows);
@@ -177,9 +165,7 @@ int op_stages(const Crew *crew, const Op *op, Extent extent, Stage *stages) {
 size_t op_scratch(const Op *op, Extent capacity) {
   switch (op->kind) {
   case OP_LINEAR: return linear_scratch((const Packed *)op->linear.weight, capacity.rows);
-  case OP_ATTEND: return attend_scratch(&op->attend.heads, capacity.longest);
-  case OP_ATTEND_CACHE:
-    return attend_cache_scratch(&op->attend_cache.heads, op->attend_cache.cells_stride);
+  case OP_ATTEND: return attend_scratch(&op->attend, capacity.longest);
   case OP_ALIGN: return (size_t)capacity.longest * sizeof(float);
   case OP_SELECT: return select_scratch(op->search.search);
   case OP_ADVANCE: return advance_scratch();
@@ -190,16 +176,9 @@ size_t op_scratch(const Op *op, Extent capacity) {
 // Only products are costed: what attention reads depends on tables that the run has since changed.
 void op_profile(const Op *op, Extent extent, double seconds, Profile *profile) {
   static const char *const KINDS[] = {
-      [OP_EMBED] = "embed",
-      [OP_LINEAR] = "linear",
-      [OP_NORM] = "norm",
-      [OP_ATTEND] = "attend",
-      [OP_ATTEND_CACHE] = "attend_cache",
-      [OP_MOVE] = "move",
-      [OP_POOL] = "pool",
-      [OP_SCORE] = "score",
-      [OP_ALIGN] = "align",
-      [OP_SELECT] = "select",
+      [OP_EMBED] = "embed",     [OP_LINEAR] = "linear", [OP_NORM] = "norm",
+      [OP_ATTEND] = "attend",   [OP_MOVE] = "move",     [OP_POOL] = "pool",
+      [OP_SCORE] = "score",     [OP_ALIGN] = "align",   [OP_SELECT] = "select",
       [OP_ADVANCE] = "advance",
   };
   double bytes = 0, operations = 0;

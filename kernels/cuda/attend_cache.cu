@@ -1,5 +1,5 @@
-// Attention of a decode step over the cache, on tensor cores, with operands loaded straight from
-// memory into registers.
+// Plain attention of a decode step over short lists of cells, on tensor cores, with operands loaded
+// straight from memory into registers.
 //
 // A unit of work is one key head of one list of cells, with up to 8 queries that share it: the
 // heads of a group and, in cross-attention, the beams of a request. One or more warps take its keys
@@ -14,7 +14,7 @@ enum { MAX_WARPS = 8, PREFETCHED_TILES = 4 };
 // So many warps keep a multiprocessor's memory requests coming.
 enum { BUSY_WARPS = 16 };
 
-// A block takes some units of one list: blockIdx.x is the list, y the units, z the split.
+// A block takes some units of one list: blockIdx.x is the list, and y the units.
 struct Division {
   Divisor group;       // query heads for each key head
   Divisor chunks;      // of 8 queries, for each key head of a list
@@ -22,15 +22,13 @@ struct Division {
   int queries, units;  // of a key head; of a list
   int warp_shift;      // log2 of the warps of a unit in one block
   int repeats;         // units that a warp takes in turn; 1 if it shares them
-  int splits;          // blocks of a unit
-  float *scratch;      // [list][unit][split][query] of Partial
 };
 
 struct Unit {
   int row;  // of the list's first query
   int kv_head, first_query, queries;
 
-  __device__ __forceinline__ Unit(const AttendCacheOp &op, const Division &d, int index) {
+  __device__ __forceinline__ Unit(const AttendOp &op, const Division &d, int index) {
     row = op.k.data ? blockIdx.x : blockIdx.x * op.map.beams;
     kv_head = d.chunks.quotient(min(index, d.units - 1));
     first_query = d.chunks.remainder(min(index, d.units - 1)) * QUERIES;
@@ -53,15 +51,15 @@ struct KeyList {
   int capacity, keys, cached;  // the step's own key is not cached yet
   int first, stride, first_cell;
 
-  __device__ __forceinline__ KeyList(const AttendCacheOp &op, const Division &d, int part) {
+  __device__ __forceinline__ KeyList(const AttendOp &op, const Division &d, int part) {
     int slot = op.map.slots[d.lists.quotient(blockIdx.x)],
         list = max(slot, 0) * d.lists.value + d.lists.remainder(blockIdx.x);
-    cells = op.cells + int64_t(list) * op.cells_stride;
-    capacity = op.cells_stride;
-    first = ((blockIdx.z << d.warp_shift) + part) * TILE;
-    stride = (d.splits << d.warp_shift) * TILE;
+    cells = op.past.cells + int64_t(op.chained ? max(slot, 0) : list) * op.past.cells_stride;
+    capacity = op.past.cells_stride;
+    first = part * TILE;
+    stride = TILE << d.warp_shift;
     first_cell = cell_at(first);
-    keys = slot < 0 ? 0 : op.lengths[list];
+    keys = slot < 0 ? 0 : op.past.lengths[list];
     cached = keys - (op.k.data != nullptr);
   }
 
@@ -71,20 +69,21 @@ struct KeyList {
   }
 
   template <class T, int SIZE>
-  __device__ __forceinline__ void prefetch(const AttendCacheOp &op, int key, int column) const {
+  __device__ __forceinline__ void prefetch(const AttendOp &op, int key, int column) const {
     if (key + threadIdx.x % TILE >= max(cached, 0)) return;
-    const T *row = row_of<T>(threadIdx.x % 32 < TILE ? op.keys : op.values, cell_at(key)) + column;
+    const T *row =
+        row_of<T>(threadIdx.x % 32 < TILE ? op.past.keys : op.past.values, cell_at(key)) + column;
     for (int i = 0; i < SIZE; i += 64) prefetch_line(row + i);
   }
 };
 
 // SHARED: several warps share a unit. Otherwise a warp takes several units in turn.
-template <class T, int SIZE, bool ROTARY, bool SHARED>
+template <class T, int SIZE, bool SHARED>
 static __global__ void __launch_bounds__(32 * MAX_WARPS, SIZE == 128 ? 1 : 2)
-    attend_cache_kernel(Stage stage, const __grid_constant__ AttendCacheOp op,
+    attend_cache_kernel(Stage stage, const __grid_constant__ AttendOp op,
                         const __grid_constant__ Division d) {
-  // A large cache should not push the activations out of L2. Rotation leaves no register for that.
-  constexpr bool STREAMED = !SHARED && !ROTARY;
+  // A large cache should not push the activations out of L2.
+  constexpr bool STREAMED = !SHARED;
   extern __shared__ __align__(16) char pool[];
   stage.begin();
   int warp = threadIdx.x / 32, lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
@@ -114,12 +113,11 @@ static __global__ void __launch_bounds__(32 * MAX_WARPS, SIZE == 128 ? 1 : 2)
     Softmax<T, SIZE> softmax;
     uint4 query[SIZE / 32];
 #pragma unroll
-    for (int c = 0; c < SIZE / 32; c++)
-      query[c] = load_rotated<T, ROTARY>(op.heads, q, 32 * c + 8 * t, max(list.cached, 0));
+    for (int c = 0; c < SIZE / 32; c++) query[c] = load_16_bytes(q + 32 * c + 8 * t);
     while (first < keys) {
       int place = list.cached - first;
       bool appends = op.k.data && place < TILE;
-      if (appends) tile.template load_new<ROTARY>(op, place, list.cached, column);
+      if (appends) tile.load_new(op, place, column);
       int next_cell = list.cell_at(first + list.stride);
       softmax.add(tile, query, op.heads.scale, keys - first);
       if (appends && unit.first_query == 0)
@@ -134,45 +132,24 @@ static __global__ void __launch_bounds__(32 * MAX_WARPS, SIZE == 128 ? 1 : 2)
       auto *partials = reinterpret_cast<Partial<SIZE> *>(pool);
       softmax.save(partials + warp * unit.queries, unit.queries);
       __syncthreads();
-      auto *scratch = reinterpret_cast<Partial<SIZE> *>(d.scratch) +
-                      ((blockIdx.x * d.units + index) * d.splits + blockIdx.z) * QUERIES;
+
 #pragma unroll 1
       for (int i = threadIdx.x; i < unit.queries * SIZE / 4; i += blockDim.x) {
         int query = i / (SIZE / 4);
-        merge<T, SIZE>(partials + query, blockDim.x / 32, unit.queries, i % (SIZE / 4) * 4,
-                       d.splits > 1 ? scratch + query : nullptr,
-                       i == threadIdx.x ? outs[0] : unit.find<T, SIZE>(d, op.out, query));
+        merge<SIZE>(partials + query, blockDim.x / 32, unit.queries, i % (SIZE / 4) * 4, nullptr,
+                    TYPE_OF<T>, i == threadIdx.x ? outs[0] : unit.find<T, SIZE>(d, op.out, query));
       }
     }
   }
 }
 
-template <class T, int SIZE>
-static __global__ void merge_splits_kernel(Stage stage, const __grid_constant__ AttendCacheOp op,
-                                           const __grid_constant__ Division d) {
-  stage.begin();
-  Unit unit(op, d, blockIdx.y);
-  int query = threadIdx.x / (SIZE / 4);
-  auto *partials = reinterpret_cast<Partial<SIZE> *>(d.scratch) +
-                   (blockIdx.x * d.units + blockIdx.y) * d.splits * QUERIES + query;
-  stage.wait();
-  if (query < unit.queries)
-    merge<T, SIZE>(partials, d.splits, QUERIES, threadIdx.x % (SIZE / 4) * 4, nullptr,
-                   unit.find<T, SIZE>(d, op.out, query));
-}
-
-// Blocks are split only while there are fewer than multiprocessors.
-size_t attend_cache_scratch_bytes(const Card &card, const AttendCacheOp &op) {
-  return size_t(card.processors) * QUERIES * (op.heads.size + 4) * sizeof(float);
-}
-
-static Division divide(const Card &card, const AttendCacheOp &op, Extent extent) {
+static Division divide(const Card &card, const AttendOp &op, Extent extent) {
   int processors = card.processors;
   int group = op.heads.count / op.heads.kv_count, queries = group * (op.k.data ? 1 : op.map.beams);
   Division d = {Divisor(group), Divisor(ceil_div(queries, QUERIES)),
                 Divisor(op.k.data ? op.map.beams : 1), queries};
   d.units = op.heads.kv_count * d.chunks.value;
-  d.repeats = d.splits = 1;
+  d.repeats = 1;
   int64_t all = int64_t(extent.rows / op.map.beams) * d.lists.value * d.units,
           room = BUSY_WARPS * processors;
   // How the keys are shared out sets the order of their sum.
@@ -180,36 +157,25 @@ static Division divide(const Card &card, const AttendCacheOp &op, Extent extent)
   while (1 << d.warp_shift < std::min<int>(MAX_WARPS, tiles) &&
          all << (d.warp_shift + 1) <= room / 2)
     d.warp_shift++;
-  // The second kernel costs about as much as two more tiles for each warp.
-  if (1 << d.warp_shift == MAX_WARPS && tiles > 4 * MAX_WARPS)
-    d.splits = std::clamp<int>(processors / all, 1, std::min(tiles / MAX_WARPS, 32));
   // With many lists a block takes all the heads of one, so that memory is read in long runs.
   if (all >= 2 * room) d.repeats = ceil_div(d.units, 4);
   return d;
 }
 
 template <class T, int SIZE>
-static void launch_sized(Launcher &launcher, const AttendCacheOp &op, Extent extent, float *scratch,
-                         Work work) {
+static void launch_sized(Launcher &launcher, const AttendOp &op, Extent extent) {
   Division d = divide(*launcher.card, op, extent);
-  d.scratch = scratch;
+  Work work = attend_step_work(op, extent);
   int lists = extent.rows / op.map.beams * d.lists.value, warps = 1 << d.warp_shift;
-  if (warps == 1) {
-    warps = d.repeats > 1 ? ceil_div(d.units, d.repeats)
-                          : std::min<int>(d.units, lists < 256 ? 4 : MAX_WARPS);
-    launcher.launch(op.heads.rotation ? attend_cache_kernel<T, SIZE, true, false>
-                                      : attend_cache_kernel<T, SIZE, false, false>,
-                    {dim3(lists, ceil_div(d.units, warps * d.repeats)), 32 * warps}, work, op, d);
-    return;
-  }
-  launcher.launch(op.heads.rotation ? attend_cache_kernel<T, SIZE, true, true>
-                                    : attend_cache_kernel<T, SIZE, false, true>,
-                  {dim3(lists, d.units, d.splits), 32 * warps,
-                   warps * std::min<int>(d.queries, QUERIES) * int(sizeof(Partial<SIZE>))},
-                  work, op, d);
-  if (d.splits > 1)
-    launcher.launch(merge_splits_kernel<T, SIZE>, {dim3(lists, d.units), QUERIES * SIZE / 4},
-                    {"merge"}, op, d);
+  if (warps > 1)
+    return launcher.launch(attend_cache_kernel<T, SIZE, true>,
+                           {dim3(lists, d.units), 32 * warps,
+                            warps * std::min<int>(d.queries, QUERIES) * int(sizeof(Partial<SIZE>))},
+                           work, op, d);
+  warps = d.repeats > 1 ? ceil_div(d.units, d.repeats)
+                        : std::min<int>(d.units, lists < 256 ? 4 : MAX_WARPS);
+  launcher.launch(attend_cache_kernel<T, SIZE, false>,
+                  {dim3(lists, ceil_div(d.units, warps * d.repeats)), 32 * warps}, work, op, d);
 }
 
 template <class T>
@@ -217,14 +183,7 @@ static auto pick_launch(int size) {
   return size == 32 ? launch_sized<T, 32> : size == 64 ? launch_sized<T, 64> : launch_sized<T, 128>;
 }
 
-void launch_attend_cache(Launcher &launcher, const AttendCacheOp &op, Extent extent,
-                         float *scratch) {
-  const Heads &heads = op.heads;
-  Work work = attend_cache_work(op, extent);
-  if (!suits_tensor_cores(heads, {op.q, op.k, op.v, op.out, op.keys, op.values}) ||
-      (heads.rotation && heads.rotary_size % 16))
-    return launch_attend_cache_general(launcher, op, extent, work);
-
-  (op.q.type == DTYPE_F16 ? pick_launch<half> : pick_launch<bfloat>)(heads.size)(
-      launcher, op, extent, scratch, work);
+void launch_attend_cache(Launcher &launcher, const AttendOp &op, Extent extent) {
+  (op.q.type == DTYPE_F16 ? pick_launch<half> : pick_launch<bfloat>)(op.heads.size)(launcher, op,
+                                                                                    extent);
 }

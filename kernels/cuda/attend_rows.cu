@@ -53,8 +53,7 @@ struct Place {
   int row, list, column;
   bool idle, writes;
 
-  __device__ __forceinline__ Place(const AttendCacheOp &op, Divisor beams, Divisor slabs,
-                                   int requests) {
+  __device__ __forceinline__ Place(const AttendOp &op, Divisor beams, Divisor slabs, int requests) {
     int warp = (blockIdx.x * THREADS + threadIdx.x) / 32, group = beams.quotient(warp);
     int request = min(slabs.quotient(group), requests - 1), slot = op.map.slots[request];
     int size = op.heads.size, width = op.heads.count * size;
@@ -69,22 +68,24 @@ struct Place {
 
 template <class T, int SIZE, bool BIASED>
 static __global__ void __launch_bounds__(THREADS, 6)
-    attend_rows_kernel(Stage stage, const __grid_constant__ AttendCacheOp op,
+    attend_rows_kernel(Stage stage, const __grid_constant__ AttendOp op,
                        const __grid_constant__ ByteRows bytes, Divisor beams, Divisor slabs,
                        int requests) {
   stage.begin();
   Place at(op, beams, slabs, requests);
-  const int32_t *cells = op.cells + int64_t(at.list) * op.cells_stride;
+  const int32_t *cells = op.past.cells + int64_t(op.chained ? beams.quotient(at.list) : at.list) *
+                                             op.past.cells_stride;
   // The step's own key is not cached yet. Each lane knows the cell of one key in 32.
-  int lane = threadIdx.x % 32, cached = at.idle ? -1 : op.lengths[at.list] - 1;
-  unsigned cell = cells[min(lane, op.cells_stride - 1)], own_cell = cells[max(cached, 0)];
+  int lane = threadIdx.x % 32, cached = at.idle ? -1 : op.past.lengths[at.list] - 1;
+  unsigned cell = cells[min(lane, op.past.cells_stride - 1)], own_cell = cells[max(cached, 0)];
   auto score = [&](float product, int key) {
     float bias = BIASED ? relative_bias(op.heads, at.column / SIZE, key - cached) : 0;
     return product * (op.heads.scale * LOG2_E) + bias * LOG2_E;
   };
-  char *keys = reinterpret_cast<char *>(row_of<T>(op.keys, 0) + at.column),
-       *values = reinterpret_cast<char *>(row_of<T>(op.values, 0) + at.column);
-  unsigned key_pitch = op.keys.stride * sizeof(T), value_pitch = op.values.stride * sizeof(T);
+  char *keys = reinterpret_cast<char *>(row_of<T>(op.past.keys, 0) + at.column),
+       *values = reinterpret_cast<char *>(row_of<T>(op.past.values, 0) + at.column);
+  unsigned key_pitch = op.past.keys.stride * sizeof(T),
+           value_pitch = op.past.values.stride * sizeof(T);
   settle(keys, values);
   stage.wait();
 
@@ -130,13 +131,11 @@ static auto pick_kernel(int size) {
 static int slab_count(const Heads &heads) { return ceil_div(heads.count * heads.size, SLAB); }
 
 // A warp walks all its keys alone, so there must be enough warps to keep memory busy.
-bool suits_attend_rows(const Card &card, const AttendCacheOp &op, Extent extent) {
-  return op.k.data && op.heads.count == op.heads.kv_count && !op.heads.rotation &&
-         suits_tensor_cores(op.heads, {op.q, op.k, op.v, op.out, op.keys, op.values}) &&
-         (card.base.reproducible || extent.rows * slab_count(op.heads) >= 6 * card.processors);
+bool has_rows_enough(const Card &card, const AttendOp &op, Extent extent) {
+  return card.base.reproducible || extent.rows * slab_count(op.heads) >= 6 * card.processors;
 }
 
-void launch_attend_rows(Launcher &launcher, const AttendCacheOp &op, Extent extent,
+void launch_attend_rows(Launcher &launcher, const AttendOp &op, Extent extent,
                         const ByteRows &bytes) {
   int slabs = slab_count(op.heads);
   auto pick = op.q.type == DTYPE_F16
@@ -144,6 +143,6 @@ void launch_attend_rows(Launcher &launcher, const AttendCacheOp &op, Extent exte
                   : (op.heads.bias ? pick_kernel<bfloat, true> : pick_kernel<bfloat, false>);
   launcher.launch(pick(op.heads.size),
                   {unsigned(ceil_div(extent.rows * slabs, THREADS / 32)), THREADS},
-                  attend_cache_work(op, extent), op, bytes, Divisor(op.map.beams), Divisor(slabs),
+                  attend_step_work(op, extent), op, bytes, Divisor(op.map.beams), Divisor(slabs),
                   extent.rows / op.map.beams);
 }

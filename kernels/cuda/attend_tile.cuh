@@ -5,7 +5,7 @@
 // free in both products, and is chosen so that each lane loads whole 16-byte pieces.
 #pragma once
 
-#include "kernels/cuda/attention.h"
+#include "kernels/cuda/attend_heads.cuh"
 
 enum { TILE = 16, QUERIES = 8 };
 
@@ -15,29 +15,6 @@ struct alignas(16) Partial {
   float sums[SIZE];
   float best, total;
 };
-
-// Columns [i, i + 8) of a query or new key.
-template <class T, bool ROTARY>
-DEVICE uint4 load_rotated(const Heads &heads, const T *head, int i, int position) {
-  uint4 own = load_16_bytes(head + i);
-  if (!ROTARY) return own;
-  bool turns = i < heads.rotary_size;
-  if (!turns) i = 0;
-  int pairs = heads.rotary_size / 2;
-  bool low = i < pairs;
-  uint4 other = load_16_bytes(head + (low ? i + pairs : i - pairs));
-  const float *angles =
-      heads.rotation + int64_t(position) * heads.rotary_size + (low ? i : i - pairs);
-  auto turn = [&](unsigned x_pair, unsigned y_pair, int j) {
-    float2 x = unpack_pair<T>(x_pair), y = unpack_pair<T>(low ? y_pair ^ 0x80008000 : y_pair);
-    float2 cosine = *reinterpret_cast<const float2 *>(angles + j),
-           sine = *reinterpret_cast<const float2 *>(angles + pairs + j);
-    return pack_pair<T>(x.x * cosine.x + y.x * sine.x, x.y * cosine.y + y.y * sine.y);
-  };
-  uint4 turned = {turn(own.x, other.x, 0), turn(own.y, other.y, 2), turn(own.z, other.z, 4),
-                  turn(own.w, other.w, 6)};
-  return turns ? turned : own;
-}
 
 // A lane's share of a value: columns [g * SIZE / 8, (g + 1) * SIZE / 8), in pairs.
 template <int SIZE>
@@ -77,16 +54,16 @@ struct KeyTile {
 
   // `cell` is that of key lane % 16 of the tile. Keys from `count` on become zeros.
   template <bool STREAMED>
-  __device__ __forceinline__ void load(const AttendCacheOp &op, int cell, int count, int column,
+  __device__ __forceinline__ void load(const AttendOp &op, int cell, int count, int column,
                                        int head) {
     int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-    const T *all_keys = static_cast<const T *>(op.keys.data) + column + 8 * t;
-    const T *all_values = static_cast<const T *>(op.values.data) + column + g * SIZE / 8;
+    const T *all_keys = static_cast<const T *>(op.past.keys.data) + column + 8 * t;
+    const T *all_values = static_cast<const T *>(op.past.values.data) + column + g * SIZE / 8;
     *this = {};
 #pragma unroll
     for (int h = 0; h < 2; h++) {
       const T *key = all_keys + uint64_t(unsigned(__shfl_sync(WHOLE_WARP, cell, g + 8 * h))) *
-                                    unsigned(op.keys.stride);
+                                    unsigned(op.past.keys.stride);
 #pragma unroll
       for (int c = 0; c < SIZE / 32; c++)
         load_if<STREAMED>(g + 8 * h < count, keys[h][c], key + 32 * c);
@@ -95,7 +72,7 @@ struct KeyTile {
     for (int e = 0; e < 4; e++) {
       const T *value =
           all_values + uint64_t(unsigned(__shfl_sync(WHOLE_WARP, cell, scored_key(t, e)))) *
-                           unsigned(op.values.stride);
+                           unsigned(op.past.values.stride);
       values[e].template load<STREAMED>(scored_key(t, e) < count, value);
     }
     if (!op.heads.bias) return;
@@ -104,31 +81,23 @@ struct KeyTile {
   }
 
   // The lanes that hold place `index` of the tile load the step's own key and value.
-  template <bool ROTARY>
-  __device__ __forceinline__ void load_new(const AttendCacheOp &op, int index, int position,
-                                           int column) {
+  __device__ __forceinline__ void load_new(const AttendOp &op, int index, int column) {
     int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
     const T *key = row_of<T>(op.k, blockIdx.x) + column,
             *value = row_of<T>(op.v, blockIdx.x) + column + g * SIZE / 8;
 #pragma unroll
     for (int e = 0; e < 4; e++) values[e].load(index == scored_key(t, e), value);
 #pragma unroll
-    for (int c = 0; c < SIZE / 32; c++) {
-      uint4 turned =
-          ROTARY ? load_rotated<T, true>(op.heads, key, 32 * c + 8 * t, position) : uint4{};
+    for (int c = 0; c < SIZE / 32; c++)
 #pragma unroll
-      for (int h = 0; h < 2; h++) {
-        if (!ROTARY) load_if(index == g + 8 * h, keys[h][c], key + 32 * c + 8 * t);
-        if (ROTARY && index == g + 8 * h) keys[h][c] = turned;
-      }
-    }
+      for (int h = 0; h < 2; h++) load_if(index == g + 8 * h, keys[h][c], key + 32 * c + 8 * t);
   }
 
-  __device__ __forceinline__ void store_new(const AttendCacheOp &op, int index, int cell,
+  __device__ __forceinline__ void store_new(const AttendOp &op, int index, int cell,
                                             int column) const {
     int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-    T *key = row_of<T>(op.keys, cell) + column + 8 * t,
-      *value = row_of<T>(op.values, cell) + column + g * SIZE / 8;
+    T *key = row_of<T>(op.past.keys, cell) + column + 8 * t,
+      *value = row_of<T>(op.past.values, cell) + column + g * SIZE / 8;
 #pragma unroll
     for (int c = 0; c < SIZE / 32; c++) {
       uint4 piece = keys[0][c];
@@ -154,6 +123,15 @@ struct Softmax {
 
   __device__ __forceinline__ void add(const KeyTile<T, SIZE> &tile, const uint4 (&query)[SIZE / 32],
                                       float scale, int count) {
+    add(tile, query, [&](float product, int e) {
+      return scored_key(threadIdx.x % 4, e) < count ? product * scale + tile.bias[e] : -INFINITY;
+    });
+  }
+
+  // score_of(product, e) gives the score of the lane's key e.
+  template <class Score>
+  __device__ __forceinline__ void add(const KeyTile<T, SIZE> &tile, const uint4 (&query)[SIZE / 32],
+                                      Score score_of) {
     int t = threadIdx.x % 4;
     float products[2][4] = {}, scores[4], top = best;
 #pragma unroll
@@ -165,8 +143,7 @@ struct Softmax {
       }
 #pragma unroll
     for (int e = 0; e < 4; e++) {
-      scores[e] =
-          scored_key(t, e) < count ? products[e / 2][e % 2] * scale + tile.bias[e] : -INFINITY;
+      scores[e] = score_of(products[e / 2][e % 2], e);
       top = fmaxf(top, scores[e]);
     }
     top = lanes_max(top, 4);
@@ -219,9 +196,9 @@ struct Softmax {
 };
 
 // Merges four columns of `count` partials, `step` apart, into `merged` or else into `out`.
-template <class T, int SIZE>
+template <int SIZE>
 DEVICE void merge(const Partial<SIZE> *partials, int count, int step, int column,
-                  Partial<SIZE> *merged, T *out) {
+                  Partial<SIZE> *merged, DType type, void *out) {
   float best = -INFINITY, total = 0;
   float4 sum = {};
 #pragma unroll 4
@@ -241,6 +218,6 @@ DEVICE void merge(const Partial<SIZE> *partials, int count, int step, int column
     return;
   }
   float inverse = total == 0 ? 0 : __fdividef(1, total);
-  *reinterpret_cast<uint2 *>(out + column) = {pack_pair<T>(sum.x * inverse, sum.y * inverse),
-                                              pack_pair<T>(sum.z * inverse, sum.w * inverse)};
+  static_cast<uint2 *>(out)[column / 4] = {pack_pair_as(type, sum.x * inverse, sum.y * inverse),
+                                           pack_pair_as(type, sum.z * inverse, sum.w * inverse)};
 }

@@ -26,6 +26,7 @@ struct Lowering {
   const float *floors = nullptr;      // of those logits, if some were not stored
   const LinearOp *rounded = nullptr;  // the product that the 8-bit activations are for
   int side = 0;                       // the buffer that holds them
+  PieceScratch pieces = {};
 
   Tiling tiling(const LinearOp &op) const { return choose_tiling(*launcher.card, op, extent.rows); }
 
@@ -127,13 +128,12 @@ struct Lowering {
     a->new_scales = next.scales;
   }
 
-  void attend_cache(const Step &step) {
-    const AttendCacheOp &op = step.op.attend_cache;
-    if (suits_attend_rows(*launcher.card, op, extent))
-      return launch_attend_rows(launcher, op, extent, request_fp8(step.heir));
-    launch_attend_cache(launcher, op, extent,
-                        reinterpret_cast<float *>(
-                            use(plan.attention, attend_cache_scratch_bytes(*launcher.card, op))));
+  void attend(const Step &step) {
+    const Card &card = *launcher.card;
+    const AttendOp &op = step.op.attend;
+    pieces.data = use(plan.attention, attention_scratch_bytes(card, op, extent));
+    launch_attention(launcher, op, extent, &pieces,
+                     request_fp8(attention_writes_fp8(card, op, extent) ? step.heir : nullptr));
   }
 
   void own_product(const Step &step, const Tiling &tiles) {
@@ -202,7 +202,7 @@ struct Lowering {
                            op.scale,
                            step.library_bias,
                            direct && op.activation == ACTIVATION_RELU,
-                           plan.reads_cache};
+                           plan.is_step};
     // An odd vocabulary would get a slow algorithm.
     if (product.out.type == DTYPE_F32 && product.out.stride >= round_up(matrix.rows, 64))
       product.outputs = round_up(matrix.rows, 64);
@@ -297,12 +297,11 @@ struct Lowering {
     case OP_NORM:
       return update_stream({op.norm.in, op.norm.norm, {}, nullptr, op.norm.out, op.norm.width},
                            step.reader);
-    case OP_ATTEND: return launch_attend(launcher, op.attend, extent);
-    case OP_ATTEND_CACHE: return attend_cache(step);
+    case OP_ATTEND: return attend(step);
     case OP_MOVE:
       wrote(op.move.to);
       launch_move(launcher, op.move, extent.rows);
-      launcher.fenced = plan.reads_cache;  // attention reads the cache ahead of its wait
+      launcher.fenced = plan.is_step;  // attention reads the cache ahead of its wait
       return;
     case OP_POOL: wrote(op.pool.out); return launch_pool(launcher, op.pool, extent);
     case OP_SCORE:

@@ -29,8 +29,8 @@ static void look_ahead(Step *step, const Step *next) {
     return op.kind == OP_LINEAR && rows.type != DTYPE_F32 && op.linear.in.data == rows.data &&
            op.linear.in.stride == rows.stride && op.linear.weight->inputs == columns;
   };
-  const AttendCacheOp &attention = step->op.attend_cache;
-  if (step->op.kind == OP_ATTEND_CACHE &&
+  const AttendOp &attention = step->op.attend;
+  if (step->op.kind == OP_ATTEND &&
       reads(attention.out, attention.heads.count * attention.heads.size))
     step->heir = &op.linear;
   if (step->op.kind != OP_LINEAR || step->op.linear.weight->gated) return;
@@ -100,7 +100,7 @@ static void carve_linear(const Card &card, Step *step, size_t rows, Needs *needs
 
 // Scratch memory that outlives a run is for one width, so a plan fuses only that.
 static void find_sublayers(const Card &card, Plan *plan) {
-  for (int i = 0, width = 0; plan->reads_cache && i + 1 < plan->count; i++) {
+  for (int i = 0, width = 0; plan->is_step && i + 1 < plan->count; i++) {
     Step *step = &plan->steps[i];
     FusedOps found =
         match_sublayer(card, step[0].op, step[1].op, i + 2 < plan->count ? &step[2].op : nullptr);
@@ -121,7 +121,7 @@ Plan *describe_plan(const Card &card, const Op *ops, int count, Extent capacity,
   plan->capacity = capacity;
   for (int i = 0; i < count; i++) {
     plan->steps[i].op = ops[i];
-    plan->reads_cache |= ops[i].kind == OP_ATTEND_CACHE;
+    plan->is_step |= ops[i].kind == OP_ATTEND && ops[i].attend.map.slots;
     if (i > 0) look_ahead(&plan->steps[i - 1], &plan->steps[i]);
   }
   find_sublayers(card, plan);
@@ -137,8 +137,8 @@ size_t carve_plan(const Card &card, Plan *plan, void *memory) {
     const Op &op = step->op;
     if (op.kind == OP_LINEAR) carve_linear(card, step, rows, &needs, &carver);
     if (step->sublayer.first) needs.split_sums = split_sums_bytes(step->sublayer.width(), rows);
-    if (op.kind == OP_ATTEND_CACHE)
-      raise(&needs.attention, attend_cache_scratch_bytes(card, op.attend_cache));
+    if (op.kind == OP_ATTEND)
+      raise(&needs.attention, attention_scratch_bytes(card, op.attend, plan->capacity));
     int vocabulary = op.kind == OP_SCORE    ? op.score.vocabulary
                      : op.kind == OP_SELECT ? op.search.search->vocabulary
                                             : 0;

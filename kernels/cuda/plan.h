@@ -26,7 +26,7 @@ struct Plan {
   Step *steps;
   int count;
   Extent capacity;
-  bool reads_cache;
+  bool is_step;
 
   void *memory;  // holds all of the following, and the steps' constants
   Scratch shadow;

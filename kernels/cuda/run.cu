@@ -59,7 +59,7 @@ static bool launch_profiled(Card *card, const Launcher &list) {
 // Where the graph for this extent is kept, or NULL if the run is to be launched directly.
 static cudaGraphExec_t *find_graph(const Card *card, Plan *plan, Extent extent) {
   if (card->base.profile || card->base.launch_mode != LAUNCH_CAPTURED ||
-      (!plan->reads_cache && extent.rows > MOST_CAPTURED_PASS_ROWS))
+      (!plan->is_step && extent.rows > MOST_CAPTURED_PASS_ROWS))
     return nullptr;
   for (int i = 0; i < plan->graph_count; i++)
     if (memcmp(&plan->graphs[i].extent, &extent, sizeof extent) == 0)
@@ -70,7 +70,7 @@ static cudaGraphExec_t *find_graph(const Card *card, Plan *plan, Extent extent) 
 
 bool card_launch_plan(Card *card, Plan *plan, Extent extent, Error *error) {
   if (extent.rows == 0 || plan->count == 0) return true;
-  NsightRange range(plan->reads_cache ? "step" : "pass");
+  NsightRange range(plan->is_step ? "step" : "pass");
   int longest = 32;  // kernels take it only as a hint or a bound, so a few values serve
   while (longest < extent.longest) longest *= 2;
   extent.longest = std::max({1, extent.longest, std::min(longest, plan->capacity.longest)});

@@ -378,7 +378,7 @@ static auto pick_launch(const Fusion &f) {
 }
 
 static Work sublayer_work(const FusedOps &s, Extent extent) {
-  Work work = s.attention ? attend_cache_work(*s.attention, extent) : Work{};
+  Work work = s.attention ? attend_step_work(*s.attention, extent) : Work{};
   for (const LinearOp *op : {s.first, s.second}) {
     Work product = linear_work("", device_matrix(op->weight), extent.rows, op->out.type);
     work.bytes += product.bytes, work.operations += product.operations;
@@ -395,7 +395,7 @@ void launch_sublayer(Launcher &launcher, const FusedOps &s, const Constants *fir
   bool normed = norm.kind != NORM_NONE;
   SublayerArgs a = {map_weight_boxes(launcher, device_matrix(s.first->weight)),
                     map_weight_boxes(launcher, device_matrix(s.second->weight)),
-                    s.attention ? *s.attention : AttendCacheOp{},
+                    s.attention ? *s.attention : AttendOp{},
                     first,
                     second,
                     normed ? norm.scale : nullptr,

@@ -17,7 +17,7 @@ enum class Middle { SELF, CROSS, PLAIN, GATED };
 
 struct FusedOps {
   const LinearOp *first, *second;  // NULL if no sub-layer starts here
-  const AttendCacheOp *attention;  // NULL for a feed-forward one
+  const AttendOp *attention;       // NULL for a feed-forward one
 
   int op_count() const { return attention ? 3 : 2; }
   int width() const { return second->weight->outputs; }

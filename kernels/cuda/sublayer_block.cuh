@@ -9,7 +9,7 @@
 
 struct SublayerArgs {
   CUtensorMap first, second;
-  AttendCacheOp attention;
+  AttendOp attention;
   const Constants *first_constants, *second_constants;
   const float *gain;  // of the norm; may be NULL
   const float *in;

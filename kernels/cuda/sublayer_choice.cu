@@ -25,18 +25,17 @@ static bool products_fit(const Card &card, const LinearOp &first, const LinearOp
          width <= MOST_RANKS * SLICE;
 }
 
-static bool attention_fits(const LinearOp &first, const AttendCacheOp &op, const LinearOp &second) {
+static bool attention_fits(const LinearOp &first, const AttendOp &op, const LinearOp &second) {
   const Heads &heads = op.heads;
   int columns = heads.count * FUSED_HEAD;
   auto lies_at = [&](const Rows &rows, int column) {
     return same_rows(
         rows, {static_cast<char *>(first.out.data) + 2 * column, first.out.stride, first.out.type});
   };
-  return op.transient && heads.size == FUSED_HEAD && heads.kv_count == heads.count &&
-         !heads.rotation && heads.count < MOST_ADDENDS &&
-         suits_tensor_cores(heads, {op.keys, op.values}) && first.activation == ACTIVATION_NONE &&
-         !first.weight->gated && first.weight->outputs == (op.k.data ? 3 : 1) * columns &&
-         lies_at(op.q, 0) &&
+  return op.transient && heads.size == FUSED_HEAD && heads.kv_count == heads.count && !op.chained &&
+         heads.count < MOST_ADDENDS && attention_is_plain(op) &&
+         first.activation == ACTIVATION_NONE && !first.weight->gated &&
+         first.weight->outputs == (op.k.data ? 3 : 1) * columns && lies_at(op.q, 0) &&
          (!op.k.data || (lies_at(op.k, columns) && lies_at(op.v, 2 * columns))) &&
          same_rows(op.out, second.in) && second.weight->inputs == columns;
 }
@@ -49,8 +48,8 @@ static bool feed_fits(const LinearOp &first, const LinearOp &second) {
 
 FusedOps match_sublayer(const Card &card, const Op &start, const Op &second, const Op *third) {
   if (!card.hopper || card.base.reproducible || start.kind != OP_LINEAR) return {};
-  const AttendCacheOp *attention =
-      third && second.kind == OP_ATTEND_CACHE ? &second.attend_cache : nullptr;
+  const AttendOp *attention =
+      third && second.kind == OP_ATTEND && second.attend.map.slots ? &second.attend : nullptr;
   const Op &last = attention ? *third : second;
   const LinearOp &first = start.linear;
   bool fits =

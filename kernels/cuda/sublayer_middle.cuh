@@ -59,17 +59,17 @@ struct Attending {
 
   // Ahead of the wait: the first tile goes to registers, and the next few to L2.
   __device__ __forceinline__ explicit Attending(const Block<L> &b) {
-    const AttendCacheOp &op = b.a.attention;
+    const AttendOp &op = b.a.attention;
     own = b.warp >> b.a.part_shift, part = b.warp - (own << b.a.part_shift);
     row = own * b.a.ranks + b.rank;
     first = part * TILE, stride = TILE << b.a.part_shift;
     int place = b.first_row + row,
         slot = row < b.count ? op.map.slots[b.a.beams.quotient(place)] : -1, list = max(slot, 0);
     if (L::SELF) list = list * b.a.beams.value + b.a.beams.remainder(place);
-    cells = op.cells + int64_t(list) * op.cells_stride;
+    cells = op.past.cells + int64_t(list) * op.past.cells_stride;
     int cell = cell_at(op, first);
     next_cell = cell_at(op, first + stride);
-    keys = slot < 0 ? 0 : op.lengths[list];
+    keys = slot < 0 ? 0 : op.past.lengths[list];
     cached = max(keys - L::SELF, 0);
     new_cell = L::SELF && keys ? cells[cached] : 0;
     load(b, tile, cell, first);
@@ -79,8 +79,8 @@ struct Attending {
   }
 
   // Past the length this is rubbish, but the load need not wait to learn the length.
-  __device__ __forceinline__ int cell_at(const AttendCacheOp &op, int key) const {
-    return cells[min(key + int(threadIdx.x % TILE), op.cells_stride - 1)];
+  __device__ __forceinline__ int cell_at(const AttendOp &op, int key) const {
+    return cells[min(key + int(threadIdx.x % TILE), op.past.cells_stride - 1)];
   }
 
   __device__ __forceinline__ void load(const Block<L> &b, KeyTile<T, FUSED_HEAD> &to, int cell,
@@ -89,9 +89,9 @@ struct Attending {
   }
 
   __device__ __forceinline__ void prefetch(const Block<L> &b, int key) const {
-    const AttendCacheOp &op = b.a.attention;
+    const AttendOp &op = b.a.attention;
     if (key + b.lane % TILE >= cached) return;
-    prefetch_line(row_of<T>(b.lane < TILE ? op.keys : op.values, cell_at(op, key)) +
+    prefetch_line(row_of<T>(b.lane < TILE ? op.past.keys : op.past.values, cell_at(op, key)) +
                   b.cluster * FUSED_HEAD);
   }
 
@@ -112,11 +112,11 @@ struct Attending {
   // Stores the step's own key and value, which make a partial softmax by themselves.
   __device__ __forceinline__ void append(const Block<L> &b, unsigned query, float2 moments,
                                          Partial<FUSED_HEAD> *to) const {
-    const AttendCacheOp &op = b.a.attention;
+    const AttendOp &op = b.a.attention;
     unsigned key = own_pair(b, 1, moments), value = own_pair(b, 2, moments);
     int column = b.cluster * FUSED_HEAD + 2 * b.lane;
-    store_if(keys, row_of<T>(op.keys, new_cell) + column, key);
-    store_if(keys, row_of<T>(op.values, new_cell) + column, value);
+    store_if(keys, row_of<T>(op.past.keys, new_cell) + column, key);
+    store_if(keys, row_of<T>(op.past.values, new_cell) + column, value);
     float2 q = unpack_pair<T>(query), k = unpack_pair<T>(key);
     float bias = op.heads.bias ? relative_bias(op.heads, b.cluster, 0) : 0,
           score = lanes_sum(q.x * k.x + q.y * k.y) * op.heads.scale + bias;

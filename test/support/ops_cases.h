@@ -39,6 +39,7 @@ void add_case(Cases *, int flags, CaseBuilder *, const void *shape, const char *
 void add_linear_cases(Cases *);
 void add_row_cases(Cases *);
 void add_attention_cases(Cases *);
+void add_past_cases(Cases *);
 void add_search_cases(Cases *);
 void add_chain_cases(Cases *);
 
@@ -70,7 +71,7 @@ typedef struct {
 // With `beams` 0 the tables are for cross-attention.
 CacheTables make_cache_tables(Rig *, RowMap, int slots, int beams, int longest);
 // Only the cells that hold earlier positions are filled in.
-AttendCacheOp make_cache_op(Rig *, const CacheTables *, RowMap, Heads);
+AttendOp make_cache_op(Rig *, const CacheTables *, RowMap, Heads);
 
 typedef struct {
   int flags;

@@ -1,4 +1,4 @@
-// OP_ATTEND and OP_ATTEND_CACHE.
+// OP_ATTEND, packed and in a step. ops_cases_past.c has what only decoders of long texts use.
 #include <stdlib.h>
 
 #include "test/support/ops_cases.h"
@@ -82,14 +82,12 @@ static Rows make_cache(Rig *rig, const char *name, const CacheTables *tables, in
   return cache;
 }
 
-AttendCacheOp make_cache_op(Rig *rig, const CacheTables *tables, RowMap map, Heads heads) {
-  AttendCacheOp op = {.heads = heads,
-                      .map = map,
-                      .lengths = tables->lengths,
-                      .cells = tables->cells,
-                      .cells_stride = tables->cells_stride};
-  op.keys = make_cache(rig, "cached keys", tables, heads.kv_count * heads.size);
-  op.values = make_cache(rig, "cached values", tables, heads.kv_count * heads.size);
+AttendOp make_cache_op(Rig *rig, const CacheTables *tables, RowMap map, Heads heads) {
+  AttendOp op = {.heads = heads, .map = map};
+  op.past = (Past){
+      .lengths = tables->lengths, .cells = tables->cells, .cells_stride = tables->cells_stride};
+  op.past.keys = make_cache(rig, "cached keys", tables, heads.kv_count * heads.size);
+  op.past.values = make_cache(rig, "cached values", tables, heads.kv_count * heads.size);
   return op;
 }
 
@@ -100,14 +98,14 @@ static void build_attend_cache(Rig *rig, const void *data) {
   RowMap map = make_row_map(rig, shape->sequences, beams, shape->longest);
   CacheTables tables =
       make_cache_tables(rig, map, shape->sequences + 1, key_width ? beams : 0, shape->longest);
-  AttendCacheOp op = make_cache_op(rig, &tables, map, rig_heads(rig, shape->heads, shape->longest));
+  AttendOp op = make_cache_op(rig, &tables, map, rig_heads(rig, shape->heads, shape->longest));
   op.q = rig_random_rows(rig, "qkv", rig->type, rig->extent.rows, width + 2 * key_width);
   if (key_width) {
     op.k = rows_from(op.q, 0, width);
     op.v = rows_from(op.k, 0, key_width);
   }
   op.out = rig_rows(rig, "out", rig->type, rig->extent.rows, width);
-  rig_add(rig, (Op){.kind = OP_ATTEND_CACHE, .attend_cache = op});
+  rig_add(rig, (Op){.kind = OP_ATTEND, .attend = op});
 }
 
 // With the product that follows, to which a back end may pass the rows in 8 bits.
@@ -115,7 +113,7 @@ static void build_attend_and_project(Rig *rig, const void *data) {
   enum { OUTPUTS = 1024 };
   const HeadShape *heads = &((const AttendShape *)data)->heads;
   build_attend_cache(rig, data);
-  LinearOp op = {.in = rig->ops[0].attend_cache.out, .scale = 1};
+  LinearOp op = {.in = rig->ops[0].attend.out, .scale = 1};
   op.weight = rig_matrix(rig, OUTPUTS, heads->count * heads->size, false);
   op.out = rig_rows(rig, "projected", rig->type, rig->extent.rows, OUTPUTS);
   rig_add(rig, (Op){.kind = OP_LINEAR, .linear = op});

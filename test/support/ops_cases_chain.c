@@ -82,9 +82,9 @@ static void add_self_attention(Chain *chain) {
   read_stream(chain, chain->qkv, chain->width + 2 * chain->key_width, ACTIVATION_NONE);
   Rows k = rows_from(chain->qkv, 0, chain->width), v = rows_from(k, 0, chain->key_width);
   if (chain->shape->beams) {
-    AttendCacheOp op = make_cache_op(chain->rig, &chain->self, chain->map, chain->heads);
+    AttendOp op = make_cache_op(chain->rig, &chain->self, chain->map, chain->heads);
     op.q = chain->qkv, op.k = k, op.v = v, op.out = chain->mixed, op.transient = chain->transient;
-    rig_add(chain->rig, (Op){.kind = OP_ATTEND_CACHE, .attend_cache = op});
+    rig_add(chain->rig, (Op){.kind = OP_ATTEND, .attend = op});
   } else {
     const Packing *packing = &chain->packing;
     AttendOp op = {chain->heads,
@@ -105,9 +105,9 @@ static void add_cross_attention(Chain *chain) {
   read_stream(chain, chain->qkv, chain->width, ACTIVATION_NONE);
   Heads heads = chain->heads;
   heads.bias = NULL;
-  AttendCacheOp op = make_cache_op(chain->rig, &chain->cross, chain->map, heads);
+  AttendOp op = make_cache_op(chain->rig, &chain->cross, chain->map, heads);
   op.q = chain->qkv, op.out = chain->mixed, op.transient = chain->transient;
-  rig_add(chain->rig, (Op){.kind = OP_ATTEND_CACHE, .attend_cache = op});
+  rig_add(chain->rig, (Op){.kind = OP_ATTEND, .attend = op});
   add_to_stream(chain, chain->mixed, chain->width);
 }
 

@@ -26,7 +26,6 @@ static void relocate_op(const Device *device, const Rig *rig, Op *op) {
   EmbedOp *e = &op->embed;
   LinearOp *l = &op->linear;
   AttendOp *a = &op->attend;
-  AttendCacheOp *c = &op->attend_cache;
   switch (op->kind) {
   case OP_EMBED:
     RELOCATE(&e->table, &e->map.slots, &e->tokens, &e->positions, &e->position_table, &e->bias,
@@ -40,12 +39,10 @@ static void relocate_op(const Device *device, const Rig *rig, Op *op) {
     RELOCATE(&op->norm.in, &op->norm.out, &op->norm.norm.scale, &op->norm.norm.bias);
     break;
   case OP_ATTEND:
-    RELOCATE(&a->heads.bias, &a->heads.rotation, &a->q, &a->k, &a->v, &a->out, &a->query_starts,
-             &a->key_starts, &a->positions);
-    break;
-  case OP_ATTEND_CACHE:
-    RELOCATE(&c->heads.bias, &c->heads.rotation, &c->map.slots, &c->q, &c->k, &c->v, &c->out,
-             &c->keys, &c->values, &c->lengths, &c->cells);
+    RELOCATE(&a->heads.bias, &a->heads.rotation, &a->heads.query_norm.scale,
+             &a->heads.key_norm.scale, &a->q, &a->k, &a->v, &a->out, &a->query_starts,
+             &a->key_starts, &a->positions, &a->map.slots, &a->past.keys, &a->past.values,
+             &a->past.lengths, &a->past.cells, &a->past.tables, &a->past.page_map);
     break;
   case OP_MOVE:
     RELOCATE(&op->move.from, &op->move.to, &op->move.from_index, &op->move.to_index);

@@ -12,8 +12,7 @@ double *reference_read(Rows rows, int64_t row, int width) {
   return values;
 }
 
-// Frees the values.
-static void write_row(Rig *rig, Rows rows, int64_t row, double *values, int width) {
+void write_row(Rig *rig, Rows rows, int64_t row, double *values, int width) {
   float *floats = must_allocate(width, sizeof *floats);
   for (int i = 0; i < width; i++) floats[i] = (float)values[i];
   void *to = rows_from(rows, row, 0).data;
@@ -91,139 +90,11 @@ static void linear_row(Rig *rig, const LinearOp *op, int r) {
     rig_mark(rig, rows_from(op->out, r, 0).data, outputs * dtype_size(op->out.type), BYTE_FREE);
 }
 
-// Rotates `count` heads of a row, and rounds them to the row's type.
-static double *rotated(const Heads *heads, Rows rows, int64_t row, int count, int position) {
-  double *x = reference_read(rows, row, count * heads->size);
-  for (int h = 0, half = heads->rotary_size / 2; heads->rotation && h < count; h++) {
-    const float *angles = heads->rotation + (int64_t)position * heads->rotary_size;
-    for (int i = 0; i < half; i++) {
-      double *a = &x[h * heads->size + i], *b = a + half;
-      float pair[2] = {(float)(*a * angles[i] - *b * angles[half + i]),
-                       (float)(*b * angles[i] + *a * angles[half + i])},
-            stored[2];
-      dtype_from_floats(rows.type, pair, stored, 2);
-      dtype_to_floats(rows.type, stored, pair, 2);
-      *a = pair[0], *b = pair[1];
-    }
-  }
-  return x;
-}
-
 double reference_log_sum_exp(const double *values, int count) {
   double best = -INFINITY, sum = 0;
   for (int i = 0; i < count; i++) best = fmax(best, values[i]);
   for (int i = 0; i < count; i++) sum += exp(values[i] - best);
   return best + log(sum);
-}
-
-// The keys and values that one query sees.
-typedef struct {
-  const float *keys, *values;  // every row of their buffers
-  int count;
-  const int32_t *rows;  // NULL: from `first` on
-  int first;
-} Memory;
-
-// Key i is at position i. Frees the query.
-static double *attention(const Heads *heads, double *query, int position, Memory memory) {
-  int64_t size = heads->size, width = heads->kv_count * size, reach = heads->bias_reach;
-  double *out = zeros(heads->count * heads->size), *scores = zeros(memory.count);
-  for (int h = 0; h < heads->count; h++) {
-    int64_t column = h / (heads->count / heads->kv_count) * size;
-    for (int i = 0; i < memory.count; i++) {
-      int64_t row = memory.rows ? memory.rows[i] : memory.first + i, distance = i - position;
-      distance = distance < -reach ? -reach : distance > reach ? reach : distance;
-      scores[i] =
-          heads->scale * dot(query + h * size, memory.keys + row * width + column, (int)size) +
-          (heads->bias ? heads->bias[h * (2 * reach + 1) + reach + distance] : 0);
-    }
-    double total = reference_log_sum_exp(scores, memory.count);
-    for (int i = 0; i < memory.count; i++) {
-      int64_t row = memory.rows ? memory.rows[i] : memory.first + i;
-      double weight = exp(scores[i] - total);
-#pragma omp simd
-      for (int d = 0; d < size; d++)
-        out[h * size + d] += weight * memory.values[row * width + column + d];
-    }
-  }
-  free(query);
-  free(scores);
-  return out;
-}
-
-static float *widened(Rows rows, int count, size_t width) {
-  float *all = must_allocate(count * width, sizeof *all);
-#pragma omp parallel for if (count > 256)
-  for (int r = 0; r < count; r++)
-    dtype_to_floats(rows.type, rows_from(rows, r, 0).data, all + r * width, width);
-  return all;
-}
-
-static void attend(Rig *rig, const AttendOp *op) {
-  const Heads *heads = &op->heads;
-  int sequences = rig->extent.sequences, rows = op->query_starts[sequences];
-  int width = heads->count * heads->size, key_width = heads->kv_count * heads->size;
-  for (int r = 0; heads->rotation && r < rig->extent.rows; r++) {
-    if (r < rows) {
-      write_row(rig, op->q, r, rotated(heads, op->q, r, heads->count, op->positions[r]), width);
-      write_row(rig, op->k, r, rotated(heads, op->k, r, heads->kv_count, op->positions[r]),
-                key_width);
-    } else {
-      rig_mark(rig, rows_from(op->q, r, 0).data, width * dtype_size(rig->type), BYTE_FREE);
-      rig_mark(rig, rows_from(op->k, r, 0).data, key_width * dtype_size(rig->type), BYTE_FREE);
-    }
-  }
-  float *keys = widened(op->k, op->key_starts[sequences], key_width);
-  float *values = widened(op->v, op->key_starts[sequences], key_width);
-#pragma omp parallel for schedule(dynamic)
-  for (int r = 0; r < rows; r++) {
-    int s = 0;
-    while (r >= op->query_starts[s + 1]) s++;
-    int position = r - op->query_starts[s], first = op->key_starts[s];
-    int count = op->causal ? position + 1 : op->key_starts[s + 1] - first;
-    Memory memory = {keys, values, count, NULL, first};
-    write_row(rig, op->out, r, attention(heads, reference_read(op->q, r, width), position, memory),
-              width);
-  }
-  free(keys);
-  free(values);
-}
-
-// The cells that row r reads.
-static Memory cells_of(const AttendCacheOp *op, int r) {
-  int64_t index = op->k.data ? state_row(op->map, r) : op->map.slots[r / op->map.beams];
-  if (index < 0) return (Memory){0};
-  return (Memory){.count = op->lengths[index], .rows = op->cells + index * op->cells_stride};
-}
-
-static void attend_cache(Rig *rig, const AttendCacheOp *op) {
-  const Heads *heads = &op->heads;
-  int width = heads->count * heads->size, key_width = heads->kv_count * heads->size, cells = 0;
-  for (int r = 0; r < rig->extent.rows; r++) {
-    Memory memory = cells_of(op, r);
-    for (int i = 0; i < memory.count; i++)
-      if (memory.rows[i] >= cells) cells = memory.rows[i] + 1;
-    if (!op->k.data || memory.count == 0) continue;
-    int position = memory.count - 1, cell = memory.rows[position];
-    write_row(rig, op->keys, cell, rotated(heads, op->k, r, heads->kv_count, position), key_width);
-    write_row(rig, op->values, cell, reference_read(op->v, r, key_width), key_width);
-  }
-  float *keys = widened(op->keys, cells, key_width),
-        *values = widened(op->values, cells, key_width);
-#pragma omp parallel for schedule(dynamic)
-  for (int r = 0; r < rig->extent.rows; r++) {
-    Memory memory = cells_of(op, r);
-    memory.keys = keys, memory.values = values;
-    int position = memory.count - 1;
-    double *out = memory.count ? attention(heads, rotated(heads, op->q, r, heads->count, position),
-                                           position, memory)
-                               : zeros(width);
-    write_row(rig, op->out, r, out, width);
-    if (op->transient)
-      rig_mark(rig, rows_from(op->out, r, 0).data, width * dtype_size(op->out.type), BYTE_FREE);
-  }
-  free(keys);
-  free(values);
 }
 
 static void move_row(Rig *rig, const MoveOp *op, int r) {
@@ -303,8 +174,7 @@ static void run_by_rows(Rig *rig, const Op *op) {
 void reference_run(Rig *rig) {
   for (const Op *op = rig->ops; op < rig->ops + rig->op_count; op++) {
     switch (op->kind) {
-    case OP_ATTEND: attend(rig, &op->attend); break;
-    case OP_ATTEND_CACHE: attend_cache(rig, &op->attend_cache); break;
+    case OP_ATTEND: reference_attend(rig, &op->attend); break;
     case OP_SELECT: reference_select(rig, &op->search); break;
     case OP_ADVANCE: reference_advance(rig, &op->search); break;
     default: run_by_rows(rig, op); break;

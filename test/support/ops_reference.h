@@ -11,3 +11,6 @@ void reference_advance(Rig *, const SearchOp *);
 double reference_log_sum_exp(const double *values, int count);
 // The caller frees the row.
 double *reference_read(Rows, int64_t row, int width);
+void reference_attend(Rig *, const AttendOp *);
+// Frees the values.
+void write_row(Rig *, Rows, int64_t row, double *values, int width);

@@ -14,8 +14,14 @@ static bool has_avx512(void) {
 INLINE Vec splat(float value) { return _mm512_set1_ps(value); }
 INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE Vec larger(Vec a, Vec b) { return _mm512_max_ps(a, b); }
-INLINE float sum_lanes(Vec v) { return _mm512_reduce_add_ps(v); }
 INLINE bool any_lane(Ints mask) { return _mm512_movepi32_mask((__m512i)mask) != 0; }
+
+INLINE float sum_lanes(Vec v) {
+  __m256 eight = _mm512_castps512_ps256(v) + _mm512_extractf32x8_ps(v, 1);
+  __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
+  __m128 two = four + _mm_movehl_ps(four, four);
+  return two[0] + two[1];
+}
 
 enum { GROUP = 4, WEIGHT_OFFSET = 128 };
 typedef int8_t Level;

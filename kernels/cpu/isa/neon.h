@@ -10,5 +10,5 @@ enum { LANES = 4, PANEL_VECTORS = 4, TILE_ROWS = 5 };
 INLINE Vec splat(float value) { return vdupq_n_f32(value); }
 INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
 INLINE Vec larger(Vec a, Vec b) { return vmaxq_f32(a, b); }
-INLINE float sum_lanes(Vec v) { return vaddvq_f32(v); }
+INLINE float sum_lanes(Vec v) { return (v[0] + v[2]) + (v[1] + v[3]); }
 INLINE bool any_lane(Ints mask) { return vmaxvq_u32((uint32x4_t)mask) != 0; }

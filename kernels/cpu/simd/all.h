@@ -11,6 +11,7 @@
 #include "kernels/cpu/simd/quantize.h"
 #include "kernels/cpu/simd/linear.h"
 #include "kernels/cpu/simd/attention.h"
+#include "kernels/cpu/simd/attention_step.h"
 // clang-format on
 
 const Kernels TABLE = {
@@ -23,7 +24,7 @@ const Kernels TABLE = {
     .weight_offset = WEIGHT_OFFSET,
     .linear = linear,
     .attend = attend,
-    .attend_cache = attend_cache,
+    .attend_step = attend_step,
     .normalize = normalize,
     .finite_max = finite_max,
     .sum_exp = sum_exp,

@@ -1,12 +1,14 @@
 // Vector types for the including file, which has defined LANES, and TARGET as its function
 // attribute. It goes on to define the few primitives that C's operators lack:
-//   splat, multiply_add, larger (its second argument if that is NaN), sum_lanes, any_lane,
-//   and for int8: Level, load_weights, dot_levels, store_levels.
+//   splat, multiply_add, larger (its second argument if that is NaN), sum_lanes (the upper half
+//   onto the lower, and so on), any_lane, and for int8: Level, load_weights, dot_levels,
+//   store_levels.
 #pragma once
 
 #include <math.h>
 #include <string.h>
 
+#include "kernels/cpu/heads.h"
 #include "kernels/cpu/layout.h"
 
 #define INLINE static inline __attribute__((always_inline)) TARGET

@@ -1,0 +1,346 @@
+// Packed attention on Hopper's warpgroup products, for long sequences.
+//
+// A block takes 128 queries that share a key head. Two warpgroups have 64 each, and take turns at
+// the tensor cores: while one multiplies (the next keys, then the last weights by their values),
+// the other works on its softmax. A third gathers keys and values from their cells into two buffers
+// each. Tiles of keys start at multiples of their size, so a query's bits do not depend on how its
+// prompt was cut.
+#include "kernels/cuda/attend_heads.cuh"
+#include "kernels/cuda/hopper.cuh"
+#include "kernels/cuda/tensor_map.h"
+
+enum { QUERIES = 128, GROUP_QUERIES = 64, THREADS = 384 };
+enum { FIRST_TURN = 1, FIRST_GROUP = 3 };  // names of hardware barriers
+
+template <int SIZE>
+constexpr int KEYS = SIZE == 256 ? 64 : 128;
+
+// ROWS rows, as panels of 64 columns in the 128-byte swizzle.
+template <int ROWS, int SIZE>
+struct Panels {
+  uint4 pieces[SIZE / 64][ROWS][8];
+
+  __device__ __forceinline__ uint4 &at(int row, int piece) {
+    return pieces[piece / 8][row][(piece ^ row) & 7];
+  }
+};
+
+template <int SIZE>
+struct Buffers {
+  Panels<GROUP_QUERIES, SIZE> queries[2];
+  Panels<KEYS<SIZE>, SIZE> cells[2][2];  // keys, then values
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+// clang-format off
+// d = a * b^T, or with `adds` d += that; both lie in shared memory.
+#define DEFINE_SCORE(n, T, type, o0, o1, o2)                                              \
+  DEVICE void multiply_keys(T, float (&d)[n / 2], uint64_t a, uint64_t b, int adds) {     \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %" #o2 ", 0;" WGMMA(n, type) "%" #o0      \
+                 ", %" #o1 ", p, 1, 1, 0, 0;}" : BIND_##n("+f", 0) : "l"(a), "l"(b), "r"(adds)); \
+  }
+// d += a * b, with a in registers and b's rows in shared memory.
+#define DEFINE_MIX(n, T, type, o0, o1, o2, o3, o4)                                        \
+  DEVICE void multiply_values(T, float (&d)[n / 2], uint4 a, uint64_t b) {                \
+    asm volatile(WGMMA(n, type) "{%" #o0 ", %" #o1 ", %" #o2 ", %" #o3 "}, %" #o4 ", 1, 1, 1, 1;" \
+                 : BIND_##n("+f", 0) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));   \
+  }
+#define FOR_TYPES(DEFINE, n, ...) DEFINE(n, half, "f16", __VA_ARGS__) DEFINE(n, bfloat, "bf16", __VA_ARGS__)
+FOR_TYPES(DEFINE_SCORE, 64, 32, 33, 34)
+FOR_TYPES(DEFINE_SCORE, 128, 64, 65, 66)
+FOR_TYPES(DEFINE_MIX, 64, 32, 33, 34, 35, 36)
+FOR_TYPES(DEFINE_MIX, 128, 64, 65, 66, 67, 68)
+FOR_TYPES(DEFINE_MIX, 256, 128, 129, 130, 131, 132)
+// clang-format on
+
+struct Signals {
+  Barrier full[2][2], empty[2][2];  // as Buffers::cells
+};
+
+// 32 keys, whose rows the lanes hold, from `from`, which points at the lane's piece of row 0.
+template <class C, int SIZE>
+DEVICE void gather(Panels<KEYS<SIZE>, SIZE> &to, int first, int own_row, const char *from,
+                   unsigned pitch, bool exists) {
+  constexpr int PIECES = SIZE * sizeof(C) / 16, SWEEP = 32 / PIECES,
+                BATCH = PIECES < 8 ? PIECES : 8;
+  int piece = threadIdx.x % PIECES;
+#pragma unroll 1
+  for (int lead = threadIdx.x % 32 / PIECES; lead < 32; lead += BATCH * SWEEP) {
+    uint4 bytes[BATCH] = {};
+#pragma unroll
+    for (int i = 0; i < BATCH; i++) {
+      int key = lead + i * SWEEP, row = __shfl_sync(WHOLE_WARP, own_row, key);
+      const char *source = from + uint64_t(unsigned(max(row, 0))) * pitch;
+      if constexpr (std::is_same_v<C, fp8>)
+        load_if(exists && row >= 0, bytes[i], source);
+      else
+        copy_16_bytes_async(&to.at(first + key, piece), source, exists && row >= 0 ? 16 : 0);
+    }
+#pragma unroll
+    for (int i = 0; std::is_same_v<C, fp8> && i < BATCH; i++) {
+      int key = first + lead + i * SWEEP;
+      to.at(key, 2 * piece) = widen_eight<half, true>({bytes[i].x, bytes[i].y});
+      to.at(key, 2 * piece + 1) = widen_eight<half, true>({bytes[i].z, bytes[i].w});
+    }
+  }
+}
+
+// Two warps bring the keys and two the values, each half of a tile.
+template <class C, int SIZE>
+DEVICE void feed(const AttendOp &op, const QueryTile<QUERIES> &tile, Buffers<SIZE> &buffers,
+                 Signals &signals) {
+  constexpr int STEP = KEYS<SIZE>, RUNS = STEP / 64, OF_PIECE = 16 / sizeof(C);
+  int part = threadIdx.x / 64 % 2, lead = threadIdx.x / 32 % 2 * STEP / 2, lane = threadIdx.x % 32;
+  Rows rows = tile.s.cells ? (part ? op.past.values : op.past.keys) : part ? op.v : op.k;
+  int column = lane * OF_PIECE % SIZE, first = tile.from / STEP * STEP, own[RUNS], next[RUNS];
+  bool exists = column < op.heads.size;
+  const C *from = row_of<C>(rows, 0) + blockIdx.y * op.heads.size + (exists ? column : 0);
+#pragma unroll
+  for (int i = 0; i < RUNS; i++) next[i] = tile.key_row(op, first + lead + 32 * i + lane);
+#pragma unroll 1
+  for (int turn = 0; first < tile.to; turn++, first += STEP) {
+#pragma unroll
+    for (int i = 0; i < RUNS; i++) own[i] = next[i];
+    signals.empty[part][turn % 2].wait(turn / 2 % 2 ^ 1);
+#pragma unroll
+    for (int i = 0; i < RUNS; i++)
+      gather<C, SIZE>(buffers.cells[part][turn % 2], lead + 32 * i, own[i],
+                      reinterpret_cast<const char *>(from), rows.stride * sizeof(C), exists);
+#pragma unroll
+    for (int i = 0; i < RUNS; i++) next[i] = tile.key_row(op, first + STEP + lead + 32 * i + lane);
+    await_async_copies();
+    publish_to_copies();
+    signals.full[part][turn % 2].arrive();
+  }
+}
+
+// A warpgroup's 64 queries. Index r is 0 for a lane's row g, and 1 for g + 8.
+template <class T, int SIZE>
+struct Attention {
+  static constexpr int STEP = KEYS<SIZE>;
+  float out[SIZE / 2] = {}, scores[STEP / 2] = {};
+  uint4 weights[STEP / 16];
+  float best[2] = {NO_SCORE, NO_SCORE}, total[2] = {}, shrinks[2];
+  int from[2], to[2];  // the keys that they see, less the lane's first column
+
+  // Both take shared addresses, divided by 16.
+  __device__ __forceinline__ void start_scores(unsigned queries, unsigned keys) {
+#pragma unroll
+    for (int k = 0; k < SIZE / 16; k++)
+      multiply_keys(T(), scores, tile_descriptor(queries + k / 4 * GROUP_QUERIES * 8 + k % 4 * 2),
+                    tile_descriptor(keys + k / 4 * STEP * 8 + k % 4 * 2), k > 0);
+    warpgroup_commit();
+  }
+
+  // A descriptor of rows that are read across also holds the distance from one panel to the next.
+  __device__ __forceinline__ void start_mix(unsigned values) {
+#pragma unroll
+    for (int k = 0; k < STEP / 16; k++)
+      multiply_values(T(), out, weights[k],
+                      tile_descriptor(values + k * 16 * 8 + (STEP * 8 << 16)));
+    warpgroup_commit();
+  }
+
+  __device__ __forceinline__ void mask(int first) {
+#pragma unroll
+    for (int i = 0; i < STEP / 2; i++) {
+      int key = i / 4 * 8 + i % 2, r = i / 2 % 2;
+      if (key < from[r] - first || key >= to[r] - first) scores[i] = -INFINITY;
+    }
+  }
+
+  __device__ __forceinline__ void soften(const Heads &heads, int first, bool all_seen) {
+    pin(scores);
+    if (heads.cap) {
+#pragma unroll
+      for (float &score : scores) score = capped(score * heads.scale, heads.cap);
+    }
+    if (!all_seen) mask(first);
+    float factor = heads.cap ? LOG2_E : heads.scale * LOG2_E;
+#pragma unroll
+    for (int r = 0; r < 2; r++) {
+      float top = best[r], sum = 0;
+#pragma unroll
+      for (int i = 2 * r; i < STEP / 2; i += 4) top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
+      top = lanes_max(top, 4);
+      shrinks[r] = power_of_two((best[r] - top) * factor);
+      best[r] = top;
+#pragma unroll
+      for (int i = 2 * r; i < STEP / 2; i += 4) {
+        scores[i] = power_of_two(fmaf(scores[i], factor, -top * factor));
+        scores[i + 1] = power_of_two(fmaf(scores[i + 1], factor, -top * factor));
+        sum += scores[i] + scores[i + 1];
+      }
+      total[r] = fmaf(total[r], shrinks[r], sum);
+    }
+    pin(scores);
+  }
+
+  // Once no product is running.
+  __device__ __forceinline__ void take_weights() {
+    pin(out), pin(scores);
+#pragma unroll
+    for (int i = 0; i < SIZE / 2; i++) out[i] *= shrinks[i / 2 % 2];
+#pragma unroll
+    for (int k = 0; k < STEP / 16; k++) {
+      const float *s = scores + 8 * k;
+      weights[k] = {pack_pair<T>(s[0], s[1]), pack_pair<T>(s[2], s[3]), pack_pair<T>(s[4], s[5]),
+                    pack_pair<T>(s[6], s[7])};
+      settle(weights[k].x, weights[k].y, weights[k].z, weights[k].w);
+    }
+    pin(out);
+  }
+
+  __device__ __forceinline__ void save(Panels<GROUP_QUERIES, SIZE> &rows, DType type) {
+    pin(out);
+#pragma unroll
+    for (int r = 0; r < 2; r++) {
+      float inverse = reciprocal(lanes_sum(total[r], 4));
+      int row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4 + 8 * r;
+#pragma unroll
+      for (int piece = 0; piece < SIZE / 8; piece++)
+        reinterpret_cast<unsigned *>(&rows.at(row, piece))[threadIdx.x % 4] = pack_pair_as(
+            type, out[4 * piece + 2 * r] * inverse, out[4 * piece + 2 * r + 1] * inverse);
+    }
+  }
+};
+
+// Calls body(row, piece) for the lane's share of its warp's 16 rows.
+template <int SIZE, class Body>
+DEVICE void for_own_pieces(Body body) {
+#pragma unroll
+  for (int i = 0; i < 16 * SIZE / 8; i += 32) {
+    int at = i + threadIdx.x % 32;
+    body(i / 32, threadIdx.x % 128 / 32 * 16 + at / (SIZE / 8), at % (SIZE / 8));
+  }
+}
+
+template <class T, int SIZE>
+DEVICE void load_queries(const AttendOp &op, const QueryTile<QUERIES> &tile, int group,
+                         Panels<GROUP_QUERIES, SIZE> &queries) {
+  uint4 bits[SIZE / 16] = {};
+  for_own_pieces<SIZE>([&](int i, int row, int piece) {
+    load_if(8 * piece < op.heads.size, bits[i],
+            tile.find(op.q, op.heads.size, group * GROUP_QUERIES + row) + 8 * piece);
+  });
+  for_own_pieces<SIZE>([&](int i, int row, int piece) {
+    queries.at(row, piece) =
+        op.q.type == TYPE_OF<T> ? bits[i] : pack_eight<T>(unpack_eight<bfloat>(bits[i]));
+  });
+  publish_to_copies();
+  sync_named(FIRST_GROUP + group, 128);
+}
+
+DEVICE void pass_turn(int group) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(FIRST_TURN + (group ^ 1)) : "memory");
+}
+
+DEVICE void release(Barrier &empty) {
+  if (threadIdx.x % 32 == 0) empty.arrive();
+}
+
+template <class T, int SIZE>
+DEVICE void attend(const AttendOp &op, const QueryTile<QUERIES> &tile, Buffers<SIZE> &buffers,
+                   Signals &signals, int group) {
+  constexpr int STEP = KEYS<SIZE>;
+  if (group == 1) pass_turn(group);
+  load_queries<T>(op, tile, group, buffers.queries[group]);
+  Attention<T, SIZE> a;
+#pragma unroll
+  for (int r = 0; r < 2; r++) {
+    int index = tile.index(threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + 8 * r);
+    a.from[r] = first_seen(op.heads, index) - threadIdx.x % 4 * 2;
+    a.to[r] = tile.s.end_seen(op, index) - threadIdx.x % 4 * 2;
+  }
+  int common_from = first_seen(op.heads, tile.index(QUERIES - 1)),
+      common_last = tile.s.end_seen(op, tile.index(0)) - STEP, first = tile.from / STEP * STEP;
+  unsigned queries = shared_address(&buffers.queries[group]) / 16;
+  auto cells = [&](int part, int turn) {
+    signals.full[part][turn % 2].wait(turn / 2 % 2);
+    return shared_address(&buffers.cells[part][turn % 2]) / 16;
+  };
+
+  unsigned first_keys = cells(0, 0), turn = 1;
+  sync_named(FIRST_TURN + group, 256);
+  warpgroup_fence();
+  a.start_scores(queries, first_keys);
+  pass_turn(group);
+  warpgroup_wait<0>();
+  release(signals.empty[0][0]);
+  a.soften(op.heads, first, false);
+  a.take_weights();
+#pragma unroll 1
+  for (; (first += STEP) < tile.to; turn++) {
+    unsigned keys = cells(0, turn), values = cells(1, turn - 1);
+    sync_named(FIRST_TURN + group, 256);
+    warpgroup_fence();
+    a.start_scores(queries, keys);
+    a.start_mix(values);
+    pass_turn(group);
+    warpgroup_wait<1>();
+    release(signals.empty[0][turn % 2]);
+    a.soften(op.heads, first, first >= common_from && first <= common_last);
+    warpgroup_wait<0>();
+    release(signals.empty[1][(turn - 1) % 2]);
+    a.take_weights();
+  }
+  unsigned values = cells(1, turn - 1);
+  warpgroup_fence();
+  a.start_mix(values);
+  warpgroup_wait<0>();
+  if (group == 0) sync_named(FIRST_TURN, 256);  // the turn that the other group passed last
+
+  sync_named(FIRST_GROUP + group, 128);
+  a.save(buffers.queries[group], op.out.type);
+  __syncwarp();
+  for_own_pieces<SIZE>([&](int, int row, int piece) {
+    int query = group * GROUP_QUERIES + row;
+    store_if(query < tile.count && 8 * piece < op.heads.size,
+             tile.find(op.out, op.heads.size, query) + 8 * piece,
+             buffers.queries[group].at(row, piece));
+  });
+}
+
+#endif
+
+template <class C, int SIZE>
+static __global__ void __launch_bounds__(THREADS, 1)
+    attend_wide_kernel(Stage stage, const __grid_constant__ AttendOp op, Divisor heads,
+                       int sequences) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ __align__(16) char pool[];
+  __shared__ Signals signals;
+  auto &buffers =
+      *reinterpret_cast<Buffers<SIZE> *>(pool + (-shared_address(pool) % SWIZZLE_ALIGNMENT));
+  stage.begin();
+  if (threadIdx.x < 4) {
+    signals.full[threadIdx.x / 2][threadIdx.x % 2].init(64);
+    signals.empty[threadIdx.x / 2][threadIdx.x % 2].init(8);
+  }
+  QueryTile<QUERIES> tile(op, heads, sequences);
+  __syncthreads();
+  stage.wait();
+  if (tile.count <= 0) return;
+  int group = __shfl_sync(WHOLE_WARP, threadIdx.x / 128, 0);
+  if (group == 2) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+    feed<C>(op, tile, buffers, signals);
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
+    attend<Widened<C>>(op, tile, buffers, signals, group);
+  }
+#endif
+}
+
+template <class C, int SIZE>
+static void launch_sized(Launcher &launcher, const AttendOp &op, Extent extent, Work work) {
+  dim3 blocks(QueryTile<QUERIES>::blocks(op.heads, extent), op.heads.kv_count);
+  launcher.launch(attend_wide_kernel<C, SIZE>,
+                  {blocks, THREADS, int(sizeof(Buffers<SIZE>)) + SWIZZLE_ALIGNMENT}, work, op,
+                  Divisor(op.heads.count / op.heads.kv_count), extent.sequences);
+}
+
+void launch_attend_wide(Launcher &launcher, const AttendOp &op, Extent extent, Work work) {
+  FOR_CELLS(op, launch_sized)(launcher, op, extent, work);
+}
