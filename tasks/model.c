@@ -5,6 +5,7 @@
 #include "weights/native/description.h"
 #include "weights/native/record.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <zlib.h>
@@ -40,6 +41,24 @@ static bool is_for(const Wishes *wishes, const char *kind) {
   return wishes->task && strcmp(wishes->task, kind) == 0;
 }
 
+// One number serves for all channels.
+static bool set_channels(const Model *model, const char *name, const char *text, bool positive,
+                         float *values, Error *error) {
+  if (!text) return true;
+  if (!model->spec.image.patch) return FAIL_USAGE(error, "`%s` is for a model of images", name);
+  int count = 0, channels = model->spec.image.channels;
+  char *end = NULL;
+  bool ok = true;
+  for (const char *at = text; ok && count < channels && (!end || *end == ','); at = end + 1) {
+    float value = values[count++] = strtof(at, &end);
+    ok = end != at && (positive ? isnormal(value) && value > 0 : isfinite(value));
+  }
+  for (int i = count; count == 1 && i < channels; i++) values[i] = values[0];
+  return (ok && end && !*end && (count == 1 || count == channels)) ||
+         FAIL_USAGE(error, "`%s` takes one number%s, or one for each of %d channels", name,
+                    positive ? " above 0" : "", channels);
+}
+
 static Model *load(const char *name, const xfrun_settings *settings, Miss *miss, Error *error) {
   const Wishes *wishes = &settings->wishes;
   bool encodes = is_for(wishes, "embed") || is_for(wishes, "classify");
@@ -53,7 +72,13 @@ static Model *load(const char *name, const xfrun_settings *settings, Miss *miss,
       .preview = check_languages,
       .progress = tell_download,
       .context = (void *)settings};
-  return model_load(name, &options, error);
+  Model *model = model_load(name, &options, error);
+  ImageSpec *image = model ? &model->spec.image : NULL;
+  if (model && set_channels(model, "image_mean", wishes->image_mean, false, image->mean, error) &&
+      set_channels(model, "image_std", wishes->image_std, true, image->deviation, error))
+    return model;
+  model_destroy(model);
+  return NULL;
 }
 
 static bool load_opus(xfrun_model *held, const xfrun_settings *settings, bool big, Miss *miss,

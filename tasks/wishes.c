@@ -29,6 +29,12 @@ const Setting WISHES[] = {
     {"tokenizer", TEXT(tokenizer, "PATH"),
      HELP("Model", ALL, "a tokenizer file or folder, for a model that has none")},
 
+    {"image_mean", TEXT(image_mean, "R,G,B"),
+     HELP("Input", " embed classify convert ",
+          "subtract this from pixels of 0 to 1, in place of the model's")},
+    {"image_std", TEXT(image_std, "R,G,B"),
+     HELP("Input", " embed classify convert ", "divide them by this after that")},
+
     {"device", TEXT(device, "DEVICE"),
      HELP("Device", RUNNING,
           "auto (default), cpu, cuda or cuda:N; a comma list runs one replica on each")},
@@ -81,6 +87,17 @@ const Setting WISHES[] = {
      HELP("Vectors", " embed ",
           "auto follows a sentence-transformers folder; none gives every token's vector")},
     {"normalize", AT(FLAG, normalize), HELP("Vectors", " embed ", "scale each vector to length 1")},
+    {"dimensions", INTEGER(dimensions, 1, 1 << 20),
+     HELP("Vectors", " embed ", "keep the first N numbers, for a model that was trained for it")},
+    {"prompt_name", TEXT(prompt_name, "NAME"),
+     HELP("Vectors", " embed ", "one of the model's own prefixes, such as query or document")},
+
+    {"labels", TEXTS(labels, "A,B,..."),
+     HELP("Labels", " classify ", "choose among these with an entailment model; may be repeated")},
+    {"hypothesis", TEXT(hypothesis, "TEXT"),
+     HELP("Labels", " classify ", "what a label claims (default: This example is {}.)")},
+    {"multi_label", AT(FLAG, multi_label),
+     HELP("Labels", " classify ", "score each label alone, and give all above one half")},
 
     {"batch", INTEGER(batch, 1, 1 << 30),
      HELP("Jobs", RUNNING, "the most requests in flight (default: from free memory)")},

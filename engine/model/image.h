@@ -2,7 +2,7 @@
 // square patch of that is one token, after a class token.
 #pragma once
 
-enum { MAX_CHANNELS = 3 };
+enum { MAX_CHANNELS = 3, MAX_MODEL_SIDE = 4096 };
 enum { TOKEN_CLASS, TOKEN_PATCH, IMAGE_VOCABULARY };
 
 typedef enum { FILTER_NONE, FILTER_BILINEAR, FILTER_BICUBIC, FILTER_LANCZOS } ImageFilter;

@@ -195,6 +195,29 @@ bool model_has_segments(const Model *model) {
   return model_tensor(model, "encoder.second_segment") != NULL;
 }
 
+bool model_turn_into_encoder(Model *model, Error *error) {
+  Tensor *tensors = model->tensors;
+  int count = model->tensor_count;
+  tdestroy(model->store->tensor_names, keep_entry);
+  model->store->tensor_names = NULL;
+  model->tensors = NULL;
+  model->tensor_count = 0;
+  bool ok = true;
+  for (Tensor *tensor = tensors; ok && tensor < tensors + count; tensor++) {
+    if (strncmp(tensor->name, "decoder.output.", 15) == 0) continue;
+    char name[256];
+    bool moves = strncmp(tensor->name, "decoder.", 8) == 0;
+    snprintf(name, sizeof name, "%s%s", moves ? "encoder." : "", tensor->name + (moves ? 8 : 0));
+    tensor->name = name;
+    ok = model_add_tensor(model, *tensor, error);
+  }
+  free(tensors);
+  StackSpec none = model->spec.encoder;
+  model->spec.encoder = model->spec.decoder;
+  model->spec.decoder = none;
+  return ok;
+}
+
 // Heads are tiny and decide the answer directly, so they keep their precision.
 bool model_tensor_quantizes(const Tensor *tensor) {
   return strncmp(tensor->name, "head.", 5) != 0 &&
@@ -204,7 +227,11 @@ bool model_tensor_quantizes(const Tensor *tensor) {
 // GPT-2's last layer norm has a few gains over ten times the rest, and feeds the output matrix
 // values in the hundreds. They multiply its rounding errors: in int8 that matrix alone raises
 // perplexity by 8%. T5's RMS norm has such gains too, but on small values, and comes to no harm.
+// An image's class token and its one product are too small a part of the model to be worth a risk.
 bool model_tensor_is_fragile(const Model *model, const Tensor *tensor) {
+  if (model->spec.image.patch)
+    return !strcmp(tensor->name, "encoder.embedding") ||
+           !strcmp(tensor->name, "encoder.patches.weight");
   const Tensor *gains = model_tensor(model, "decoder.final_norm.scale");
   const Tensor *output = model_tensor(model, "decoder.output.weight");
   if (!output) output = model_tensor(model, "decoder.embedding");
