@@ -3,10 +3,12 @@
 #include "tasks/alignment.h"
 #include "text/prose/chrf.h"
 
+#include <ctype.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/param.h>
 
-enum { MOST_ROUNDS = 32 };
+enum { MOST_ROUNDS = 32, MOST_GLUED_ROUNDS = 8 };
 // Of the source's length. A text with a target prefix was not cut, and may lose whole sentences.
 static const double LEAST_SHARE = 0.45, LEAST_SHARE_UNCUT = 0.75;
 
@@ -50,7 +52,7 @@ static bool is_protected(const Part *part, Term term) {
 }
 
 // The next term of the sentence, after the one given, that the best translation lacks. One that
-// was forced counts even if the model went on to make a compound of it.
+// was forced is not forced again, even if the model could not be kept from gluing letters to it.
 static bool next_missing(const Polish *polish, const Part *part, Term *term) {
   const Glossary *glossary = job_of(part)->glossary;
   Slice text = text_slice(&polish->best.text);
@@ -89,8 +91,8 @@ static bool hint_terms(Polish *polish, const Part *part, Error *error) {
     ok = text_add(&hinted, sentence.bytes + done, term.start - done, error) &&
          text_add(&hinted, term.target.bytes, term.target.length, error);
   ok = ok && text_add(&hinted, sentence.bytes + done, sentence.length - done, error) &&
-       (polish->retry =
-            retry_begin(part, text_slice(&hinted), polish->remedies & DOUBT_DIGITS, NULL, error));
+       (polish->retry = retry_begin(part, text_slice(&hinted), polish->remedies & DOUBT_DIGITS,
+                                    (Lead){0}, error));
   free(hinted.bytes);
   polish->stage = POLISH_HINTING;
   return ok;
@@ -119,7 +121,7 @@ static bool check(Polish *polish, Part *part, bool aligns, Error *error) {
     return see_to_terms(polish, part, aligns, error);
   polish->stage = POLISH_RETRYING;
   polish->remedies = polish->doubts | (shouted ? DOUBT_COPY : 0);
-  return (polish->retry = retry_begin(part, part_text(part), polish->remedies, NULL, error));
+  return (polish->retry = retry_begin(part, part_text(part), polish->remedies, (Lead){0}, error));
 }
 
 // Takes the first translation with the fewest doubts, if those are fewer than `most`.
@@ -131,6 +133,10 @@ static bool hear_retry(Polish *polish, const Part *part, int most, bool *adopted
     Outcome outcome = {0};
     ok = retry_read(polish->retry, rank, &outcome, error);
     unsigned doubts = ok ? shared | judge(part, &outcome) : 0;
+    // A source in small letters may be copied as well, and then differs from the original.
+    if (ok && polish->remedies & DOUBT_COPY)
+      doubts |= DOUBT_COPY &
+                checks_judge(retry_source(polish->retry), text_slice(&outcome.text), true, 0);
     if (ok && __builtin_popcount(doubts) < most) {
       most = __builtin_popcount(polish->doubts = doubts);
       adopt(polish, &outcome);
@@ -174,6 +180,13 @@ static bool write_lead(Slice kept, Slice term, bool capital, Text *lead, Error *
          text_add(lead, term.bytes + size, term.length - size, error);
 }
 
+// Takes the lead over.
+static bool search_from(Polish *polish, const Part *part, char *lead, Error *error) {
+  Lead given = {lead, {polish->endings.ids, polish->endings.count}};
+  polish->stage = POLISH_FORCING;
+  return (polish->retry = retry_begin(part, part_text(part), polish->remedies, given, error));
+}
+
 // Takes the missing term that belongs furthest to the left, since all after it is written anew.
 static bool force_term(Polish *polish, const Part *part, Error *error) {
   Slice text = text_slice(&polish->best.text), target = slice_of("");
@@ -191,8 +204,52 @@ static bool force_term(Polish *polish, const Part *part, Error *error) {
     return false;
   }
   polish->forced = lead.length;
-  polish->stage = POLISH_FORCING;
-  return (polish->retry = retry_begin(part, part_text(part), polish->remedies, lead.bytes, error));
+  polish->endings.count = polish->glued_rounds = 0;
+  return search_from(polish, part, lead.bytes, error);
+}
+
+// A token that is not written out lets the next one glue.
+static bool may_glue(const Job *job, const TokenTexts *tokens, int32_t id) {
+  for (int i = 0; i < job->settings.end_ids.count; i++)
+    if (job->settings.end_ids.ids[i] == id) return false;
+  uint8_t first = (uint8_t)tokens->bytes[tokens->starts[id]];
+  return tokens->special[id] || tokens->starts[id] == tokens->starts[id + 1] || isalnum(first) ||
+         first >= 0x80;
+}
+
+// Bans what the model has tried. Only the last round bans all that could continue a word, as that
+// is half of the vocabulary, and the engine makes room for the longest list in every slot.
+static bool unglue_term(Polish *polish, const Part *part, Error *error) {
+  const TokenTexts *tokens = model_token_texts(job_of(part)->held, error);
+  if (!tokens) return false;
+  const char *text = polish->best.text.bytes;
+  bool is_last = polish->glued_rounds == MOST_GLUED_ROUNDS;
+  for (int32_t id = 0; id < tokens->count; id++) {
+    const char *token = tokens->bytes + tokens->starts[id];
+    size_t size = (size_t)(tokens->starts[id + 1] - tokens->starts[id]);
+    bool glues = is_last ? may_glue(job_of(part), tokens, id)
+                         : size && !strncasecmp(token, text + polish->forced, size);
+    if (glues && !tokens_append_all(&polish->endings, (IdList){&id, 1}, error)) return false;
+  }
+  char *lead = strndup(text, polish->forced);
+  return lead ? search_from(polish, part, lead, error) : FAIL_MEMORY(error);
+}
+
+static bool is_glued(const Polish *polish) {
+  Slice text = text_slice(&polish->best.text);
+  return polish->forced < text.length && !utf8_continues(text.bytes[polish->forced]) &&
+         slice_is_inside_word(text, polish->forced);
+}
+
+static bool hear_forced(Polish *polish, Part *part, bool aligns, Error *error) {
+  unsigned earlier = polish->doubts & DOUBT_TERM;
+  if (!hear_retry(polish, part, INT32_MAX, &(bool){false}, error)) return false;
+  polish->doubts |= earlier;
+  if (is_glued(polish)) {
+    if (polish->glued_rounds++ < MOST_GLUED_ROUNDS) return unglue_term(polish, part, error);
+    polish->doubts |= DOUBT_TERM;
+  }
+  return see_to_terms(polish, part, aligns, error);
 }
 
 static bool advance(Polish *polish, Part *part, bool aligns, Error *error) {
@@ -209,9 +266,7 @@ static bool advance(Polish *polish, Part *part, bool aligns, Error *error) {
     return hear_retry(polish, part, __builtin_popcount(doubts) + 1, &adopted, error) &&
            see_to_terms(polish, part, aligns, error);
   case POLISH_SEEKING: return hear_links(polish, part, error) && force_term(polish, part, error);
-  case POLISH_FORCING:
-    return hear_retry(polish, part, INT32_MAX, &adopted, error) &&
-           see_to_terms(polish, part, aligns, error);
+  case POLISH_FORCING: return hear_forced(polish, part, aligns, error);
   default: return hear_links(polish, part, error) && finish(polish, part, error);
   }
 }
@@ -227,4 +282,5 @@ void polish_free(Polish *polish) {
   outcome_free(&polish->best);
   retry_free(polish->retry);
   free(polish->links.items);
+  tokens_free(&polish->endings);
 }

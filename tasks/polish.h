@@ -4,7 +4,8 @@
 //   check   and if in doubt try once more (retry.h)
 //   terms   where a glossary's terms are missing, search again with them written into the source.
 //           For each that is still missing, keep the translation up to the word that stands for it,
-//           force the term there, and have the search go on from it
+//           force the term there, and have the search go on from it. If that glues letters to
+//           the term, search again without the tokens that did
 //   align   if that was asked for
 #pragma once
 
@@ -28,7 +29,8 @@ typedef struct {
   Call *aligning;
   WordLinks links;  // from the sentence to the best
   size_t forced;    // bytes at the best's start that must stay
-  int rounds;
+  Tokens endings;   // that the model has glued to the term forced last
+  int rounds, glued_rounds;
 } Polish;
 
 // Goes on until it has made a call or is done. All earlier calls of the part must have ended. When

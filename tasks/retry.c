@@ -60,7 +60,7 @@ static bool open_passage(Retry *retry, Slice sentence, unsigned doubts, Error *e
   return ok;
 }
 
-static void choose_settings(Retry *retry, unsigned doubts) {
+static void choose_settings(Retry *retry, unsigned doubts, IdList not_first) {
   const Job *job = retry->source.task->job;
   Settings *settings = &retry->settings;
   *settings = job->settings;
@@ -70,13 +70,15 @@ static void choose_settings(Retry *retry, unsigned doubts) {
     settings->n_best = BEAMS;
   }
   if (doubts & DOUBT_LOOP) settings->no_repeat_ngram = UNREPEATED_TOKENS;
+  if (not_first.count) settings->first_suppressed_ids = not_first;
   retry->settings_without_unknown = *settings;
   retry->settings_without_unknown.avoided_ids = job->settings_without_unknown.avoided_ids;
   retry->source.settings = settings;
   retry->source.settings_without_unknown = &retry->settings_without_unknown;
 }
 
-Retry *retry_begin(const Part *first, Slice sentence, unsigned doubts, char *lead, Error *error) {
+Retry *retry_begin(const Part *first, Slice sentence, unsigned doubts, Lead given, Error *error) {
+  char *lead = given.text;
   Retry *retry = calloc(1, sizeof *retry);
   if (!retry) {
     free(lead);
@@ -92,7 +94,7 @@ Retry *retry_begin(const Part *first, Slice sentence, unsigned doubts, char *lea
                                : first->prefixed ? outer->prefix
                                                  : NULL,
                      .owns_prefix = lead};
-  choose_settings(retry, doubts);
+  choose_settings(retry, doubts, given.not_after);
   retry->part = (Part){.source = source, .stream = first->stream + 1, .prefixed = source->prefix};
   if (open_passage(retry, sentence, doubts, error) &&
       part_begin_passage(&retry->part, doubts & DOUBT_SHORT && !lead, error))
@@ -119,6 +121,8 @@ bool retry_read(const Retry *retry, int rank, Outcome *outcome, Error *error) {
   return part_read(&retry->part, rank, outcome, error) &&
          (!retry->shouts || shout(retry, &outcome->text, error));
 }
+
+Slice retry_source(const Retry *retry) { return text_slice(&retry->source.passage.text); }
 
 void retry_free(Retry *retry) {
   if (!retry) return;

@@ -12,10 +12,17 @@
 
 typedef struct Retry Retry;
 
-// `sentence` is that of the first part, or one like it. With a `lead`, which the retry then owns,
-// the translation is made to begin with that text.
-Retry *retry_begin(const Part *first, Slice sentence, unsigned doubts, char *lead, Error *);
+// What a translation is made to begin with. The retry takes the text over, and borrows the ids.
+typedef struct {
+  char *text;        // or NULL
+  IdList not_after;  // tokens that may not come right after it
+} Lead;
+
+// `sentence` is that of the first part, or one like it.
+Retry *retry_begin(const Part *first, Slice sentence, unsigned doubts, Lead, Error *);
 // Once its calls have ended: how many translations there are, and one of them.
 bool retry_settle(Retry *, int *ranks, unsigned *doubts, Error *);
 bool retry_read(const Retry *, int rank, Outcome *, Error *);
+// The sentence as this try gave it to the model.
+Slice retry_source(const Retry *);
 void retry_free(Retry *);

@@ -33,6 +33,9 @@ def test_every_term_appears_whatever_the_model_writes(model: str, tmp_path: Path
     for case, record in zip(cases, run_jsonl(*words, stdin=as_text(lines)), strict=True):
         assert {term for term, word in TERMS.items() if word in record["text"]} == set(case)
         assert record["text"].count("{name}") == 1
+        assert all(re.search(rf"\b{TERMS[term]}\b", record["text"]) for term in case), record[
+            "text"
+        ]
 
 
 def test_terms_are_whole_words_outside_spans(tmp_path: Path) -> None:

@@ -118,11 +118,12 @@ class Documents:
 
         before, after = measure("free.txt"), measure("terms.txt", "--glossary", path)
         note = f"{len(terms)} terms in {len(wanted)} lines; {before[0]:.1f} without the glossary"
-        self.study.figure("terms that appear, %", after[0], note, least=99)
+        self.study.figure("terms that appear, %", after[0], note)
         self.study.figure(
             "terms that appear with no ending and in no compound, %",
             after[2],
             f"{before[2]:.1f} without",
+            least=99,
         )
         self.study.figure(
             "BLEU with the glossary", after[1], f"{before[1]:.2f} without", least=before[1]

@@ -86,6 +86,13 @@ def test_a_term_stands_where_its_word_did(tmp_path: Path) -> None:
     assert "Server" not in found
 
 
+def test_a_term_is_no_part_of_a_compound(tmp_path: Path) -> None:
+    (tmp_path / "terms").write_text("literature\tLiteratur\n")
+    words = ["translate", *T5, "English literature courses are hard."]
+    assert re.search(r"Literatur\w", run(*words).stdout)
+    assert re.search(r"\bLiteratur\b", run(*words, "--glossary", tmp_path / "terms").stdout)
+
+
 def test_a_sentence_stays_in_its_own_cues() -> None:
     words = ["I went to the market with my", "old", "friend. Then we", "went home."]
     cues = [f"{i}\n00:00:0{i},000 --> 00:00:0{i},900\n{w}\n" for i, w in enumerate(words, 1)]

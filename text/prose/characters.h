@@ -54,6 +54,11 @@ static inline bool character_is_in_word(int32_t character) {
          !character_is_unspaced(character);
 }
 
+static inline bool slice_is_inside_word(Slice text, size_t at) {
+  return character_is_in_word(character_before(text, at)) &&
+         character_is_in_word(character_at(text, at));
+}
+
 static inline Slice slice_part(Slice text, size_t start, size_t end) {
   return (Slice){text.bytes + start, end - start};
 }

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-enum { LONGEST_TERM = 256, LONGEST_ENDING = 2 };
+enum { LONGEST_TERM = 256 };
 
 typedef struct {
   Slice source, target;
@@ -62,14 +62,9 @@ static size_t spelt_length(Slice term, Slice text) {
   return j;
 }
 
-static bool is_inside_word(Slice text, size_t at) {
-  return character_is_in_word(character_before(text, at)) &&
-         character_is_in_word(character_at(text, at));
-}
-
 static size_t next_boundary(Slice text, size_t at) {
   do at += utf8_size(text.bytes[at]);
-  while (is_inside_word(text, at));
+  while (slice_is_inside_word(text, at));
   return at;
 }
 
@@ -108,10 +103,7 @@ bool glossary_next(const Glossary *glossary, Slice text, size_t at, Term *term) 
 bool glossary_is_used(Slice target, Slice translation) {
   for (size_t at = 0; at < translation.length; at = next_boundary(translation, at)) {
     size_t end = at + spelt_length(target, slice_part(translation, at, translation.length));
-    for (int extra = 0; end > at && extra <= LONGEST_ENDING; extra++) {
-      if (!is_inside_word(translation, end)) return true;
-      end += utf8_size(translation.bytes[end]);
-    }
+    if (end > at && !slice_is_inside_word(translation, end)) return true;
   }
   return false;
 }

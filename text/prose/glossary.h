@@ -20,5 +20,5 @@ typedef struct {
 // small letter of a term also matches a capital.
 bool glossary_next(const Glossary *, Slice text, size_t at, Term *);
 
-// Whether a translation has this word, perhaps with capitals or a short ending.
+// Whether a translation has this as a whole word, perhaps with capitals.
 bool glossary_is_used(Slice target, Slice translation);
