@@ -10,6 +10,7 @@ change no text. A .mo file is unpacked by msgunfmt, and spec.txt is read as Comm
 """
 
 import argparse
+import contextlib
 import csv
 import gzip
 import io
@@ -51,7 +52,10 @@ def markdown_structure(data: bytes) -> object:
 
 
 def html_structure(data: bytes) -> object:
-    tree = html5lib.parse(data.decode("utf-8-sig"), namespaceHTMLElements=False)
+    text: str | bytes = data  # html5lib follows the declaration of what is not UTF-8
+    with contextlib.suppress(UnicodeDecodeError):
+        text = data.decode("utf-8-sig")
+    tree = html5lib.parse(text, namespaceHTMLElements=False)
     return Counter(
         (
             str(element.tag),
@@ -150,7 +154,8 @@ def faults(program: str, kind: str, data: bytes) -> Iterator[str]:
             yield mode
     if kind != "docx":
         plain = data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
-        windows = b"\xef\xbb\xbf" + plain.rstrip(b"\n").replace(b"\n", b"\r\n")
+        is_utf8 = plain.decode(errors="ignore").encode() == plain
+        windows = b"\xef\xbb\xbf" * is_utf8 + plain.rstrip(b"\n").replace(b"\n", b"\r\n")
         if run("texts", windows) != run("texts", plain):
             yield "line ends"
 

@@ -98,8 +98,42 @@ static void hostile_text_stays_text(void **state) {
   }
 }
 
+// Every text gets the same translation.
+static void expect(const char *kind, const char *source, const char *translation,
+                   const char *wanted) {
+  Document *document = parse(kind, slice_of(source));
+  Translated translations[4];
+  assert_in_range(document_text_count(document), 1, 4);
+  for (int i = 0; i < 4; i++) translations[i] = (Translated){slice_of(translation)};
+  Text file = {0};
+  Error error;
+  assert_true(document_render(document, translations, &file, &error));
+  assert_string_equal(file.bytes, wanted);
+  free(file.bytes);
+  document_free(document);
+}
+
+static void a_page_keeps_its_encoding_until_it_changes(void **state) {
+  (void)state;
+  const char *page = "<meta charset=latin1><p>th\xE9</p>";
+  expect("html", page, "thé", page);
+  expect("html", page, "чай", "<meta charset=utf-8><p>чай</p>");
+}
+
+static void new_neighbours_change_no_markup(void **state) {
+  (void)state;
+  expect("md", "A _`b`_ file", "一个{x1}文件", "一个 _`b`_ 文件");
+  expect("md", "A _`b`_ file", "Datei ({x1})", "Datei (_`b`_)");
+  expect("md", "[^1]: The same place", "Ebenda", "[^1]: Ebenda &#32;");
+  expect("md", "[^1]: See the book", "Siehe (Buch)", "[^1]: Siehe \\(Buch)");
+  expect("md", "[^1]: See the book", "Siehe das Buch", "[^1]: Siehe das Buch");
+  expect("html", "<svg><text>a</text></svg>", "b<c", "<svg><text>b&lt;c</text></svg>");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(the_identity_changes_no_byte),
-                                     cmocka_unit_test(hostile_text_stays_text)};
+                                     cmocka_unit_test(hostile_text_stays_text),
+                                     cmocka_unit_test(a_page_keeps_its_encoding_until_it_changes),
+                                     cmocka_unit_test(new_neighbours_change_no_markup)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

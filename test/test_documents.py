@@ -149,6 +149,8 @@ def test_an_array_is_records_and_lines_of_them_are_named(tmp_path: Path) -> None
         ("a.json", b'{\n"a": "b",\n}', 3),
         ("a.xliff", b'<xliff version="1.2">\n<file>\n</xliff>', 3),
         ("a.xliff", b'<!DOCTYPE x [\n<!ENTITY e SYSTEM "other.txt">]>\n<xliff>&e;</xliff>', "[12]"),
+        ("a.html", b'<meta charset="euc-jp">\n<p>caf\xe9</p>', 2),
+        ("a.html", b'<p>caf\xe9</p>\n<meta charset="no-such">', 2),
         ("a.md", b"Fine\n\ncaf\xe9\n", 3),
     ],
 )
@@ -221,6 +223,25 @@ def texts_of(kind: str, content: str) -> list[str]:
         ),
         ("md", "```\n!!! note\n```\n\n    code\n\nOne.", ["One."]),
         ("html", "<p>A gov&shy;ern\u00adment \\(a + house\\) is.", ["A government {x1} is."]),
+        ("md", "One <!-- not -- this --> two <!--> three.", ["One", "two", "three."]),
+        (
+            "html",
+            '<p>See <svg><style>a{}</style><g><text>A <tspan>red</tspan> dot<tspan x="0">Below'
+            '</tspan></text></g><text translate="no">Kept</text></svg> here.',
+            ["A red dot", "Below", "See {x1} here."],
+        ),
+        (
+            "html",
+            '<ul translate="no"><li>Kept<li translate="yes">One <b translate="no">kept '
+            '<i translate="yes">two</i></b> three<li>Kept<pre><b translate="yes">kept</b></pre>'
+            '<img translate="yes" alt="Four"></ul>Five',
+            ["two", "One {x1} three", "Four", "Five"],
+        ),
+        (
+            "md",
+            'One <span translate="no">kept <b translate="yes">two</b> kept</span> three.',
+            ["two", "One {x1} three."],
+        ),
         (
             "xliff",
             '<xliff version="1.2"><file><body><trans-unit id="a"><source>One.</source><seg-source>'
@@ -232,6 +253,27 @@ def texts_of(kind: str, content: str) -> list[str]:
 )
 def test_what_is_prose(kind: str, content: str, texts: list[str]) -> None:
     assert texts_of(kind, content) == texts
+
+
+@pytest.mark.parametrize(
+    ("declaration", "codec", "word"),
+    [
+        ('<meta http-equiv="Content-Type" content="text/html; charset=NAME">', "koi8-r", "дом"),
+        ("<meta charset = 'NAME'>", "iso-8859-1", "“café”"),
+        ('<?xml version="1.0" encoding="NAME"?>', "shift_jis", "表示"),
+        ("<meta charset=NAME>", "iso-2022-jp", "表示"),
+    ],
+)
+def test_a_page_is_read_as_it_declares(
+    declaration: str, codec: str, word: str, tmp_path: Path
+) -> None:
+    page = f"{declaration}<p>The {word} house</p><pre>{word}</pre>"
+    written = page.replace("NAME", codec).encode(codec.replace("iso-8859-1", "cp1252"))
+    (tmp_path / "old.html").write_bytes(written)
+    (tmp_path / "new.html").write_text(page.replace("NAME", "utf-8"))
+    old, new = (translate(tmp_path / f"{n}.html", tmp_path / f"{n}.htm") for n in ("old", "new"))
+    assert old == new
+    assert f"<pre>{word}</pre>" in old
 
 
 def test_a_linked_folder_is_translated(tmp_path: Path) -> None:

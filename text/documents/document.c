@@ -10,7 +10,7 @@
 
 static const DocumentFormat FORMATS[] = {
     {"md", {".md", ".markdown"}, markdown_parse, NULL},
-    {"html", {".html", ".htm", ".xhtml"}, html_parse, NULL},
+    {"html", {".html", ".htm", ".xhtml"}, html_parse, NULL, html_decode},
     {"srt", {".srt"}, srt_parse, NULL},
     {"vtt", {".vtt"}, vtt_parse, NULL},
     {"po", {".po", ".pot"}, po_parse, NULL},
@@ -68,7 +68,8 @@ static bool fill(Document *document, Slice bytes) {
   if (!check_language(document->options.from, error) ||
       !check_language(document->options.to, error) ||
       !text_add(&document->skeleton, bytes.bytes, bytes.length, error) ||
-      !(format->pack || check_text(document)) || !format->parse(document) || document->failed)
+      (format->decode && !format->decode(document)) || !(format->pack || check_text(document)) ||
+      !format->parse(document) || document->failed)
     return false;
   if (document->segment_count)
     qsort(document->segments, (size_t)document->segment_count, sizeof(Segment), compare_segments);
@@ -126,10 +127,14 @@ static bool changes_anything(const Document *document, const Translated *transla
 bool document_render(const Document *document, const Translated *translations, Text *file,
                      Error *error) {
   *file = (Text){0};
+  bool changes = changes_anything(document, translations);
+  // A decoded file becomes UTF-8 only with the edit that says so.
+  if (!changes && document->format->decode && document->package.length)
+    return text_add(file, document->package.bytes, document->package.length, error);
   Text *parts = calloc((size_t)document->part_count + 1, sizeof *parts);
   if (!parts) return FAIL_MEMORY(error);
   Writer writer = {document, translations, skeleton_newline(document), .error = error,
-                   .makes_edits = changes_anything(document, translations)};
+                   .makes_edits = changes};
   for (int i = 0; i < document->part_count; i++) {
     write_range(&writer, document->parts[i].bytes);
     // A part that was unpacked is left as it was packed, unless it has changed.

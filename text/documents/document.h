@@ -21,6 +21,8 @@ typedef struct {
   bool (*parse)(Document *);
   // For a format that is not text: makes the file of the rendered parts. Otherwise NULL.
   bool (*pack)(const Document *, const Text *parts, Text *file, Error *);
+  // For a format that names its own encoding: makes the skeleton UTF-8. Otherwise NULL.
+  bool (*decode)(Document *);
 } DocumentFormat;
 
 // These return NULL if there is none.

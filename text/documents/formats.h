@@ -4,6 +4,7 @@
 #include "text/documents/skeleton.h"
 
 bool markdown_parse(Document *);
+bool html_decode(Document *);
 bool html_parse(Document *);
 bool srt_parse(Document *);
 bool vtt_parse(Document *);

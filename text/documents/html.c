@@ -1,22 +1,14 @@
-// HTML: which elements are part of a sentence, which are hidden, and which attributes are prose.
+// HTML as sentences with markup in them, and attributes that are prose.
 #include "text/documents/html.h"
 
 #include "text/documents/characters.h"
 #include "text/documents/formats.h"
+#include "text/documents/html_encoding.h"
 #include "text/documents/writer.h"
 
 #include <stdio.h>
-#include <strings.h>
 #include <sys/param.h>
 
-static const char INLINE[] =
-    "a abbr acronym b bdi bdo big cite data del dfn em font i ins mark nobr q s small span strike "
-    "strong time u ";
-static const char WORDS[] = "code kbd math ruby samp sub sup tt var ";
-static const char PICTURES[] = "img picture svg ";
-static const char VOID[] = "area base br col embed hr img input link meta param source track wbr ";
-static const char RAW[] = "iframe noembed noframes script style textarea xmp ";
-static const char END_IS_OPTIONAL[] = "dd dt li option p td th tr ";
 static const char PROSE_ATTRIBUTES[] = "alt aria-description aria-label label placeholder title ";
 static const char PROSE_METADATA[] =
     "description keywords og:description og:title twitter:description twitter:title ";
@@ -82,6 +74,7 @@ static void add_text(Inlines *inlines, Range range) {
   for (size_t at = range.start, size; at < range.end; at += size ? size : 1) {
     Slice rest = skeleton_slice(inlines->document, (Range){at, range.end});
     char decoded[ENTITY_ROOM];
+    decoded[0] = '\0';
     ItemKind kind = ITEM_TEXT;
     size = rest.bytes[0] == '&'    ? html_read_entity(rest, decoded)
            : rest.bytes[0] == '\\' ? formula_length(rest, &kind)
@@ -97,19 +90,13 @@ static void add_text(Inlines *inlines, Range range) {
   inlines_add_verbatim(inlines, (Range){plain, range.end});
 }
 
-static Slice value_of(const Document *document, const Tag *tag, const char *name) {
-  Attribute attribute;
-  if (!html_find_attribute(document, tag, name, &attribute)) return slice_of("");
-  return skeleton_slice(document, attribute.value);
-}
-
 // The attribute that holds prose on this element alone, or "".
 static const char *own_prose_attribute(const Document *document, const Tag *tag) {
   if (is_named(tag->name, "input"))
-    return is_listed(value_of(document, tag, "type"), "button reset submit ") ? "value" : "";
+    return is_listed(html_value_of(document, tag, "type"), "button reset submit ") ? "value" : "";
   if (is_named(tag->name, "meta") &&
-      (is_listed(value_of(document, tag, "name"), PROSE_METADATA) ||
-       is_listed(value_of(document, tag, "property"), PROSE_METADATA)))
+      (is_listed(html_value_of(document, tag, "name"), PROSE_METADATA) ||
+       is_listed(html_value_of(document, tag, "property"), PROSE_METADATA)))
     return "content";
   return "";
 }
@@ -138,7 +125,7 @@ static void add_attributes(HtmlReader *reader, const Tag *tag) {
 static void note_root(HtmlReader *reader, const Tag *tag) {
   Document *document = reader->inlines->document;
   const char *to = document->options.to;
-  if (!reader->language.length) reader->language = value_of(document, tag, "lang");
+  if (!reader->language.length) reader->language = html_value_of(document, tag, "lang");
   if (!to) return;
   Attribute lang, dir;
   bool has_lang = html_find_attribute(document, tag, "lang", &lang);
@@ -155,31 +142,11 @@ static void note_root(HtmlReader *reader, const Tag *tag) {
 // What is written is UTF-8, whatever the source was or said.
 static void note_encoding(HtmlReader *reader, const Tag *tag) {
   Document *document = reader->inlines->document;
-  Slice text = skeleton_slice(document, tag->bytes);
-  const char *key = tag->kind == TAG_OTHER ? "encoding=" : "charset=";
-  size_t at = 0, size = strlen(key);
-  while (at + size < text.length && strncasecmp(text.bytes + at, key, size) != 0) at++;
-  if (at + size >= text.length) return;
-  size_t start = at + size + byte_is_one_of(text.bytes[at + size], "\"'"), end = start;
-  while (is_ascii_alnum(byte_at(text, end)) || byte_is_one_of(byte_at(text, end), "-_")) end++;
-  Range name = {tag->bytes.start + start, tag->bytes.start + end};
-  if (start < end && !is_named(skeleton_slice(document, name), "utf-8"))
+  Range name = html_declared_encoding(document, tag);
+  if (name.start == name.end) return;
+  if (!is_named(skeleton_slice(document, name), "utf-8"))
     skeleton_add_edit(document, name, "utf-8");
   reader->declares_encoding |= tag->kind == TAG_START;
-}
-
-static bool forbids_translation(const HtmlReader *reader, const Tag *tag) {
-  const Document *document = reader->inlines->document;
-  Slice language = value_of(document, tag, "lang");
-  bool is_foreign = language.length && reader->language.length &&
-                    !is_listed(tag->name, "html body ") &&
-                    !is_same_language(language, reader->language);
-  return is_foreign || is_named(value_of(document, tag, "translate"), "no") ||
-         find_string(value_of(document, tag, "class"), "notranslate") != SIZE_MAX;
-}
-
-static bool is_in_sentence(Slice name) {
-  return is_listed(name, INLINE) || is_listed(name, WORDS) || is_listed(name, PICTURES);
 }
 
 static void end_hidden(HtmlReader *reader, ItemKind kind, size_t end) {
@@ -187,84 +154,107 @@ static void end_hidden(HtmlReader *reader, ItemKind kind, size_t end) {
   reader->hidden.depth = 0;
 }
 
-static bool is_empty_element(const Tag *tag) {
-  return tag->closes_itself || is_listed(tag->name, VOID);
+static void begin_island(HtmlReader *reader, const Tag *tag) {
+  Island *island = &reader->islands[reader->island_count++];
+  element_begin(&island->element, tag, 0);
+  island->around = reader->hidden;
+  island->first_item = reader->inlines->count;
+  inlines_add_markup(reader->inlines, ITEM_BREAK, tag->bytes, 0);
+  reader->hidden.depth = 0;
+}
+
+static void end_island(HtmlReader *reader, ElementStep step) {
+  Inlines *inlines = reader->inlines;
+  const Island *island = &reader->islands[--reader->island_count];
+  int first = island->first_item;
+  // In Markdown a paragraph may have ended inside it, and taken the items before it away.
+  bool is_whole = first < inlines->count &&
+                  inlines->items[first].bytes.start == island->element.tag.bytes.start;
+  if (is_whole) inlines_flush(inlines, first, reader->layout);
+  reader->hidden = island->around;
+  reader->hidden.depth -= step == ELEMENT_ENDED_BEFORE_TAG;
+  if (!is_whole) reader->hidden.kind = ITEM_BREAK;
+}
+
+// Ends those that the tag ends.
+static void follow_islands(HtmlReader *reader, const Tag *tag) {
+  while (reader->island_count) {
+    Element *element = &reader->islands[reader->island_count - 1].element;
+    ElementStep step = element_follow(element, reader->inlines->document, tag, 0);
+    if (step == ELEMENT_GOES_ON) return;
+    end_island(reader, step);
+  }
 }
 
 // Returns false if the tag is no part of the hidden element, whose end was left out.
 static bool add_hidden_tag(HtmlReader *reader, const Tag *tag) {
-  Hidden *hidden = &reader->hidden;
-  uint32_t role = role_of_name(tag->name);
-  if (tag->kind == TAG_START && !is_empty_element(tag)) {
-    bool follows =
-        role == hidden->open[0] ||
-        (is_named(hidden->tag.name, "p") && !is_in_sentence(tag->name)) ||
-        (is_listed(hidden->tag.name, "dd dt td th ") && is_listed(tag->name, "dd dt td th tr "));
-    if (hidden->depth == 1 && follows && is_listed(hidden->tag.name, END_IS_OPTIONAL)) {
-      end_hidden(reader, ITEM_BREAK, tag->bytes.start);
-      return false;
-    }
-    if (hidden->depth < MAX_HIDDEN_DEPTH)
-      hidden->open[hidden->depth++] = role;
-    else
-      skeleton_refuse(reader->inlines->document, tag->bytes.start,
-                      "elements that are not translated nest more than %d deep", MAX_HIDDEN_DEPTH);
-  } else if (tag->kind == TAG_END) {
-    int depth = hidden->depth - 1;
-    while (depth >= 0 && hidden->open[depth] != role) depth--;
-    if (depth > 0) hidden->depth = depth;
-    if (depth == 0) end_hidden(reader, hidden->kind, tag->bytes.end);
-    if (depth < 0 && !is_in_sentence(tag->name) && !is_listed(tag->name, "br p ")) {
-      end_hidden(reader, ITEM_BREAK, tag->bytes.start);
-      return false;
-    }
-    if (depth < 0 && is_named(tag->name, "p") && hidden->kind != ITEM_BREAK)
-      end_hidden(reader, ITEM_BREAK, tag->bytes.end);
+  Document *document = reader->inlines->document;
+  Element *hidden = &reader->hidden;
+  unsigned around = hidden->veils[hidden->depth - 1];
+  bool starts = tag->kind == TAG_START;
+  unsigned veils = starts ? html_veils(document, tag, around, reader->language) : around;
+  ElementStep step = element_follow(hidden, document, tag, veils);
+  if (step != ELEMENT_GOES_ON) {
+    bool is_own = step == ELEMENT_ENDS_WITH_TAG;
+    end_hidden(reader, hidden->kind, is_own ? tag->bytes.end : tag->bytes.start);
+    return is_own;
   }
+  if (!starts || document->failed) return true;
+  if (!(veils & VEIL_FORBIDDEN) && !(around & VEIL_VERBATIM)) add_attributes(reader, tag);
+  if (!veils && !html_is_empty(tag) && reader->island_count < MAX_ISLANDS)
+    begin_island(reader, tag);
   return true;
 }
 
+// A span of a drawing's text that has a place of its own is a line.
+static bool is_placed(const Document *document, const Tag *tag) {
+  return is_named(tag->name, "tspan") &&
+         (html_value_of(document, tag, "x").length || html_value_of(document, tag, "y").length);
+}
+
 static void add_start_tag(HtmlReader *reader, const Tag *tag) {
+  const Document *document = reader->inlines->document;
   Slice name = tag->name;
-  bool forbidden = forbids_translation(reader, tag);
-  ItemKind kind = is_in_sentence(name) ? ITEM_WORD : ITEM_BREAK;
-  if (is_listed(name, PICTURES)) kind = ITEM_PICTURE;
-  if (!forbidden) add_attributes(reader, tag);
+  unsigned veils = html_veils(document, tag, 0, reader->language);
+  if (!(veils & VEIL_FORBIDDEN)) add_attributes(reader, tag);
   if (is_named(name, "html")) note_root(reader, tag);
-  if (is_listed(name, "html head ")) reader->head_end = tag->bytes.end;
-  if (is_named(name, "meta") && !*own_prose_attribute(reader->inlines->document, tag))
-    note_encoding(reader, tag);
-  if (is_empty_element(tag)) {
+  if (html_is_empty(tag)) {
+    ItemKind kind = html_kind_as_whole(name);
     if (kind == ITEM_WORD || is_named(name, "wbr")) kind = ITEM_POINT;
     inlines_add_markup(reader->inlines, kind, tag->bytes, 0);
-  } else if (forbidden || is_listed(name, WORDS) || is_listed(name, PICTURES) ||
-             is_listed(name, RAW) || is_named(name, "pre")) {
-    reader->hidden.tag = *tag;
-    reader->hidden.kind = kind;
-    reader->hidden.open[0] = role_of_name(name);
-    reader->hidden.depth = 1;
+  } else if (veils) {
+    element_begin(&reader->hidden, tag, veils);
   } else {
-    kind = is_listed(name, INLINE) ? ITEM_OPEN : ITEM_BREAK;
+    ItemKind kind = html_is_inline(name) && !is_placed(document, tag) ? ITEM_OPEN : ITEM_BREAK;
     inlines_add_markup(reader->inlines, kind, tag->bytes, role_of_name(name));
   }
 }
 
 void html_add_tag(HtmlReader *reader, const Tag *tag) {
+  note_encoding(reader, tag);
+  if (tag->kind == TAG_START && is_listed(tag->name, "html head"))
+    reader->head_end = tag->bytes.end;
+  follow_islands(reader, tag);
   if (reader->hidden.depth && add_hidden_tag(reader, tag)) return;
   if (tag->kind == TAG_START) {
     add_start_tag(reader, tag);
     return;
   }
-  ItemKind kind = is_listed(tag->name, INLINE) ? ITEM_CLOSE : ITEM_BREAK;
+  ItemKind kind = html_is_inline(tag->name) ? ITEM_CLOSE : ITEM_BREAK;
   // At the start of a line of Markdown, a comment would begin a block.
   if (tag->kind == TAG_COMMENT && !reader->in_markdown) kind = ITEM_POINT;
-  if (starts_with(skeleton_slice(reader->inlines->document, tag->bytes), "<?xml"))
-    note_encoding(reader, tag);
   inlines_add_markup(reader->inlines, kind, tag->bytes, role_of_name(tag->name));
 }
 
 void html_end_paragraph(HtmlReader *reader) {
   if (reader->hidden.kind != ITEM_BREAK) reader->hidden.depth = 0;
+  while (reader->island_count) {
+    const Island *island = &reader->islands[reader->island_count - 1];
+    if (island->element.kind == ITEM_BREAK && island->around.kind == ITEM_BREAK) break;
+    reader->hidden = island->around;
+    reader->hidden.depth = island->around.kind == ITEM_BREAK ? island->around.depth - 1 : 0;
+    reader->island_count--;
+  }
 }
 
 // Returns false if there is none.
@@ -283,7 +273,7 @@ static bool find_tag(const Document *document, Range within, Tag *tag) {
 // Returns where reading goes on.
 static size_t skip_raw_text(HtmlReader *reader, const Tag *tag, size_t end) {
   Document *document = reader->inlines->document;
-  if (tag->kind != TAG_START || tag->closes_itself || !is_listed(tag->name, RAW))
+  if (tag->kind != TAG_START || tag->closes_itself || !html_is_raw(tag->name))
     return tag->bytes.end;
   size_t found = html_find_end_tag(document, (Range){tag->bytes.end, end}, tag->name);
   if (found == SIZE_MAX && !reader->in_markdown)
@@ -295,7 +285,7 @@ static size_t skip_raw_text(HtmlReader *reader, const Tag *tag, size_t end) {
 void html_add_block(HtmlReader *reader, Range rest, bool keeps_first_line) {
   Inlines *inlines = reader->inlines;
   Document *document = inlines->document;
-  Layout layout = {.escape = escape_text};
+  Layout layout = reader->layout = (Layout){.escape = escape_text};
   while (rest.start < rest.end && !document->failed) {
     Tag tag;
     bool found = find_tag(document, rest, &tag);
@@ -316,7 +306,8 @@ void html_add_block(HtmlReader *reader, Range rest, bool keeps_first_line) {
       if (line.start == line.end) reader->hidden.kind = ITEM_BREAK;
     }
     keeps_first_line = false;
-    if (inlines->count && inlines->items[inlines->count - 1].kind == ITEM_BREAK)
+    if (!reader->island_count && inlines->count &&
+        inlines->items[inlines->count - 1].kind == ITEM_BREAK)
       inlines_flush(inlines, 0, layout);
   }
   inlines_flush(inlines, 0, layout);

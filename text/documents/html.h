@@ -1,24 +1,25 @@
 // Reading HTML, whether it is a file or lies inside Markdown.
 #pragma once
 
-#include "text/documents/html_tags.h"
-#include "text/documents/inlines.h"
+#include "text/documents/html_element.h"
 
-enum { MAX_HIDDEN_DEPTH = 256 };
+enum { MAX_ISLANDS = 8 };  // one inside the other; a further one is not translated
 
-// An element whose content is not translated.
+// An element that is translated inside a hidden one: a drawing's label, or translate="yes". Its
+// segments lie inside the hidden element's mark, so the sentence around that stays whole.
 typedef struct {
-  Tag tag;
-  ItemKind kind;                    // what it is to the sentence around it
-  uint32_t open[MAX_HIDDEN_DEPTH];  // it and those open inside it, by role
-  int depth;                        // 0 if there is none
-} Hidden;
+  Element element, around;
+  int first_item;  // a break, which is its start tag
+} Island;
 
 // Starts zeroed but for the first two.
 typedef struct {
   Inlines *inlines;
   bool in_markdown;
-  Hidden hidden;
+  Layout layout;   // of the text that is being read
+  Element hidden;  // whose content is not translated
+  Island islands[MAX_ISLANDS];
+  int island_count;
   Slice language;   // of the source, once known
   size_t head_end;  // of the tag that a missing declaration of the encoding should follow
   bool declares_encoding;

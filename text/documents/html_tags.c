@@ -44,6 +44,12 @@ bool html_find_attribute(const Document *document, const Tag *tag, const char *n
   return false;
 }
 
+Slice html_value_of(const Document *document, const Tag *tag, const char *name) {
+  Attribute attribute;
+  if (!html_find_attribute(document, tag, name, &attribute)) return slice_of("");
+  return skeleton_slice(document, attribute.value);
+}
+
 static bool read_until(Slice text, Range within, size_t from, const char *close, Tag *tag) {
   size_t found = find_string(slice_from(text, from), close);
   tag->is_cut_off = found == SIZE_MAX;

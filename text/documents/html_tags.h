@@ -24,6 +24,8 @@ bool html_read_tag(const Document *, Range within, Tag *);
 // Reads the attribute at `*at`, if there is another before `end` and the tag's close.
 bool html_next_attribute(const Document *, size_t *at, size_t end, Attribute *);
 bool html_find_attribute(const Document *, const Tag *, const char *name, Attribute *);
+// Empty if the tag has no such attribute.
+Slice html_value_of(const Document *, const Tag *, const char *name);
 // Where the end tag of a script or the like starts, or SIZE_MAX.
 size_t html_find_end_tag(const Document *, Range within, Slice name);
 

@@ -194,6 +194,7 @@ static void add_tag(Reader *reader, Range range) {
   if (reader->bytes[range.start] == '<' &&
       html_read_tag(reader->document, (Range){range.start, end}, &tag) && !tag.is_cut_off &&
       tag.bytes.end >= range.end) {
+    reader->html.layout = (Layout){.write = markdown_write, .variant = reader->layout.variant};
     html_add_tag(&reader->html, &tag);
     reader->at = tag.bytes.end;
   } else {

@@ -32,7 +32,34 @@ static const char *closer_of(Slice line) {
   return starts_with(line, "{% highlight ") ? "{% endhighlight" : NULL;
 }
 
+// A line without a letter or digit may be a rule or part of a table, so its dashes stay.
+static void hide_dashes(char *at, const char *end) {
+  for (bool in_text = true; at < end; at++) {
+    in_text = is_ascii_alnum(*at) || (*at & 0x80) || (in_text && !is_line_end(*at));
+    if (in_text && *at == '-') *at = '=';
+  }
+}
+
+// Browsers and CommonMark since 0.31 end a comment at its first "-->". md4c takes one with other
+// double dashes for text, and likewise the empty ones, which become processing instructions here.
+static void flatten_comments(char *at) {
+  for (char *open = NULL; *at; at++) {
+    if (*at == '<' && !strncmp(at, "<!--", 4)) {
+      size_t empty = !strncmp(at + 4, ">", 1) ? 5 : !strncmp(at + 4, "->", 2) ? 6 : 0;
+      if (empty) overwrite(at, empty, empty == 5 ? "<?x?>" : "<?xx?>", ' ');
+      open = empty ? NULL : at + 4;
+      at += 3;
+    } else if (open && !strncmp(at, "-->", 3)) {
+      hide_dashes(open, at);
+      open = NULL;
+    } else if (*at == '\n' && at[1 + strspn(at + 1, " \t\r")] == '\n') {
+      open = NULL;
+    }
+  }
+}
+
 void markdown_flatten_dialects(const Document *document, size_t start, char *copy) {
+  flatten_comments(copy + start);
   const char *closer = NULL;
   size_t opened = 0;
   while (start < document->skeleton.length) {

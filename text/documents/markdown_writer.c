@@ -1,8 +1,10 @@
 #include "text/documents/markdown_writer.h"
 
 #include "text/documents/characters.h"
+#include "text/documents/markdown_syntax.h"
 
 #include <md4c.h>
+#include <stdlib.h>
 
 static bool is_alphanumeric(char byte) { return is_ascii_alnum(byte) || (byte & 0x80); }
 
@@ -73,6 +75,27 @@ static bool is_emphasis(const Mark *mark) {
          mark->role <= ROLE_STRUCK;
 }
 
+// Whether the chunk is one word with emphasis of its own at this edge, such as _`code`_.
+static bool has_emphatic_edge(const Writer *writer, const Chunk *chunk, bool at_end) {
+  const Mark *mark = chunk->mark;
+  if (!mark || mark->kind >= MARK_OPEN || mark->bytes.start == mark->bytes.end) return false;
+  const char *bytes = writer->document->skeleton.bytes;
+  return byte_is_one_of(bytes[at_end ? mark->bytes.end - 1 : mark->bytes.start], "*_~");
+}
+
+// Such emphasis counts only beside white space or punctuation.
+static bool must_stand_apart(const Writer *writer, const Chunk *left, const Chunk *right) {
+  bool closes = has_emphatic_edge(writer, left, true),
+       opens = has_emphatic_edge(writer, right, false);
+  if (closes == opens) return closes;
+  const Chunk *other = closes ? right : left;
+  if (other->mark) return other->mark->kind == MARK_WORD;
+  int32_t beside =
+      closes ? character_at(other->text, 0) : character_before(other->text, other->text.length);
+  return !utf8_is_space(beside) &&
+         !character_is_in(beside, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO);
+}
+
 static void write_line(Writer *writer, const Segment *segment, const Chunk *chunks, int count,
                        bool with_tags) {
   static const char *const TAGS[][2] = {
@@ -80,6 +103,7 @@ static void write_line(Writer *writer, const Segment *segment, const Chunk *chun
   bool link_follows = writer->document->skeleton.bytes[segment->place.end] == '[';
   for (int i = 0; i < count; i++) {
     const Mark *mark = chunks[i].mark;
+    if (i && must_stand_apart(writer, &chunks[i - 1], &chunks[i])) write_byte(writer, ' ');
     if (!mark)
       write_text(writer, &segment->layout, chunks[i].text, !i, i == count - 1 && !link_follows);
     else if (with_tags && is_emphasis(mark))
@@ -154,7 +178,8 @@ static bool emphasis_is_moot(const Chunk *chunks, int count) {
   return false;
 }
 
-void markdown_write(Writer *writer, const Segment *segment, const Chunk *chunks, int count) {
+static void write_paragraph(Writer *writer, const Segment *segment, const Chunk *chunks,
+                            int count) {
   size_t start = writer->text.length;
   Segment unwrapped = *segment;
   unwrapped.layout.width = 0;
@@ -166,6 +191,53 @@ void markdown_write(Writer *writer, const Segment *segment, const Chunk *chunks,
   Wrapping wrapping = {segment->layout.width,
                        skeleton_slice(writer->document, segment->layout.extra), may_break};
   write_wrap(writer, start, &wrapping);
+}
+
+static bool starts_footnote(const Document *document, const Segment *segment) {
+  const char *bytes = document->skeleton.bytes;
+  size_t end = segment->place.start;
+  while (end && byte_is_one_of(bytes[end - 1], " \t")) end--;
+  if (end < 2 || strncmp(bytes + end - 2, "]:", 2) != 0) return false;
+  size_t start = end - 2;
+  while (start && bytes[start] != '[' && bytes[start - 1] != ']') start--;
+  Slice label = skeleton_slice(document, (Range){start, end});
+  return starts_with(label, "[^") && markdown_directive_length(label) == label.length;
+}
+
+// Where the text, which ends with a NUL, must be changed so as not to read as a link's target and
+// title: at the end of a lone word, or at the title's first quote. Else 0.
+static size_t target_ends_at(const char *text) {
+  size_t at = strcspn(text, " \r\n");
+  at += strspn(text + at, " ");
+  if (!text[at] || is_line_end(text[at])) return at;
+  if (!byte_is_one_of(text[at], "\"'(")) return 0;
+  const char *close = strchr(text + at + 1, text[at] == '(' ? ')' : text[at]);
+  return close && (!close[1] || is_line_end(close[1]) || close[-1] == '\\') ? at : 0;
+}
+
+// To a reader without footnotes, "[^1]: word" defines a link, and the note would vanish.
+static void keep_footnote(Writer *writer, size_t start) {
+  size_t at = start + target_ends_at(writer->text.bytes + start);
+  if (at == start) return;
+  char *rest = strdup(writer->text.bytes + at);
+  if (!rest) {
+    writer->failed = !FAIL_MEMORY(writer->error);
+    return;
+  }
+  writer->text.length = at;
+  write_string(writer, byte_is_one_of(*rest, "\"'(") ? "\\" : " &#32;");
+  write_string(writer, rest);
+  free(rest);
+}
+
+void markdown_write(Writer *writer, const Segment *segment, const Chunk *chunks, int count) {
+  size_t start = writer->text.length;
+  write_paragraph(writer, segment, chunks, count);
+  // A note that was a lone word already is no worse off.
+  Slice source = document_text(writer->document, segment->text);
+  if (!writer->failed && starts_footnote(writer->document, segment) &&
+      memchr(source.bytes, ' ', source.length))
+    keep_footnote(writer, start);
 }
 
 void markdown_write_label(Writer *writer, const Segment *edit, const Chunk *chunks, int count) {

@@ -72,7 +72,7 @@ struct Document {
   DocumentOptions options;
   // The file's bytes, unless the parser made more room: for a catalogue's targets, say.
   Text skeleton;
-  Text package;  // the file, if the skeleton was unpacked from it
+  Text package;  // the file, if the skeleton was unpacked or decoded from it
   Text pool;
   Segment *segments;
   Mark *marks;
