@@ -48,6 +48,11 @@ static void llama_has_its_published_size(void **state) {
   Model *model = create("llama-1b", DTYPE_BF16, 0);
   assert_int_equal(count_values(model), 1235814400 + 32);  // with the rotary frequencies
   model_destroy(model);
+  model = create("llama-8b", DTYPE_BF16, 0);
+  assert_int_equal(count_values(model), 8030261248 + 64);
+  assert_memory_not_equal(model_tensor(model, "decoder.0.ff.up.weight")->data,
+                          model_tensor(model, "decoder.1.ff.up.weight")->data, 64);
+  model_destroy(model);
 }
 
 static void values_depend_on_neither_threads_nor_type(void **state) {

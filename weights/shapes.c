@@ -53,6 +53,8 @@ static const Shape SHAPES[] = {
      .biases = true},
     {"llama-1b", .decoder = {128256, 16, 2048, 32, 8, 64, 8192, 131072},
      " rotary_frequencies final_norm ff.gate ", NORM_RMS, ACTIVATION_SILU, 1e-5F},
+    {"llama-8b", .decoder = {128256, 32, 4096, 32, 8, 128, 14336, 131072},
+     " rotary_frequencies final_norm ff.gate output.weight ", NORM_RMS, ACTIVATION_SILU, 1e-5F},
     {"tiny", BOTH(256, 2, 64, 2, 2, 32, 128, 256), MARIAN(RELU)},
 };
 
@@ -61,9 +63,20 @@ enum {
   PALETTE = 4096,
   CHUNK = 1 << 18,  // values that one thread draws from one counter
   BUCKETS = 32,
+  STOCKED_LAYERS = 32,  // a decoder this deep draws its matrices from stocks
+  MAX_STOCKS = 16,
+  STOCK_SLACK = 1 << 22,
 };
 
 static const int32_t END_ID = 0, START_ID = 1;
+
+// Values for all the matrices of one size and deviation, each of which starts at another place in
+// them. A device still holds every matrix apart, and the host makes and keeps a few.
+typedef struct {
+  size_t count;
+  float deviation;
+  char *values;
+} Stock;
 
 typedef struct {
   Model *model;
@@ -71,6 +84,7 @@ typedef struct {
   ShapeOptions options;
   Error *error;
   float normals[PALETTE];  // symmetric about 0, with a deviation of 1
+  Stock stocks[MAX_STOCKS];
 } Maker;
 
 // SplitMix64: every call gives 64 fresh bits, whatever the state started as.
@@ -107,24 +121,31 @@ static void fill_chunk(void *data, const void *palette, size_t size, size_t coun
   }
 }
 
-// Adds one of the part's tensors and returns its data, with room to round the count up to 4.
-static void *add_tensor(Maker *m, const char *part, const char *suffix, DType type, int rows,
-                        int columns) {
-  char name[96];
-  snprintf(name, sizeof name, "%s%s", part, suffix);
-  Tensor tensor = {.name = name, .type = type, .rows = rows, .columns = columns};
-  char *data = model_allocate(m->model, tensor_bytes(&tensor) + 3 * sizeof(float), m->error);
-  tensor.data = data;
-  if (!data || !model_add_tensor(m->model, tensor, m->error)) return NULL;
-  machine_prefer_huge_pages(data, tensor_bytes(&tensor));
+// With room to round the count up to 4.
+static void *allocate_values(Maker *m, DType type, size_t count) {
+  char *data = model_allocate(m->model, (count + 3) * dtype_size(type), m->error);
+  if (data) machine_prefer_huge_pages(data, count * dtype_size(type));
   return data;
 }
 
-static bool add_random(Maker *m, const char *part, const char *suffix, int rows, int columns,
-                       float mean, float deviation) {
-  DType type = rows > 1 ? m->options.type : DTYPE_F32;
-  char *data = add_tensor(m, part, suffix, type, rows, columns);
-  if (!data) return false;
+static bool add_values(Maker *m, const char *part, const char *suffix, Tensor tensor) {
+  char name[96];
+  snprintf(name, sizeof name, "%s%s", part, suffix);
+  tensor.name = name;
+  return tensor.data && model_add_tensor(m->model, tensor, m->error);
+}
+
+// Adds one of the part's tensors and returns its data.
+static void *add_tensor(Maker *m, const char *part, const char *suffix, DType type, int rows,
+                        int columns) {
+  void *data = allocate_values(m, type, (size_t)rows * (size_t)columns);
+  Tensor tensor = {.type = type, .rows = rows, .columns = columns, .data = data};
+  return add_values(m, part, suffix, tensor) ? data : NULL;
+}
+
+static char *draw_values(Maker *m, DType type, size_t count, float mean, float deviation) {
+  char *data = allocate_values(m, type, count);
+  if (!data) return NULL;
   float values[PALETTE];
   union {
     float wide[PALETTE];
@@ -133,7 +154,8 @@ static bool add_random(Maker *m, const char *part, const char *suffix, int rows,
   for (int i = 0; i < PALETTE; i++) values[i] = mean + deviation * m->normals[i];
   dtype_from_floats(type, values, &palette, PALETTE);
 
-  size_t size = dtype_size(type), count = ((size_t)rows * (size_t)columns + 3) / 4 * 4;
+  size_t size = dtype_size(type);
+  count = (count + 3) / 4 * 4;
   uint64_t tensor = (uint64_t)m->model->tensor_count;
 #pragma omp parallel for schedule(dynamic) num_threads(m->options.threads) if (count > CHUNK)
   for (size_t first = 0; first < count; first += CHUNK) {
@@ -141,7 +163,30 @@ static bool add_random(Maker *m, const char *part, const char *suffix, int rows,
     fill_chunk(data + first * size, &palette, size, count - first < CHUNK ? count - first : CHUNK,
                draw(&seed));
   }
-  return true;
+  return data;
+}
+
+static const char *draw_from_stock(Maker *m, size_t count, float deviation) {
+  DType type = m->options.type;
+  Stock *stock = m->stocks;
+  while (stock < m->stocks + MAX_STOCKS - 1 && stock->values &&
+         (stock->count != count || stock->deviation != deviation))
+    stock++;
+  if (stock->count != count || stock->deviation != deviation)
+    *stock = (Stock){count, deviation, draw_values(m, type, count + STOCK_SLACK, 0, deviation)};
+  size_t first = (size_t)m->model->tensor_count * 32 * 5 % STOCK_SLACK;
+  return stock->values ? stock->values + first * dtype_size(type) : NULL;
+}
+
+static bool add_random(Maker *m, const char *part, const char *suffix, int rows, int columns,
+                       float mean, float deviation) {
+  Tensor tensor = {
+      .type = rows > 1 ? m->options.type : DTYPE_F32, .rows = rows, .columns = columns};
+  size_t count = (size_t)rows * (size_t)columns;
+  bool stocked = rows > 1 && mean == 0 && m->shape->decoder.layers >= STOCKED_LAYERS;
+  tensor.data = stocked ? draw_from_stock(m, count, deviation)
+                        : draw_values(m, tensor.type, count, mean, deviation);
+  return add_values(m, part, suffix, tensor);
 }
 
 static bool is(const Parameter *part, const char *role) { return strcmp(part->role, role) == 0; }
