@@ -153,17 +153,50 @@ static void check_segments(Check *check) {
             "encoder", "second segment needs a first, and positions from a table alone");
 }
 
+static void check_image(Check *check) {
+  const ModelSpec *spec = &check->model->spec;
+  const ImageSpec *image = &spec->image;
+  if (!image->patch) return;
+  require(check,
+          within(image->patch, 1, 256) && within(image->height, image->patch, MAX_MODEL_SIDE) &&
+              within(image->width, image->patch, MAX_MODEL_SIDE) &&
+              (image->channels == 1 || image->channels == 3),
+          "image",
+          "sides must be from a patch's to 4096, a patch's at most 256, and its channels 1 or 3");
+  bool by_shorter = image->shorter_side != 0;
+  require(
+      check,
+      image->filter == FILTER_NONE ||
+          (within(by_shorter ? image->shorter_side : image->resized_height, image->height,
+                  1 << 14) &&
+           within(by_shorter ? image->shorter_side : image->resized_width, image->width, 1 << 14)),
+      "image", "size after resizing is less than the model's, or too large");
+  for (int i = 0; check->ok && i < image->channels; i++)
+    require(check, isfinite(image->mean[i]) && isnormal(image->deviation[i]), "image",
+            "mean or deviation is not finite, or the deviation is 0");
+  require(check,
+          check->ok && spec->encoder.vocabulary == IMAGE_VOCABULARY && spec->masked_id < 0 &&
+              spec->encoder.max_positions == 1 + image_patch_count(image) &&
+              !stack_exists(&spec->decoder) && spec->head < HEAD_TOKEN,
+          "model", "images need an encoder alone, with a position for each patch");
+}
+
 static void expect_head(Check *check) {
   const ModelSpec *spec = &check->model->spec;
   if (spec->head == HEAD_NONE) return;
   require(check, stack_exists(&spec->encoder), "model", "head needs an encoder");
-  int width = spec->encoder.width;
-  if (spec->head == HEAD_VECTOR || spec->head == HEAD_SEQUENCE) {
-    Presence presence = spec->head == HEAD_VECTOR ? REQUIRED : OPTIONAL;
-    int outputs = expect_product(check, presence, ANY, width, "head", "dense");
-    if (outputs) width = outputs;
+  bool is_vector = spec->head == HEAD_VECTOR;
+  bool reads_decoder = spec->head == HEAD_SEQUENCE && stack_exists(&spec->decoder);
+  int width = (reads_decoder ? spec->decoder : spec->encoder).width;
+  for (int i = 0; i < (is_vector ? MAX_DENSE : 1); i++) {
+    Presence presence = is_vector && i == 0 ? REQUIRED : OPTIONAL;
+    int outputs = expect_product(check, presence, ANY, width, "head", dense_name(i));
+    if (!outputs) break;
+    width = outputs;
   }
-  if (spec->head == HEAD_VECTOR) return;
+  if (is_vector) return;
+  if (expect(check, OPTIONAL, 1, width, "head.norm.scale"))
+    expect(check, OPTIONAL, 1, width, "head.norm.bias");
   int labels = expect_product(check, REQUIRED, ANY, width, "head", "output");
   require(check, check->model->label_count == 0 || check->model->label_count == labels, "model",
           "labels are not as many as its head's outputs");
@@ -189,8 +222,9 @@ static void check_description(Check *check) {
           isfinite(spec->output_scale) && isfinite(spec->rotary_scale) && is_cap(spec->output_cap),
           "model", "scales are not all finite");
   require(check,
-          spec->position_pad_id >= -1 && spec->masked_id >= -1 && spec->max_input_tokens >= 0,
-          "model", "padding id or input limit is negative");
+          spec->position_pad_id >= -1 && spec->masked_id >= -1 && spec->max_input_tokens >= 0 &&
+              spec->vector_width >= 0,
+          "model", "padding id, input limit or vector width is negative");
 }
 
 bool model_check(const Model *model, Error *error) {
@@ -198,6 +232,7 @@ bool model_check(const Model *model, Error *error) {
   Check check = {model, calloc((size_t)model->tensor_count + 1, sizeof(bool)), error, true};
   if (!check.seen) return FAIL_MEMORY(error);
   check_description(&check);
+  check_image(&check);
   check_sizes(&check, &spec->encoder, "encoder");
   check_sizes(&check, &spec->decoder, "decoder");
   if (check.ok) parameters_visit(spec, expect_part, &check);
