@@ -42,7 +42,7 @@ static const Option OWN[] = {
     {"Model", "shape", 0, BENCH,
      WORD(VALUE_TEXT, shape, "NAME",
           "seeded random weights: transformer-big, transformer-base, opus-mt, nllb-600m, "
-          "bart-base, t5-base, gpt2, bert-base, llama-1b or tiny")},
+          "bart-base, t5-base, gpt2, bert-base, llama-1b, llama-8b or tiny")},
 
     {"Input", "input", 'i', LINES,
      WORD(VALUE_PATH, input, "FILE",
@@ -83,7 +83,15 @@ static const Option OWN[] = {
     {"Output", "profile", 0, BENCH, FLAG(profile, "add each kernel's time")},
 
     {"Sweep", "batch", 0, BENCH, LIST(batches, 1, MAX_BATCH, "batch sizes")},
-    {"Sweep", "seq-len", 0, BENCH, LIST(seq_lens, 1, MAX_SEQUENCE, "input lengths")},
+    {"Sweep", "seq-len", 0, BENCH,
+     WORD(VALUE_RANGES, seq_lens, "N,...", "input lengths; 64:4096 mixes those between"),
+     .least = 1, .most = MAX_SEQUENCE},
+    {"Sweep", "long-len", 0, BENCH,
+     INTEGER(long_len, 1, MAX_SEQUENCE, "make the first input this long")},
+    {"Sweep", "shared-len", 0, BENCH,
+     INTEGER(shared_len, 1, MAX_SEQUENCE, "begin every input with the same N tokens")},
+    {"Sweep", "requests", 0, BENCH,
+     INTEGER(requests, 1, MAX_BATCH, "submit N requests, of which --batch may be in flight")},
     {"Sweep", "beam", 0, BENCH, LIST(beams, 1, MAX_BEAMS, "beam widths")},
     {"Sweep", "out-len", 0, BENCH,
      INTEGER(out_len, 1, MAX_SEQUENCE, "decode steps (default: the input length)")},

@@ -47,7 +47,12 @@ static bool read_integer(const char **text, double least, double most, int *inte
 
 static bool parse_list(const Option *option, const char *text, NumberList *list) {
   for (list->count = 0; list->count < MAX_LIST; text++) {
-    if (!read_integer(&text, option->least, option->most, &list->values[list->count++])) break;
+    int *value = &list->values[list->count], *end = &list->ends[list->count++];
+    if (!read_integer(&text, option->least, option->most, value)) break;
+    if (option->kind == VALUE_RANGES && *text == ':') {
+      text++;
+      if (!read_integer(&text, *value, option->most, end)) break;
+    }
     if (*text != ',') return !*text;
   }
   return false;
@@ -81,7 +86,8 @@ static bool parse_value(const Option *option, const char *text, void *field) {
     return *text;
   }
   case VALUE_INTEGER: return read_integer(&text, option->least, option->most, field) && !*text;
-  case VALUE_LIST: return parse_list(option, text, field);
+  case VALUE_LIST:
+  case VALUE_RANGES: return parse_list(option, text, field);
   case VALUE_SHARD: return parse_shard(text, field);
   }
   return false;
@@ -94,8 +100,9 @@ static void describe_value(const Option *option, char *text, size_t size) {
   case VALUE_PATHS: snprintf(text, size, "some text, at most %d times", MAX_LIST); break;
   case VALUE_INTEGER: snprintf(text, size, "a whole number from %.0f to %.0f", least, most); break;
   case VALUE_LIST:
-    snprintf(text, size, "up to %d whole numbers from %.0f to %.0f, separated by commas", MAX_LIST,
-             least, most);
+  case VALUE_RANGES:
+    snprintf(text, size, "up to %d whole numbers%s from %.0f to %.0f, separated by commas",
+             MAX_LIST, option->kind == VALUE_RANGES ? " or ranges LEAST:MOST" : "", least, most);
     break;
   case VALUE_SHARD: snprintf(text, size, "K/N with K from 1 to N"); break;
   default: snprintf(text, size, "a value (%s)", option->value); break;

@@ -26,6 +26,7 @@ enum { MAX_LIST = 64, MAX_OPTIONS = 128 };
 
 typedef struct {
   int count, values[MAX_LIST];
+  int ends[MAX_LIST];  // of those that are ranges; else 0
 } NumberList;
 
 typedef struct {
@@ -64,7 +65,7 @@ typedef struct {
 
   const char *shape, *outputs;
   NumberList batches, seq_lens, beams;
-  int out_len, warmup, repeat;
+  int requests, long_len, shared_len, out_len, warmup, repeat;
   TextList baselines;
   bool profile;
 } Options;
@@ -78,6 +79,7 @@ typedef enum {
   VALUE_PATHS,    // TextList of file names: the option may be repeated
   VALUE_INTEGER,  // int, from `least` to `most`
   VALUE_LIST,     // NumberList of such, separated by commas
+  VALUE_RANGES,   // the same, where each may also be LEAST:MOST
   VALUE_SHARD,    // Shard
 } ValueKind;
 

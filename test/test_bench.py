@@ -246,3 +246,34 @@ def test_decoding_samples_only_with_one_beam_and_a_filter() -> None:
 def test_refusals(arguments: list[object], status: int, message: str) -> None:
     result = run("bench", *arguments, status=status)
     assert message in result.stderr.splitlines()[-1]
+
+
+def test_requests_go_through_a_smaller_batch_with_mixed_lengths() -> None:
+    load = ["--requests", "12", "--batch", "3", "--seq-len", "6:20", "--out-len", "4"]
+    report, outputs = bench("-m", GPT2, *QUICK, *load, "--long-len", "30", "--shared-len", "5")
+    (row,) = report["rows"]
+    assert (row["requests"], row["batch"], row["most_running"]) == (12, 3, 3)
+    assert row["tokens_per_s"] == pytest.approx(1e3 * 12 * 4 / row["ms"], rel=1e-5)
+    first, *lengths = (len(record["input"]) for record in outputs)
+    assert first == 30
+    assert 6 <= min(lengths) < 9 < 17 < max(lengths) <= 20
+    assert len({tuple(record["input"][:5]) for record in outputs}) == 1
+    assert len({tuple(record["input"][5:]) for record in outputs}) == 12
+    search = ["--beam", row["beam"], "--min-tokens", "4", "--max-tokens", "4"]
+    result = run("generate", "-m", GPT2, "--ids", *search, stdin=lines_of(outputs, "input"))
+    assert result.stdout == lines_of(outputs, "ids")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--seq-len 9:3", "LEAST:MOST"),
+        ("--batch 1:3", "whole numbers"),
+        ("--seq-len 4:900", "--seq-len 900 is past"),
+        ("--seq-len 8 --long-len 900", "--long-len 900 is past"),
+        ("--seq-len 8 --shared-len 9", "--shared-len 9 is over"),
+        ("--seq-len 8 --requests 99999999", "tokens in one run"),
+    ],
+)
+def test_a_load_that_cannot_be_run_is_refused(options: str, words: str) -> None:
+    assert words in run("bench", *TINY, *options.split(), status=2).stderr

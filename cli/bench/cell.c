@@ -15,10 +15,34 @@ typedef struct {
   Measurement *result;
 } Runner;
 
-static Request make_request(const Runner *r, int row) {
+// Steps of the golden ratio spread any run of rows evenly over the range.
+int cell_length(Cell cell, int row) {
+  if (row == 0 && cell.long_len) return cell.long_len;
+  uint64_t lengths = cell.seq_len_max ? (uint64_t)(cell.seq_len_max - cell.seq_len) + 1 : 1;
+  uint32_t fraction = ((uint32_t)row + 1) * 0x9e3779b9U;
+  return cell.seq_len + (int)(fraction * lengths >> 32);
+}
+
+int cell_longest(Cell cell) {
+  int longest = cell.seq_len_max ? cell.seq_len_max : cell.seq_len;
+  return cell.long_len > longest ? cell.long_len : longest;
+}
+
+int64_t cell_input_tokens(Cell cell) {
+  int64_t tokens = 0;
+  for (int row = 0; row < cell_rows(cell); row++) tokens += cell_length(cell, row);
+  return tokens;
+}
+
+Cell cell_evened(Cell cell) {
+  int own = (int)(cell_input_tokens(cell) / cell_rows(cell)) - cell.shared_len;
+  return (Cell){cell_rows(cell), own > 1 ? own : 1, cell.out_len, .beam = cell.beam};
+}
+
+static Request make_request(const Runner *r, int row, const int32_t *ids) {
   const ModelSpec *spec = &r->trial->model->spec;
   return (Request){.kind = r->cell.out_len ? REQUEST_GENERATE : REQUEST_EMBED,
-                   .input = {r->ids + (size_t)row * r->cell.seq_len, r->cell.seq_len},
+                   .input = {ids, cell_length(r->cell, row)},
                    .settings = &r->settings,
                    .stream = (uint64_t)row + 1,
                    .pooling = spec->pooling == POOL_NONE ? POOL_MEAN : spec->pooling,
@@ -36,17 +60,34 @@ static Settings cell_settings(const Trial *trial, Cell cell) {
   return settings;
 }
 
-static bool run_once(Runner *r, double *seconds, Error *error) {
-  Request *requests = r->result->requests;
-  for (int row = 0; row < r->cell.batch; row++) {
-    request_clear(&requests[row]);
-    requests[row] = make_request(r, row);
+static bool step_to_the_end(Engine *engine, Measurement *result, Error *error) {
+  const Event *events;
+  int count;
+  for (EngineStatus status; (status = engine_status(engine)).requests > 0;) {
+    if (status.running > result->most_running) result->most_running = status.running;
+    if (!engine_step(engine, &events, &count, error)) return false;
   }
+  return true;
+}
+
+static bool run_once(Runner *r, double *seconds, Error *error) {
+  Engine *engine = r->trial->engine;
+  Request *requests = r->result->requests;
+  const int32_t *ids = r->ids;
+  int rows = cell_rows(r->cell);
+  for (int row = 0; row < rows; ids += requests[row++].input.count) {
+    request_clear(&requests[row]);
+    requests[row] = make_request(r, row, ids);
+  }
+  EngineStatus before = engine_status(engine);
   double start = machine_seconds();
-  for (int row = 0; row < r->cell.batch; row++) engine_submit(r->trial->engine, &requests[row]);
-  if (!engine_finish(r->trial->engine, error)) return false;
+  for (int row = 0; row < rows; row++) engine_submit(engine, &requests[row]);
+  if (!step_to_the_end(engine, r->result, error)) return false;
   *seconds = machine_seconds() - start;
-  for (int row = 0; row < r->cell.batch; row++)
+  EngineStatus after = engine_status(engine);
+  r->result->engine_steps = (double)(after.steps - before.steps);
+  r->result->preemptions = after.preemptions - before.preemptions;
+  for (int row = 0; row < rows; row++)
     if (requests[row].failure) return FAIL(error, "row %d: %s", row + 1, requests[row].failure);
   return true;
 }
@@ -82,12 +123,13 @@ static bool run_timed(Runner *r, Error *error) {
 }
 
 // Timing a device that runs ahead of the host puts events between its launches, so there the split
-// into encoder and steps comes from runs of its own.
+// into encoder and steps comes from runs of its own. A stream of requests is too long for that.
 static bool time_runs(Runner *r, Error *error) {
   bool apart = engine_backend(r->trial->engine)->run_ahead > 0;
   int runs = r->trial->repeat;
   if (apart && runs > DEVICE_TIMED_RUNS) runs = DEVICE_TIMED_RUNS;
   if (apart && !run_timed(r, error)) return false;
+  if (apart && r->cell.requests) return true;
   engine_time_device(r->trial->engine);
   if (!(apart ? run_untimed(r, runs, error) : run_timed(r, error))) return false;
   EngineStatus status = engine_status(r->trial->engine);
@@ -107,21 +149,21 @@ static bool run_profiled(Runner *r, Error *error) {
 }
 
 static void count_tokens(Cell cell, Measurement *result) {
-  for (int row = 0; row < cell.batch; row++) {
+  for (int row = 0; row < cell_rows(cell); row++) {
     const Request *request = &result->requests[row];
     int count = request->hypothesis_count ? request->hypotheses[0].count : 0;
     if (count > result->steps) result->steps = count;
-    result->tokens += cell.out_len ? count : cell.seq_len;
+    result->tokens += cell.out_len ? count : request->input.count;
   }
-  if (cell.out_len && result->tokens != (int64_t)cell.batch * cell.out_len)
+  if (cell.out_len && result->tokens != (int64_t)cell_rows(cell) * cell.out_len)
     report_warning("the model's search settings did not give every row %d tokens", cell.out_len);
 }
 
 bool cell_measure(const Trial *trial, Cell cell, const int32_t *ids, Measurement *result,
                   Error *error) {
-  *result = (Measurement){.requests = calloc((size_t)cell.batch, sizeof(Request))};
+  *result = (Measurement){.requests = calloc((size_t)cell_rows(cell), sizeof(Request))};
   if (!result->requests) return FAIL_MEMORY(error);
-  result->request_count = cell.batch;
+  result->request_count = cell_rows(cell);
   Backend *backend = engine_backend(trial->engine);
   engine_reset(trial->engine, cell.batch);
   backend->peak = backend->used;

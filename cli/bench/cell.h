@@ -1,11 +1,23 @@
-// One cell of a sweep: a batch of equal rows, run again and again on one job and timed.
+// One cell of a sweep: some requests, submitted together, run again and again and timed.
 #pragma once
 
 #include "engine/engine.h"
 
 typedef struct {
   int batch, seq_len, out_len, beam;  // an encoder alone has an out_len of 0
+  // Each is 0 in a plain batch of equal rows.
+  int requests;     // `batch` is then the most in flight, or 0 to leave that to the engine
+  int seq_len_max;  // lengths are spread from seq_len to this
+  int long_len;     // of the first input
+  int shared_len;   // all inputs begin with the same ids
 } Cell;
+
+static inline int cell_rows(Cell cell) { return cell.requests ? cell.requests : cell.batch; }
+int cell_length(Cell, int row);
+int cell_longest(Cell);
+int64_t cell_input_tokens(Cell);
+// One batch of equal rows that is no more work than the cell.
+Cell cell_evened(Cell);
 
 // What all the cells of a sweep share.
 typedef struct {
@@ -22,8 +34,11 @@ typedef struct {
   double median, mean, least, most;
   double encode_seconds, step_seconds;  // as the device counts them
   int steps;                            // the tokens of the longest output
-  int64_t tokens;                       // of all outputs; for an encoder alone, of all inputs
-  size_t memory;                        // the device's peak, weights included
+  double engine_steps;                  // more if requests took turns, fewer with drafts
+  int most_running;
+  int64_t preemptions;
+  int64_t tokens;  // of all outputs; for an encoder alone, of all inputs
+  size_t memory;   // the device's peak, weights included
   Profile profile;
   Request *requests;  // one for each row, with the last run's results
   int request_count;

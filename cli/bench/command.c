@@ -47,6 +47,8 @@ static bool check_options(Bench *b, Error *error) {
     return FAIL_USAGE(error, "random weights have no tokenizer or languages; use -m for text");
   if (option_value(o, "prefix") && !o->input)
     return FAIL_USAGE(error, "--prefix needs text from --input");
+  if (b->is_decoding && (o->requests || o->long_len || o->shared_len))
+    return FAIL_USAGE(error, "bench decoding takes no --requests, --long-len or --shared-len");
   if (b->setup.replica_count > 1) return FAIL_USAGE(error, "bench times one --device at a time");
   return true;
 }
@@ -85,7 +87,7 @@ static bool prepare_text(Bench *b, Error *error) {
 }
 
 static NumberList list_or(NumberList given, int otherwise) {
-  return given.count ? given : (NumberList){1, {otherwise}};
+  return given.count ? given : (NumberList){1, .values = {otherwise}};
 }
 
 static void plan_trial(Bench *b) {
@@ -96,7 +98,7 @@ static void plan_trial(Bench *b) {
   if (b->direction.forced_first_id >= 0) search.forced_first_id = b->direction.forced_first_id;
   if (o->beams.count) search.sample = false;
   if (b->is_decoding) decoding_apply_search(&b->decoding, &search);
-  Cell usual = {1, DEFAULT_LENGTH, 0, search.sample ? 1 : search.beams};
+  Cell usual = {!o->requests, DEFAULT_LENGTH, .beam = search.sample ? 1 : search.beams};
   if (b->is_decoding) usual = b->decoding.cell;
   b->batches = list_or(o->batches, usual.batch);
   b->lengths = list_or(o->seq_lens, usual.seq_len);
@@ -107,6 +109,7 @@ static void plan_trial(Bench *b) {
                      .warmup = b->is_decoding ? DECODING_RUNS : DEFAULT_WARMUP,
                      .repeat = b->is_decoding ? DECODING_RUNS : DEFAULT_REPEAT,
                      .profile = o->profile};
+  if (o->requests) b->trial.warmup = b->trial.repeat = 1;
   if (option_value(o, "warmup")) b->trial.warmup = o->warmup;
   if (o->repeat) b->trial.repeat = o->repeat;
 }
@@ -117,9 +120,14 @@ static int count_cells(const Bench *b) {
 
 static Cell cell_at(const Bench *b, int index) {
   if (b->is_decoding) return b->decoding.cell;
+  int length = index / b->beams.count % b->lengths.count;
   Cell cell = {.batch = b->batches.values[index / b->beams.count / b->lengths.count],
-               .seq_len = b->lengths.values[index / b->beams.count % b->lengths.count],
-               .beam = b->beams.values[index % b->beams.count]};
+               .seq_len = b->lengths.values[length],
+               .beam = b->beams.values[index % b->beams.count],
+               .requests = b->options->requests,
+               .seq_len_max = b->lengths.ends[length],
+               .long_len = b->options->long_len,
+               .shared_len = b->options->shared_len};
   if (b->trial.model->spec.decoder.vocabulary)
     cell.out_len = b->options->out_len ? b->options->out_len : cell.seq_len;
   return cell;
@@ -130,16 +138,24 @@ static bool check_cell(const Bench *b, Cell cell, Error *error) {
   const ModelSpec *spec = &b->trial.model->spec;
   if (!cell.out_len && (cell.beam > 1 || b->options->out_len))
     return FAIL_USAGE(error, "this model has no decoder, so it takes no --beam or --out-len");
-  if ((int64_t)cell.batch * (cell.seq_len + cell.out_len) > MAX_CELL_TOKENS)
-    return FAIL_USAGE(error, "--batch %d at --seq-len %d is more than %d tokens in one run",
-                      cell.batch, cell.seq_len, MAX_CELL_TOKENS);
+  if (cell.long_len && cell.long_len < cell.seq_len)
+    return FAIL_USAGE(error, "--long-len %d is under --seq-len %d", cell.long_len, cell.seq_len);
+  if (cell.shared_len > cell.seq_len)
+    return FAIL_USAGE(error, "--shared-len %d is over --seq-len %d, which counts those tokens too",
+                      cell.shared_len, cell.seq_len);
+  int rows = cell_rows(cell), longest = cell_longest(cell);
+  if (rows > MAX_CELL_TOKENS ||
+      cell_input_tokens(cell) + (int64_t)rows * cell.out_len > MAX_CELL_TOKENS)
+    return FAIL_USAGE(error, "--%s %d at --seq-len %d is more than %d tokens in one run",
+                      cell.requests ? "requests" : "batch", rows, cell.seq_len, MAX_CELL_TOKENS);
+  const char *flag = longest == cell.long_len ? "--long-len" : "--seq-len";
   int limit = spec->encoder.max_positions;
-  if (limit && cell.seq_len > limit)
-    return FAIL_USAGE(error, "--seq-len %d is past the model's %d positions", cell.seq_len, limit);
+  if (limit && longest > limit)
+    return FAIL_USAGE(error, "%s %d is past the model's %d positions", flag, longest, limit);
   limit = spec->decoder.max_positions;
-  if (limit && cell.out_len + (spec->encoder.vocabulary ? 1 : cell.seq_len) > limit)
-    return FAIL_USAGE(error, "--seq-len %d with --out-len %d is past the decoder's %d positions",
-                      cell.seq_len, cell.out_len, limit);
+  if (limit && cell.out_len + (spec->encoder.vocabulary ? 1 : longest) > limit)
+    return FAIL_USAGE(error, "%s %d with --out-len %d is past the decoder's %d positions", flag,
+                      longest, cell.out_len, limit);
   return true;
 }
 
@@ -202,7 +218,7 @@ static bool write_line(Output *output, const json_t *record, Error *error) {
 }
 
 static bool write_outputs(Bench *b, Cell cell, const Measurement *m, Error *error) {
-  for (const Request *request = m->requests; request < m->requests + cell.batch; request++) {
+  for (const Request *request = m->requests; request < m->requests + m->request_count; request++) {
     json_t *record = json_pack("{s:i, s:i, s:i, s:o}", "batch", cell.batch, "seq_len", cell.seq_len,
                                "beam", cell.beam, "input", json_ids(request->input));
     bool ok = record ? add_result(b, request, record, error) : FAIL_MEMORY(error);

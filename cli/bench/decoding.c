@@ -77,20 +77,20 @@ bool decoding_parse(const Options *o, Decoding *decoding, Error *error) {
       o->out_len)
     return FAIL_USAGE(error, "bench decoding takes its model and sizes from its arguments alone");
   static const DType TYPES[] = {DTYPE_F32, DTYPE_F16, DTYPE_BF16};
-  *decoding =
-      (Decoding){.cell = {(int)v[BATCH], (int)v[MEMORY_LENGTH], (int)v[MAX_LENGTH], (int)v[BEAM]},
-                 .shape = {.layers = (int)v[LAYERS],
-                           .heads = (int)v[HEADS],
-                           .head_size = (int)v[HEAD_SIZE],
-                           .ff_size = (int)v[FF_SIZE],
-                           .vocabulary = (int)v[VOCABULARY],
-                           .max_length = (int)v[MAX_LENGTH],
-                           .memory_rows = SHAPE_FIRST_WORD +
-                                          (int)fmin(v[BATCH] * v[MEMORY_LENGTH], MAX_MEMORY_ROWS),
-                           .memory_width = (int)v[MEMORY_WIDTH]},
-                 .top_k = (int)v[TOP_K],
-                 .top_p = (float)v[TOP_P],
-                 .type = TYPES[(int)v[DATA_TYPE]]};
+  *decoding = (Decoding){
+      .cell = {(int)v[BATCH], (int)v[MEMORY_LENGTH], (int)v[MAX_LENGTH], .beam = (int)v[BEAM]},
+      .shape = {.layers = (int)v[LAYERS],
+                .heads = (int)v[HEADS],
+                .head_size = (int)v[HEAD_SIZE],
+                .ff_size = (int)v[FF_SIZE],
+                .vocabulary = (int)v[VOCABULARY],
+                .max_length = (int)v[MAX_LENGTH],
+                .memory_rows =
+                    SHAPE_FIRST_WORD + (int)fmin(v[BATCH] * v[MEMORY_LENGTH], MAX_MEMORY_ROWS),
+                .memory_width = (int)v[MEMORY_WIDTH]},
+      .top_k = (int)v[TOP_K],
+      .top_p = (float)v[TOP_P],
+      .type = TYPES[(int)v[DATA_TYPE]]};
   return true;
 }
 

@@ -85,9 +85,9 @@ static bool cut_row(const Inputs *inputs, int *line, int length, Tokens *tokens,
 static bool cut_rows(const Inputs *inputs, Cell cell, int32_t *ids, Error *error) {
   Tokens tokens = {0};
   bool ok = true;
-  for (int row = 0, line = 0; ok && row < cell.batch; row++) {
-    ok = cut_row(inputs, &line, cell.seq_len, &tokens, error);
-    if (ok) memcpy(ids + (size_t)row * cell.seq_len, tokens.ids, cell.seq_len * sizeof *ids);
+  for (int row = 0, line = 0; ok && row < cell_rows(cell); ids += cell_length(cell, row++)) {
+    ok = cut_row(inputs, &line, cell_length(cell, row), &tokens, error);
+    if (ok) memcpy(ids, tokens.ids, (size_t)cell_length(cell, row) * sizeof *ids);
   }
   tokens_free(&tokens);
   return ok;
@@ -106,8 +106,14 @@ static void draw_rows(const Inputs *inputs, size_t count, int32_t *ids) {
   }
 }
 
+static void share_beginnings(Cell cell, int32_t *ids) {
+  int32_t *own = ids + cell_length(cell, 0);
+  for (int row = 1; row < cell_rows(cell); own += cell_length(cell, row++))
+    memcpy(own, ids, (size_t)cell.shared_len * sizeof *ids);
+}
+
 int32_t *inputs_make(const Inputs *inputs, Cell cell, Error *error) {
-  size_t count = (size_t)cell.batch * (size_t)cell.seq_len;
+  size_t count = (size_t)cell_input_tokens(cell);
   int32_t *ids = calloc(count, sizeof *ids);
   if (!ids) {
     (void)FAIL_MEMORY(error);
@@ -117,5 +123,6 @@ int32_t *inputs_make(const Inputs *inputs, Cell cell, Error *error) {
     free(ids);
     ids = NULL;
   }
+  if (ids) share_beginnings(cell, ids);
   return ids;
 }

@@ -19,6 +19,6 @@ typedef struct {
 bool inputs_read(Inputs *, const char *path, Error *);
 void inputs_free(Inputs *);
 
-// `cell.batch` rows of `cell.seq_len` ids, for the caller to free. A row of text begins at a line,
-// runs on into the next ones and is cut to length inside the model's template.
+// The cell's rows of ids, one after another, for the caller to free. A row of text begins at a
+// line, runs on into the next ones and is cut to length inside the model's template.
 int32_t *inputs_make(const Inputs *, Cell, Error *);

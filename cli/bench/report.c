@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { NAME_SIZE = 48, CELL_SIZE = 96, MAX_COLUMNS = 16 + 2 * MAX_LIST };
+enum { NAME_SIZE = 48, CELL_SIZE = 96, MAX_COLUMNS = 24 + 2 * MAX_LIST };
 static const double MEGABYTE = 1 << 20;
 
 typedef struct {
@@ -20,6 +20,11 @@ static const Column ROW_COLUMNS[] = {
     {"ms", 3},           {"ms_min", 3},   {"ms_max", 3},   {"encode_ms", 3}, {"us_per_step", 1},
     {"tokens_per_s", 0}, {"floor_ms", 3}, {"memory_mb", 0}};
 enum { CELL_KEYS = 4, ROW_COLUMN_COUNT = sizeof ROW_COLUMNS / sizeof *ROW_COLUMNS };
+
+// A row has each of these only if it says something. The first also tell cells apart.
+static const Column RARE_COLUMNS[] = {{"requests", 0},   {"seq_len_max", 0},  {"long_len", 0},
+                                      {"shared_len", 0}, {"most_running", 0}, {"preemptions", 0}};
+enum { RARE_CELL_KEYS = 4, RARE_COLUMN_COUNT = sizeof RARE_COLUMNS / sizeof *RARE_COLUMNS };
 
 static const Column KERNEL_COLUMNS[] = {
     {"batch", 0},   {"seq_len", 0},       {"beam", 0},
@@ -136,6 +141,8 @@ static double baseline_ms(const json_t *rows, const json_t *row) {
     bool same = true;
     for (int key = 0; key < CELL_KEYS; key++)
       same = same && number(other, ROW_COLUMNS[key].key) == number(row, ROW_COLUMNS[key].key);
+    for (int key = 0; key < RARE_CELL_KEYS; key++)
+      same = same && number(other, RARE_COLUMNS[key].key) == number(row, RARE_COLUMNS[key].key);
     if (same) return number(other, "ms");
   }
   return 0;
@@ -178,18 +185,33 @@ static bool add_kernels(const Results *results, const Profile *profile, json_t *
   return true;
 }
 
+static bool add_rare_columns(Cell cell, const Measurement *m, json_t *row) {
+  const int64_t values[RARE_COLUMN_COUNT] = {cell.requests,
+                                             cell.seq_len_max,
+                                             cell.long_len,
+                                             cell.shared_len,
+                                             cell.requests ? m->most_running : 0,
+                                             m->preemptions};
+  for (int i = 0; i < RARE_COLUMN_COUNT; i++)
+    if (values[i] && json_object_set_new(row, RARE_COLUMNS[i].key, json_integer(values[i])) != 0)
+      return false;
+  return true;
+}
+
 bool results_add(Results *results, const Trial *trial, Cell cell, const Measurement *m,
                  Error *error) {
+  bool split = m->encode_seconds + m->step_seconds > 0;
+  double step = m->engine_steps > 0 ? m->step_seconds / m->engine_steps : 0;
   json_t *row = json_pack(
-      "{s:i, s:i, s:i, s:i, s:i, s:f, s:f, s:f, s:f, s:f, s:f, s:f, s:f, s:f}", "batch", cell.batch,
+      "{s:i, s:i, s:i, s:i, s:i, s:f, s:f, s:f, s:f, s:o, s:o, s:f, s:f, s:f}", "batch", cell.batch,
       "seq_len", cell.seq_len, "out_len", cell.out_len, "beam", cell.beam, "steps", m->steps, "ms",
       m->median * 1e3, "ms_min", m->least * 1e3, "ms_max", m->most * 1e3, "ms_mean", m->mean * 1e3,
-      "encode_ms", m->encode_seconds * 1e3, "us_per_step",
-      m->steps ? m->step_seconds * 1e6 / m->steps : 0, "tokens_per_s",
-      (double)m->tokens / m->median, "floor_ms", floor_of_cell(trial, cell, results->rates) * 1e3,
-      "memory_mb", (double)m->memory / MEGABYTE);
+      "encode_ms", split ? json_real(m->encode_seconds * 1e3) : json_null(), "us_per_step",
+      split ? json_real(step * 1e6) : json_null(), "tokens_per_s", (double)m->tokens / m->median,
+      "floor_ms", floor_of_cell(trial, cell_evened(cell), results->rates) * 1e3, "memory_mb",
+      (double)m->memory / MEGABYTE);
   bool ok = json_array_append_new(json_object_get(results->document, "rows"), row) == 0 &&
-            add_baselines(results, row) &&
+            add_rare_columns(cell, m, row) && add_baselines(results, row) &&
             (!trial->profile || add_kernels(results, &m->profile, row));
   return ok || FAIL_MEMORY(error);
 }
@@ -272,6 +294,13 @@ void results_print_kernels(const Results *results, const Options *options) {
   print_table(&table, results, options, "kernels");
 }
 
+static bool some_row_has(const Results *results, const char *key) {
+  const json_t *rows = json_object_get(results->document, "rows");
+  for (size_t i = 0; i < json_array_size(rows); i++)
+    if (json_object_get(json_array_get(rows, i), key)) return true;
+  return false;
+}
+
 void results_print(const Results *results, const Options *options) {
   if (!json_array_size(json_object_get(results->document, "rows"))) return;
   if (option_is(options->format, "json")) {
@@ -283,6 +312,8 @@ void results_print(const Results *results, const Options *options) {
   }
   Table table = {.count = ROW_COLUMN_COUNT};
   memcpy(table.columns, ROW_COLUMNS, sizeof ROW_COLUMNS);
+  for (const Column *rare = RARE_COLUMNS; rare < RARE_COLUMNS + RARE_COLUMN_COUNT; rare++)
+    if (some_row_has(results, rare->key)) table.columns[table.count++] = *rare;
   char keys[MAX_LIST][2][CELL_SIZE], (*next)[2][CELL_SIZE] = keys;
   for (void *item = json_object_iter(results->baselines); item;
        item = json_object_iter_next(results->baselines, item), next++) {

@@ -1,0 +1,95 @@
+"""Times generation with Llama 3 8B's shape, and prints each figure beside its goal on an H100.
+
+Each figure is one `xfrun bench` command, which is kept with its result. It needs no PyTorch.
+"""
+
+import functools
+
+from harness import Json, Study, make_parser
+
+PARTS = ["bf16", "fp8", "int4", "prefill", "128-128", "1000-1000", "2048-128"]
+PARTS += ["long", "shared", "draft"]
+FP8 = "--quantize fp8 --cache-dtype fp8"
+ONE_ROW = "--batch 1 --seq-len 128 --out-len 32 --warmup 2 --repeat 2"
+TOKEN_GOALS = {"bf16": 5.6, "fp8": 3.1, "int4": 2.2}
+# By input and output length: the requests, and output tokens a second.
+LOADS = {(128, 128): (4000, 28500), (1000, 1000): (1500, 14000), (2048, 128): (1500, 3300)}
+
+
+class LargeModels:
+    def __init__(self, study: Study) -> None:
+        self.study = study
+
+    def rows(self, options: str) -> list[Json]:
+        dtype = "bf16" if self.study.on_card else "fp32"
+        args = self.study.args
+        words = ["-m", args.model] if args.model else ["--shape", "llama-8b"]
+        words += ["--dtype", dtype, *options.split()]
+        result = self.study.bench(*words)
+        self.study.keep(" ".join(words), result)
+        rows: list[Json] = result["rows"]
+        return rows
+
+    def stream(self, options: str) -> Json:
+        """Without a warm-up, the time includes taking the memory and capturing the graphs."""
+        return self.rows(f"{options} --warmup {self.study.args.warmup} --repeat 1")[0]
+
+    def token(self, precision: str) -> None:
+        quantize = "" if precision == "bf16" else f"--quantize {precision}"
+        milliseconds = self.rows(f"{ONE_ROW} {quantize}")[0]["us_per_step"] / 1e3
+        name = f"a token at batch 1 in {precision}, ms"
+        self.study.figure(name, milliseconds, most=TOKEN_GOALS[precision])
+
+    def prefill(self) -> None:
+        rows = self.rows("--batch 1 --seq-len 8192,32768 --out-len 1 --warmup 1 --repeat 1")
+        for row, goal in zip(rows, (205, 1200), strict=True):
+            name = f"prefill of {row['seq_len']} tokens, ms"
+            note = f"{row['ms']:.0f} ms to the first token"
+            self.study.figure(name, row["encode_ms"], note, most=goal)
+
+    def load(self, inputs: int, outputs: int) -> None:
+        requests, goal = LOADS[inputs, outputs]
+        row = self.stream(f"{FP8} --requests {requests} --seq-len {inputs} --out-len {outputs}")
+        note = f"{row['most_running']} in flight, {row.get('preemptions', 0)} preempted"
+        name = f"{requests} requests of {inputs}/{outputs} in FP8, output tokens a second"
+        self.study.figure(name, row["tokens_per_s"], note, least=goal)
+
+    def long(self) -> None:
+        row = self.stream("--requests 101 --seq-len 64 --long-len 32000 --out-len 256")
+        self.study.figure("100 prompts of 64 and one of 32,000, s", row["ms"] / 1e3, most=5.5)
+
+    def shared(self) -> None:
+        options = f"{FP8} --requests 1000 --seq-len 2032 --shared-len 2000 --out-len 32"
+        on, off = (self.stream(f"{options} {flag}")["ms"] for flag in ("", "--no-prefix-cache"))
+        name = "1,000 prompts sharing 2,000 tokens in FP8, speed-up by the prefix cache"
+        self.study.figure(name, off / on, f"{on / 1e3:.2f} s against {off / 1e3:.2f} s", least=10)
+
+    def draft(self) -> None:
+        flags = ("--draft ngram --draft-tokens 4", "")
+        checking, plain = (self.rows(f"{ONE_ROW} {flag}")[0]["us_per_step"] for flag in flags)
+        note = f"{checking / 1e3:.2f} ms against {plain / 1e3:.2f} ms"
+        self.study.figure("a step that checks 4 drafts, in steps", checking / plain, note, most=1.1)
+
+
+def main() -> None:
+    parser = make_parser(__doc__, PARTS)
+    parser.add_argument("--model", help="in place of the random weights")
+    parser.add_argument("--warmup", type=int, default=0, help="before each stream of requests")
+    parser.set_defaults(command_limit=300)
+    study = Study("large_models", parser.parse_args())
+    models = LargeModels(study)
+    study.run(
+        {
+            **{name: functools.partial(models.token, name) for name in TOKEN_GOALS},
+            "prefill": models.prefill,
+            "long": models.long,
+            "draft": models.draft,
+            **{f"{i}-{o}": functools.partial(models.load, i, o) for i, o in LOADS},
+            "shared": models.shared,
+        }
+    )
+    study.finish()
+
+
+if __name__ == "__main__":
+    main()
