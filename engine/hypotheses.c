@@ -13,18 +13,34 @@ static int follow(const Search *s, int64_t first_row, int count, int parent, int
   return beam;
 }
 
+// A difference of two sums is less exact than a listed value.
+static float own_logprob(const TopToken *top, int top_count, int32_t token, float difference) {
+  for (int i = 0; i < top_count; i++)
+    if (top[i].token == token) return top[i].logprob;
+  return difference;
+}
+
 // Each row has recorded what it saw at each step, and a hypothesis may have moved between rows.
 static bool read_top(const Search *s, int slot, int rank, int top_count, Hypothesis *hypothesis) {
   size_t bytes = (size_t)top_count * sizeof(TopToken);
   hypothesis->top = calloc((size_t)hypothesis->count, bytes);
+  hypothesis->logprobs = calloc((size_t)hypothesis->count, sizeof(float));
+  if (!hypothesis->top || !hypothesis->logprobs) return false;
   int64_t first_row = (int64_t)slot * s->beams;
   int beam = s->beam_search ? 0 : rank;
-  for (int i = 0; hypothesis->top && i < hypothesis->count; i++) {
-    if (i > 0) beam = follow(s, first_row, i, beam, hypothesis->ids[i - 1]);
-    memcpy(hypothesis->top + (int64_t)i * top_count,
-           s->tops + ((first_row + beam) * s->capacity + i) * s->top_capacity, bytes);
+  float before = 0;
+  for (int i = 0; i < hypothesis->count; i++) {
+    TopToken *top = hypothesis->top + (int64_t)i * top_count;
+    memcpy(top, s->tops + ((first_row + beam) * s->capacity + i) * s->top_capacity, bytes);
+    float after = hypothesis->logprob;
+    if (i + 1 < hypothesis->count) {
+      beam = follow(s, first_row, i + 1, beam, hypothesis->ids[i]);
+      after = s->links[(first_row + beam) * s->capacity + i + 1].logprob;
+    }
+    hypothesis->logprobs[i] = own_logprob(top, top_count, hypothesis->ids[i], after - before);
+    before = after;
   }
-  return hypothesis->top != NULL;
+  return true;
 }
 
 const char *hypotheses_read(const Search *s, int slot, Request *request, int top_count) {

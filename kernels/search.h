@@ -99,6 +99,7 @@ typedef struct {
 // How a beam came about at one step.
 typedef struct {
   int32_t parent, token;
+  float logprob;  // of the beam so far
 } Link;
 
 // Every request of a search has `beams` rows. All else about it is in its slot.

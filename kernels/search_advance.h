@@ -334,7 +334,7 @@ SEARCH_RULE void advance_continue(const Search *s, int index, Advance *a, Team t
     s->tokens[row] = s->history[row * s->capacity + length] = pick.token;
     s->cells[row * s->capacity + length] = a->new_cell[b];
     int64_t place = row * s->capacity + length - a->slot.prompt_length;
-    Link link = {pick.parent, pick.token};
+    Link link = {pick.parent, pick.token, pick.beam.logprob};
     if (a->slot.rules.streams) s->result_ids[place] = pick.token;
     if (a->slot.rules.top_count) s->links[place + 1] = link;
   }

@@ -1,6 +1,6 @@
 # Compiles and links the library, the program and the C tests. Sources are found, not listed.
 PACKAGES := libprotobuf-c hdf5 zlib sentencepiece libpcre2-8 libutf8proc jansson libcurl nettle
-PACKAGES += expat libzip md4c md4c-html
+PACKAGES += expat libzip md4c md4c-html libmicrohttpd
 PACKAGES += sndfile soxr kissfft-float libjpeg libpng
 package = $(shell $(if $(PKG_CONFIG_PATH),PKG_CONFIG_PATH=$(call quote,$(PKG_CONFIG_PATH))) \
   $(PKG_CONFIG) $1 2>/dev/null)
@@ -71,6 +71,7 @@ BUILD_FACTS = -DXFRUN_GPU_TARGETS='"$(CUDA_TARGETS)"' \
   -DXFRUN_SENTENCEPIECE='"$(call package,--modversion sentencepiece)"'
 $(BUILD)/cli/doctor.c.o: private OWN_FLAGS = $(BUILD_FACTS)
 $(BUILD)/cli/doctor.c.o: $(BUILD)/settings/cuda
+$(BUILD)/cli/serve/page.c.o: cli/serve/page.html
 
 # -MD rather than -MMD, since generated headers count as system ones, to keep them out of warnings.
 $(BUILD)/%.c.o: %.c $(BUILD)/settings/host | $(GENERATED)

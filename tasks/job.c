@@ -108,11 +108,14 @@ static bool check_target_prefix(const Job *job, Error *error) {
   return ok;
 }
 
+static bool apply_layers(const Job *job, Settings *settings, Error *error) {
+  return !job || (apply_layers(job->parent, settings, error) &&
+                  choices_apply(&job->given.search, settings, error));
+}
+
 bool job_choose_search(Job *job, Error *error) {
   Settings *settings = &job->settings;
-  if ((job->parent && !choices_apply(&job->parent->given.search, settings, error)) ||
-      !choices_apply(&job->given.search, settings, error))
-    return false;
+  if (!apply_layers(job, settings, error)) return false;
   if (settings_have_stops(settings) &&
       !(settings->token_texts = model_token_texts(job->held, error)))
     return false;
@@ -122,8 +125,8 @@ bool job_choose_search(Job *job, Error *error) {
 }
 
 bool job_was_given(const Job *job, size_t offset) {
-  return choices_have_member(&job->given.search, offset) ||
-         (job->parent && choices_have_member(&job->parent->given.search, offset));
+  while (job && !choices_have_member(&job->given.search, offset)) job = job->parent;
+  return job != NULL;
 }
 
 static bool settle(Job *job, const xfrun_settings *settings, Error *error) {
@@ -165,18 +168,29 @@ static bool list_facts(Job *job, Error *error) {
   values_flag(facts, "has_encoder", job->has_encoder);
   values_flag(facts, "writes_text", job->writes_text);
   values_flag(facts, "keeps_layout", job->keeps_layout);
-  values_flag(facts, "has_chat_template", chat_has_template(job->model));
+  values_flag(facts, "has_chat_template", job->chat || chat_has_template(job->model));
+  values_text(facts, "tool_style", slice_of(job->chat ? chat_tool_style(job->chat) : ""));
+  const Tensor *head = model_tensor(job->model, "head.output.weight");
+  values_integer(facts, "labels", head && job->model->spec.head == HEAD_SEQUENCE ? head->rows : 0);
   return values_end(facts, error);
+}
+
+static Job *with_facts(Job *job, Error *error) {
+  if (!job || list_facts(job, error)) return job;
+  xfrun_job_close(job);
+  return NULL;
+}
+
+Job *xfrun_job_derive(const Job *parent, const xfrun_settings *settings, Error *error) {
+  return with_facts(job_derive(parent, wishes_or_none(settings), error), error);
 }
 
 Job *xfrun_job_open(xfrun_model *held, const char *kind, const xfrun_settings *settings,
                     Error *error) {
   for (size_t i = 0; i < sizeof KINDS / sizeof(TaskKind *); i++) {
     if (strcmp(KINDS[i]->name, kind) != 0) continue;
-    Job *job = create(&(Job){held, held->model, KINDS[i]}, wishes_or_none(settings), error);
-    if (!job || list_facts(job, error)) return job;
-    xfrun_job_close(job);
-    return NULL;
+    Job start = {held, held->model, KINDS[i]};
+    return with_facts(create(&start, wishes_or_none(settings), error), error);
   }
   (void)FAIL_USAGE(error, "there is no kind of task '%.80s'", kind);
   return NULL;

@@ -8,9 +8,14 @@ Outcome outcome_view(const Job *job, const Hypothesis *hypothesis) {
   size_t tops = hypothesis->top ? count * (size_t)job->settings.top_logprobs : 0;
   return (Outcome){.ids = {(char *)hypothesis->ids, count * sizeof(int32_t), 0},
                    .top = {(char *)hypothesis->top, tops * sizeof(TopToken), 0},
+                   .logprobs = {(char *)hypothesis->logprobs, tops ? count * sizeof(float) : 0, 0},
                    .logprob = hypothesis->logprob,
                    .score = hypothesis->score,
                    .finish = hypothesis->finish ? hypothesis->finish : FINISH_LENGTH};
+}
+
+static bool add_all(Text *text, const Text *more, Error *error) {
+  return !more->length || text_add(text, more->bytes, more->length, error);
 }
 
 bool outcome_add(Outcome *outcome, const Outcome *more, Error *error) {
@@ -18,14 +23,15 @@ bool outcome_add(Outcome *outcome, const Outcome *more, Error *error) {
   outcome->score += more->score;
   if (outcome->finish != FINISH_LENGTH && more->finish && more->finish != FINISH_EOS)
     outcome->finish = more->finish;
-  return (!more->ids.length || text_add(&outcome->ids, more->ids.bytes, more->ids.length, error)) &&
-         (!more->top.length || text_add(&outcome->top, more->top.bytes, more->top.length, error));
+  return add_all(&outcome->ids, &more->ids, error) && add_all(&outcome->top, &more->top, error) &&
+         add_all(&outcome->logprobs, &more->logprobs, error);
 }
 
 void outcome_free(Outcome *outcome) {
   free(outcome->text.bytes);
   free(outcome->ids.bytes);
   free(outcome->top.bytes);
+  free(outcome->logprobs.bytes);
 }
 
 void outcomes_free(Outcome *outcomes, int count) {
@@ -43,6 +49,8 @@ static bool read_top_tokens(const Job *job, const Outcome *outcome, Values *valu
   size_t each = (size_t)job->settings.top_logprobs;
   Text text = {0};
   bool ok = true;
+  values_floats(values, "token_scores", (const float *)outcome->logprobs.bytes,
+                (int)(outcome->logprobs.length / sizeof(float)));
   values_open_list(values, "top_logprobs");
   for (size_t at = 0; at < outcome->top.length / sizeof *top; at += each) {
     values_open_list(values, NULL);

@@ -5,9 +5,10 @@
 
 // Starts zeroed.
 typedef struct {
-  Text text;  // with the target prefix, and cut before a stop string
-  Text ids;   // int32_t, without the prefix
-  Text top;   // TopToken: `top_logprobs` for each id
+  Text text;      // with the target prefix, and cut before a stop string
+  Text ids;       // int32_t, without the prefix
+  Text top;       // TopToken: `top_logprobs` for each id
+  Text logprobs;  // float: with `top`, one for each id
   double logprob, score;
   Finish finish;  // FINISH_NONE counts as FINISH_EOS
   bool stopped;   // a stop string has ended the text, so later sentences are left out

@@ -142,6 +142,17 @@ def test_samples_of_one_prompt_differ() -> None:
     assert len({str(ids) for ids in outputs(generate("--sample", "--n-best", 4))}) == 4
 
 
+@pytest.mark.device
+@pytest.mark.parametrize("search", [["--beam", 3], ["--temperature", 3, "--top-k", 0]])
+def test_token_scores_are_those_of_score(search: list[object]) -> None:
+    words = ["-m", GPT2, "--ids", "--dtype", "fp32"]
+    listed = ["--n-best", 3, "--top-logprobs", 1, "--max-tokens", 9]
+    [record] = run_jsonl("generate", *words, *search, *listed, "5 6 7")
+    rows = [" ".join(map(str, [5, 6, 7, *h["ids"]])) for h in record["hypotheses"]]
+    for found, scored in zip(record["hypotheses"], run_jsonl("score", *words, *rows), strict=True):
+        assert found["token_scores"] == pytest.approx(scored["token_scores"][2:], abs=1e-4)
+
+
 def test_top_logprobs_of_a_greedy_search() -> None:
     record = generate("--top-logprobs", 3)
     assert [best[0]["id"] for best in record["top_logprobs"]] == record["ids"]
