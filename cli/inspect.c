@@ -27,16 +27,16 @@ static const char *kind_of(const ModelSpec *spec) {
 }
 
 static void print_sizes(const Model *model) {
-  int64_t counts[DTYPE_FP8 + 1] = {0}, total = 0;
+  int64_t counts[DTYPE_I4 + 1] = {0}, total = 0;
   size_t bytes = 0;
   for (const Tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++) {
     counts[t->type] += t->rows * t->columns;
     total += t->rows * t->columns;
-    bytes += tensor_bytes(t) + (t->scales ? (size_t)t->rows * sizeof(float) : 0);
+    bytes += tensor_bytes(t) + tensor_scale_bytes(t) * (t->offsets ? 2 : 1);
   }
   printf("parameters: %" PRId64 "\nweights: %zu bytes in %d tensors", total, bytes,
          model->tensor_count);
-  for (DType type = DTYPE_F32; type <= DTYPE_FP8; type++)
+  for (DType type = DTYPE_F32; type <= DTYPE_I4; type++)
     if (counts[type])
       printf(", %.1f%% %s", 100.0 * (double)counts[type] / (double)total, dtype_name(type));
   putchar('\n');

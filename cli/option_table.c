@@ -71,7 +71,7 @@ static const Option OWN[] = {
     {"Output", "dtype", 0, CONVERT,
      WORD(VALUE_CHOICE, stored_type, "auto|fp32|fp16|bf16", "store the matrices in this type")},
     {"Output", "quantize", 0, CONVERT,
-     WORD(VALUE_CHOICE, stored_quantization, "int8|fp8", "store the matrices in 8 bits")},
+     WORD(VALUE_CHOICE, stored_quantization, "int8|fp8|int4", "store the matrices in 8 or 4 bits")},
     {"Output", "format", 0, BENCH,
      WORD(VALUE_CHOICE, format, "table|md|csv|json", "default: table")},
     {"Output", "baseline", 0, BENCH,

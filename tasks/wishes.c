@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 const char *const DTYPE_WORDS[] = {"auto", "fp32", "fp16", "bf16", NULL};
-const char *const QUANTIZE_WORDS[] = {"none", "int8", "fp8", NULL};
+const char *const QUANTIZE_WORDS[] = {"none", "int8", "fp8", "int4", NULL};
 static const char *const POOLINGS[] = {"auto", "mean", "cls", "none", NULL};
 static const char *const LONG_RULES[] = {"", "split", "truncate", "fail", NULL};
 
@@ -41,8 +41,8 @@ const Setting WISHES[] = {
     {"dtype", WORD(dtype, DTYPE_WORDS, 0, 3),
      HELP("Device", RUNNING,
           "the precision; auto is fp32 on the CPU and half precision on a card")},
-    {"quantize", WORD(quantize, QUANTIZE_WORDS, 1, 2),
-     HELP("Device", RUNNING, "keep the matrices in 8 bits")},
+    {"quantize", WORD(quantize, QUANTIZE_WORDS, 1, 3),
+     HELP("Device", RUNNING, "keep the matrices in 8 or 4 bits")},
     {"threads", INTEGER(threads, 1, 1024),
      HELP("Device", RUNNING, "CPU threads for each replica (default: all that may be used)")},
     {"max_memory", AT(SIZE, max_memory),

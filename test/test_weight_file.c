@@ -1,5 +1,6 @@
 // Seeded properties of saving and loading: whatever a Model holds comes back from every container.
 // The models are random in every member, so they are not ones that could run.
+#include "base/blocks.h"
 #include "weights/native/checksum.h"
 #include "weights/save.h"
 #include "weights/weight_file.h"
@@ -118,14 +119,28 @@ static void randomise_search(Model *model, Settings *search) {
   }
 }
 
+static void choose_groups(Tensor *t) {
+  static const char *const BLOCKS[] = {"q8_0", "q4_0", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k"};
+  t->columns = (int64_t)WIDEST_BLOCK * (1 + below(3));
+  if (below(2)) {
+    tensor_set_blocks(t, block_format(BLOCKS[below(7)]));
+    return;
+  }
+  t->type = (DType)(DTYPE_I8 + below(3));
+  t->group = INT4_GROUP << below(4);
+  t->half_scales = below(2);
+}
+
 static void add_random_tensor(Model *model, int number) {
   char name[32];
   snprintf(name, sizeof name, "t%d.weight", number);
   Tensor t = {.name = name, .type = (DType)(1 + below(DTYPE_FP8)), .rows = 1 + below(9)};
   // Now and then one that is checked in several chunks.
   t.columns = 1 + below(below(60) ? 70 : 600000);
+  if (below(3) == 0) choose_groups(&t);
   t.data = random_bytes(model, tensor_bytes(&t));
-  if (dtype_is_8bit(t.type)) t.scales = random_bytes(model, (size_t)t.rows * sizeof(float));
+  if (tensor_scale_bytes(&t)) t.scales = random_bytes(model, tensor_scale_bytes(&t));
+  if (t.group && t.scales && below(2)) t.offsets = random_bytes(model, tensor_scale_bytes(&t));
   MUST(model_add_tensor(model, t, &error));
 }
 
@@ -193,7 +208,10 @@ static void assert_same_data(const Model *a, const Model *b) {
     const Tensor *y = model_tensor(b, "%s", x->name);
     assert_true(y && y->type == x->type && y->rows == x->rows && y->columns == x->columns &&
                 !y->scales == !x->scales && memcmp(x->data, y->data, tensor_bytes(x)) == 0 &&
-                (!x->scales || memcmp(x->scales, y->scales, x->rows * sizeof(float)) == 0));
+                (!x->scales || memcmp(x->scales, y->scales, tensor_scale_bytes(x)) == 0));
+    assert_true(y->group == x->group && y->half_scales == x->half_scales &&
+                y->blocks == x->blocks && !y->offsets == !x->offsets &&
+                (!x->offsets || memcmp(x->offsets, y->offsets, tensor_scale_bytes(x)) == 0));
   }
 }
 

@@ -1,6 +1,7 @@
 #include "weights/save.h"
 
 #include "base/names.h"
+#include "engine/model/precision.h"
 #include "weights/container/temporary.h"
 #include "weights/native/containers.h"
 #include "weights/native/description.h"
@@ -43,41 +44,57 @@ static bool put_field(void *output, Field field, Error *error) {
              error);
 }
 
-// `row` is scratch space for one row.
-static bool convert_rows(const Tensor *from, DType type, char *data, float *scales, float *row,
-                         Error *error) {
-  size_t columns = (size_t)from->columns;
-  for (int64_t i = 0; i < from->rows; i++, data += columns * dtype_size(type)) {
+// `row` has room for a row of floats and then as much again. Returns whether the values fit.
+static bool write_row(float *row, Tensor to) {
+  size_t columns = (size_t)to.columns, groups = columns / INT4_GROUP;
+  void *data = (void *)to.data, *scales = (void *)to.scales;
+  if (to.type == DTYPE_I4) {
+    float *fitted = row + columns;
+    uint8_t *levels = (uint8_t *)(fitted + groups);
+    dtype_quantize_int4(row, levels, fitted, columns);
+    dtype_pack_int4(levels, data, columns);
+    dtype_from_floats(DTYPE_F16, fitted, scales, groups);
+    return floats_are_finite(fitted, groups);
+  }
+  if (dtype_is_8bit(to.type)) {
+    *(float *)scales = dtype_quantize_row(to.type, row, data, columns);
+    return true;
+  }
+  dtype_from_floats(to.type, row, data, columns);
+  dtype_to_floats(to.type, data, row, columns);
+  return floats_are_finite(row, columns);
+}
+
+static bool convert_rows(const Tensor *from, const Tensor *to, float *row, Error *error) {
+  for (int64_t i = 0; i < from->rows; i++) {
     tensor_read_rows(from, i, 1, row);
-    if (!floats_are_finite(row, columns))
+    if (!floats_are_finite(row, (size_t)from->columns))
       return FAIL(error, "tensor %s holds a NaN or an infinity", from->name);
-    if (dtype_is_8bit(type)) {
-      scales[i] = dtype_quantize_row(type, row, data, columns);
-      continue;
-    }
-    dtype_from_floats(type, row, data, columns);
-    dtype_to_floats(type, data, row, columns);
-    if (!floats_are_finite(row, columns))
-      return FAIL(error, "tensor %s has values too large for %s", from->name, dtype_name(type));
+    if (!write_row(row, tensor_rows(to, i, 1)))
+      return FAIL(error, "tensor %s has values too large for %s", from->name, dtype_name(to->type));
   }
   return true;
 }
 
 static bool put_tensor(Output *output, const Tensor *tensor, DType type, Error *error) {
   Record record = {.kind = RECORD_TENSOR, .content = *tensor};
-  if (type == DTYPE_NONE || type == tensor->type || !model_tensor_quantizes(tensor))
-    return put(output, record, error);
-  record.content.type = type;
-  record.content.mapped = false;
-  char *data = malloc(tensor_bytes(&record.content));
-  float *scales = malloc((size_t)(tensor->rows + tensor->columns) * sizeof *scales);
-  record.content.data = data;
-  record.content.scales = dtype_is_8bit(type) ? scales : NULL;
-  bool ok = ((data && scales) || FAIL_MEMORY(error)) &&
-            convert_rows(tensor, type, data, scales, scales + tensor->rows, error) &&
-            put(output, record, error);
+  if (type == tensor->type) return put(output, record, error);
+  Tensor *to = &record.content;
+  *to = (Tensor){tensor->name,
+                 type,
+                 tensor->rows,
+                 tensor->columns,
+                 .group = type == DTYPE_I4 ? INT4_GROUP : 0,
+                 .half_scales = type == DTYPE_I4};
+  void *data = malloc(tensor_bytes(to)), *scales = malloc(tensor_scale_bytes(to) + 1);
+  float *row = malloc(2 * (size_t)to->columns * sizeof *row);
+  to->data = data;
+  to->scales = dtype_is_quantized(type) ? scales : NULL;
+  bool ok = ((data && scales && row) || FAIL_MEMORY(error)) &&
+            convert_rows(tensor, to, row, error) && put(output, record, error);
   free(data);
   free(scales);
+  free(row);
   return ok;
 }
 
@@ -99,8 +116,8 @@ static bool put_tensors(Output *output, const Model *model, const Tensor *tensor
   int count = model->tensor_count;
   for (int i = 0; i < count; i++) total += (double)tensor_bytes(&tensors[i]);
   for (int i = 0; i < count; i++) {
-    bool kept = dtype_is_8bit(options->type) && model_tensor_is_fragile(model, &tensors[i]);
-    if (!put_tensor(output, &tensors[i], kept ? DTYPE_NONE : options->type, error)) return false;
+    DType type = model_matrix_type(model, &tensors[i], options->type);
+    if (!put_tensor(output, &tensors[i], type, error)) return false;
     tensor_evict(&tensors[i]);
     done += (double)tensor_bytes(&tensors[i]);
     if (options->progress && !options->progress(options->context, done / total))

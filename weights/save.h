@@ -9,8 +9,7 @@ typedef enum { CONTAINER_NONE, CONTAINER_PROTOBUF, CONTAINER_GZIP, CONTAINER_HDF
 Container container_of_path(const char *path);
 
 typedef struct {
-  // The type for the matrices that model_tensor_quantizes names; DTYPE_NONE keeps each as it is.
-  // The other tensors, which the engine holds in fp32, are never narrowed.
+  // What model_matrix_type is asked for; DTYPE_NONE keeps each tensor as it is.
   DType type;
   // Optional: told how far the work is. Returning false cancels it.
   bool (*progress)(void *context, double fraction);

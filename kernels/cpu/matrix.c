@@ -21,14 +21,10 @@ static int panel_outputs(const Kernels *kernels, const Packed *matrix) {
 // Rows [first, first + count) of the stacked parts that lie in part `index`.
 static Tensor part_rows(const MatrixSource *source, int index, int64_t first, int64_t count) {
   for (int i = 0; i < index; i++) first -= source->parts[i]->rows;
-  Tensor view = *source->parts[index];
-  int64_t end = first + count < view.rows ? first + count : view.rows;
+  const Tensor *part = source->parts[index];
+  int64_t end = first + count < part->rows ? first + count : part->rows;
   if (first < 0) first = 0;
-  view.rows = end > first ? end - first : 0;
-  if (view.rows == 0) return view;
-  view.data = (const char *)view.data + first * view.columns * dtype_size(view.type);
-  if (view.scales) view.scales = (const char *)view.scales + first * sizeof(float);
-  return view;
+  return end > first ? tensor_rows(part, first, end - first) : (Tensor){0};
 }
 
 // The source of one column of a panel. It has no rows past the last output.
@@ -81,7 +77,18 @@ static float read_int8(const Tensor *row, float *floats, uint8_t *bytes) {
 
 typedef enum { PACKED, INEXACT, NOT_FINITE, NO_MEMORY } Outcome;  // INEXACT: bf16 would lose bits
 
-// `floats` has room for a row of floats and then a row of bytes.
+static Outcome pack_grouped_panel(const Kernels *kernels, const MatrixSource *source,
+                                  Packed *matrix, int panel, float *floats) {
+  const Coding *coding = &matrix->codings[panel];
+  char *to = memset(matrix->data + coding->start, 0, coding[1].start - coding->start);
+  for (int column = 0; column < kernels->panel; column++) {
+    Tensor row = source_row(kernels, source, matrix, panel, column);
+    if (row.rows && !grouped_pack_row(kernels, coding, &row, floats, to, column)) return NOT_FINITE;
+  }
+  return PACKED;
+}
+
+// `floats` has room for two rows.
 static Outcome pack_panel(const Kernels *kernels, const MatrixSource *source, Packed *matrix,
                           int panel, float *floats) {
   char *to = matrix->data + panel * matrix->panel_bytes;
@@ -118,15 +125,33 @@ static void evict_outputs(const MatrixSource *source, const Packed *matrix, int 
 
 static Outcome pack_slice(const Kernels *kernels, const MatrixSource *source, Packed *matrix,
                           int first, int end) {
-  float *floats = calloc((size_t)matrix->depth, sizeof *floats + 1);
+  float *floats = calloc((size_t)matrix->depth, 2 * sizeof *floats);
   if (!floats) return NO_MEMORY;
   Outcome outcome = PACKED;
   for (int panel = first; outcome == PACKED && panel < end; panel++)
-    outcome = pack_panel(kernels, source, matrix, panel, floats);
+    outcome =
+        (matrix->codings ? pack_grouped_panel : pack_panel)(kernels, source, matrix, panel, floats);
   free(floats);
   int width = panel_outputs(kernels, matrix);
   if (outcome == PACKED) evict_outputs(source, matrix, first * width, (end - first) * width);
   return outcome;
+}
+
+// One more coding than there are panels says where the last one ends.
+static bool choose_codings(const Kernels *kernels, const MatrixSource *source, Packed *matrix) {
+  Coding *codings = matrix->codings = calloc((size_t)matrix->panels + 1, sizeof *codings);
+  size_t start = 0;
+  for (int panel = 0; codings && panel < matrix->panels; panel++) {
+    Tensor rows[MAX_PANEL];
+    for (int column = 0; column < kernels->panel; column++)
+      rows[column] = source_row(kernels, source, matrix, panel, column);
+    codings[panel] = grouped_coding(kernels, rows);
+    codings[panel].start = start;
+    start += grouped_panel_bytes(kernels, &codings[panel], matrix->shape.inputs);
+    codings[panel + 1].start = start;
+    matrix->has_bytes |= codings[panel].bits == 8;
+  }
+  return codings != NULL;
 }
 
 static Outcome pack_as(DType type, const Kernels *kernels, const MatrixSource *source,
@@ -134,7 +159,9 @@ static Outcome pack_as(DType type, const Kernels *kernels, const MatrixSource *s
   matrix->type = type;
   matrix->depth = round_up(matrix->shape.inputs, type == DTYPE_I8 ? INT8_STEP : 1);
   matrix->panel_bytes = (size_t)matrix->depth * kernels->panel * dtype_size(type);
-  size_t data_bytes = matrix->panels * matrix->panel_bytes;
+  if (type == DTYPE_I4 && !choose_codings(kernels, source, matrix)) return NO_MEMORY;
+  size_t data_bytes = matrix->codings ? matrix->codings[matrix->panels].start
+                                      : matrix->panels * matrix->panel_bytes;
   size_t scale_count = type == DTYPE_I8 ? (size_t)matrix->panels * kernels->panel : 0;
   matrix->bytes = data_bytes + scale_count * sizeof(float);
   matrix->data = slab_take(open_slab, matrix->bytes);
@@ -169,7 +196,10 @@ static bool check_source(const MatrixSource *source, int64_t rows, Error *error)
 static void explain(Outcome outcome, const MatrixSource *source, Error *error) {
   for (int i = 0; outcome == NOT_FINITE && i < source->count; i++)
     if (!tensor_check_finite(source->parts[i], error)) return;
-  (void)FAIL_MEMORY(error);
+  if (outcome == NOT_FINITE)
+    (void)FAIL(error, "tensor %s has values too large for int4", source->parts[0]->name);
+  else
+    (void)FAIL_MEMORY(error);
 }
 
 Packed *matrix_pack(const Kernels *kernels, const MatrixSource *source, int threads,
@@ -183,12 +213,14 @@ Packed *matrix_pack(const Kernels *kernels, const MatrixSource *source, int thre
     matrix->shape = (Matrix){(int)(source->gated ? rows / 2 : rows), (int)source->parts[0]->columns,
                              source->gated};
     matrix->panels = divide_up(matrix->shape.outputs, panel_outputs(kernels, matrix));
-    DType type = source->quantize == DTYPE_I8 ? DTYPE_I8 : DTYPE_BF16;
+    bool by_rows = source->quantize == DTYPE_I8 && !source->parts[0]->group;
+    DType type = grouped_suits(source) ? DTYPE_I4 : by_rows ? DTYPE_I8 : DTYPE_BF16;
     outcome = pack_as(type, kernels, source, matrix, threads, open_slab);
     if (outcome == INEXACT)
       outcome = pack_as(DTYPE_F32, kernels, source, matrix, threads, open_slab);
   }
   if (outcome != PACKED) {
+    if (matrix) free(matrix->codings);
     free(matrix);
     explain(outcome, source, error);
     return NULL;
@@ -201,10 +233,17 @@ Packed *matrix_pack(const Kernels *kernels, const MatrixSource *source, int thre
 
 void matrix_free(Packed *matrix) {
   slab_return(matrix->slab, matrix->data, matrix->bytes);
+  free(matrix->codings);
   free(matrix);
 }
 
 void matrix_read_row(const Kernels *kernels, const Packed *matrix, int row, float *out) {
+  if (matrix->codings) {
+    const Coding *coding = &matrix->codings[row / kernels->panel];
+    grouped_read_row(kernels, coding, matrix->data + coding->start, row % kernels->panel,
+                     matrix->depth, out);
+    return;
+  }
   const char *panel = matrix->data + row / kernels->panel * matrix->panel_bytes;
   int column = row % kernels->panel, inputs = matrix->shape.inputs, group = kernels->group;
   size_t step = kernels->panel;

@@ -3,8 +3,7 @@
 // its halves side by side in each panel.
 #pragma once
 
-#include "kernels/backend.h"
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/grouped.h"
 #include "kernels/cpu/memory.h"
 
 typedef struct {
@@ -18,6 +17,10 @@ typedef struct {
   char *data;
   float *scales;  // int8: [panels][panel]
   Slab *slab;
+  // One for each panel if the weights are grouped, else NULL. Then `type` is DTYPE_I4, however many
+  // bits they have, and `panel_bytes` means nothing.
+  Coding *codings;
+  bool has_bytes;  // some of those panels have 8 bits
 } Packed;
 
 Packed *matrix_pack(const Kernels *, const MatrixSource *, int threads, Slab **open_slab, Error *);

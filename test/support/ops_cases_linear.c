@@ -78,7 +78,8 @@ static Rows make_inputs(Rig *rig, const LinearShape *shape) {
   int rows = shape->rows, inputs = shape->size.inputs;
   DType type = form->norm || form->features & STREAM_IN ? DTYPE_F32 : rig->type;
   Rows in = rig_rows(rig, "in", type, rows, inputs + (rig_below(rig, 4) ? 0 : 64));
-  if (dtype_is_8bit(rig->weights) && !form->norm && !(form->features & (OUTLIERS | SPOILT_ROW))) {
+  if (dtype_is_quantized(rig->weights) && !form->norm &&
+      !(form->features & (OUTLIERS | SPOILT_ROW))) {
     make_ternary(rig, in, rows, inputs);
     return in;
   }

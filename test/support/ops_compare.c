@@ -13,12 +13,9 @@ static const double WORST_RATIO = 10;
 // About four times what rounding a product's inputs and outputs gives. The limit for fp32 is far
 // below what TF32 would give.
 static double overall_limit(const Rig *rig) {
-  static const double LIMITS[] = {[DTYPE_F32] = 1e-5,
-                                  [DTYPE_F16] = 1.2e-3,
-                                  [DTYPE_BF16] = 1e-2,
-                                  [DTYPE_I8] = 2.5e-2,
-                                  [DTYPE_FP8] = 7e-2};
-  bool rounded = dtype_is_8bit(rig->weights) && !rig->exact_inputs;
+  static const double LIMITS[] = {[DTYPE_F32] = 1e-5,  [DTYPE_F16] = 1.2e-3, [DTYPE_BF16] = 1e-2,
+                                  [DTYPE_I8] = 2.5e-2, [DTYPE_FP8] = 7e-2,   [DTYPE_I4] = 2.5e-2};
+  bool rounded = dtype_is_quantized(rig->weights) && !rig->exact_inputs;
   return LIMITS[rounded ? rig->weights : rig->type] * (rig->chained ? 4 : 1);
 }
 

@@ -1,8 +1,10 @@
-// xfrun's records as HDF5 datasets: SECTION/NAME with a `crc32` attribute, scales/NAME for an 8-bit
-// tensor, and the scalars format, version, end/records and end/crc32_sum.
+// xfrun's records as HDF5 datasets: SECTION/NAME with a `crc32` attribute, scales/NAME,
+// offsets/NAME and types/NAME for a tensor that needs them, and the scalars format, version,
+// end/records and end/crc32_sum.
 #include "weights/native/containers.h"
 
 #include "weights/container/hdf5_library.h"
+#include "weights/native/tensor_type.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -44,6 +46,26 @@ static bool read_scalars(const Catalog *catalog, Closing *closing, Error *error)
          read_number(catalog, "end/crc32_sum", &closing->checksum_sum, error);
 }
 
+// GROUP/NAME, or an empty array.
+static Array companion(const Catalog *catalog, const char *group, const Tensor *t) {
+  char path[MAX_DATASET_PATH];
+  snprintf(path, sizeof path, "%s/%s", group, t->name);
+  const Dataset *dataset = catalog_find(catalog, path);
+  return dataset && dataset->array.count ? dataset->array : (Array){0};
+}
+
+// A grouped tensor's dataset is plain bytes, so its type is written beside it.
+static void read_grouped_type(Array text, Tensor *t) {
+  TypeName name = {""};
+  if (array_bytes(&text) < sizeof name.text) memcpy(name.text, text.data, array_bytes(&text));
+  tensor_set_type(t, name.text);
+  if (!t->group) t->type = DTYPE_NONE;
+  if (t->blocks)
+    t->columns = t->columns / t->blocks->bytes * t->blocks->columns;
+  else if (t->type == DTYPE_I4)
+    t->columns *= 2;
+}
+
 static bool read_tensor(const Catalog *catalog, const Dataset *dataset, Record *record,
                         Error *error) {
   Tensor *t = &record->content;
@@ -53,12 +75,13 @@ static bool read_tensor(const Catalog *catalog, const Dataset *dataset, Record *
       t->type = type;
   t->rows = dataset->rows;
   t->columns = t->rows > 0 ? dataset->array.count / t->rows : 0;
-  char path[MAX_DATASET_PATH];
-  snprintf(path, sizeof path, "scales/%s", t->name);
-  const Dataset *scales = catalog_find(catalog, path);
-  t->scales = scales && scales->array.count ? scales->array.data : NULL;
-  return record_check_sizes(record, array_bytes(&dataset->array),
-                            scales ? array_bytes(&scales->array) : 0, error);
+  Array scales = companion(catalog, "scales", t), offsets = companion(catalog, "offsets", t);
+  Array type = companion(catalog, "types", t);
+  t->scales = scales.data;
+  t->offsets = offsets.data;
+  if (type.data) read_grouped_type(type, t);
+  return record_check_sizes(record, array_bytes(&dataset->array), array_bytes(&scales),
+                            array_bytes(&offsets), error);
 }
 
 // RECORD_KINDS if the dataset is no record.
@@ -84,7 +107,7 @@ static bool read_records(const Catalog *catalog, Record *records, int *count, Er
     record->checksum = (uint32_t)d->checksum;
     record->content.mapped = true;
     if (kind == RECORD_TENSOR && !read_tensor(catalog, d, record, error)) return false;
-    others += record->content.scales != NULL;
+    others += !!record->content.scales + !!record->content.offsets + !!record->content.group;
   }
   return *count + others == catalog->count ||
          FAIL(error, "the file has datasets that this version of xfrun does not know");
@@ -166,9 +189,25 @@ static bool put_number(Writer *writer, const char *group, const char *name, uint
              error);
 }
 
+static bool put_grouped(Writer *writer, const Record *record, Error *error) {
+  const Tensor *t = &record->content;
+  TypeName name = tensor_type_name(t);
+  Value type = {.array = {ELEMENT_TEXT, 1, (int64_t)strlen(name.text), name.text, false}};
+  Array bytes = {ELEMENT_UNSIGNED, 1, (int64_t)tensor_bytes(t), t->data, false};
+  Array values = {ELEMENT_FLOAT, t->half_scales ? 2 : 4, t->rows * (t->columns / t->group),
+                  t->scales, false};
+  Value scales = {values, 2, t->rows, NULL}, offsets = scales;
+  offsets.array.data = t->offsets;
+  return put(writer, "tensors", t->name, (Value){bytes, 2, t->rows, &record->checksum}, error) &&
+         put(writer, "types", t->name, type, error) &&
+         (!t->scales || put(writer, "scales", t->name, scales, error)) &&
+         (!t->offsets || put(writer, "offsets", t->name, offsets, error));
+}
+
 static bool put_record(RecordWriter *base, const Record *record, Error *error) {
   Writer *writer = (Writer *)base;
   const Tensor *t = &record->content;
+  if (t->group) return put_grouped(writer, record, error);
   const ElementKind kinds[RECORD_KINDS] = {ELEMENT_TEXT, ELEMENT_UNSIGNED, ELEMENTS[t->type]};
   const int ranks[RECORD_KINDS] = {0, 1, 2};
   Array data = {kinds[record->kind], (int)dtype_size(t->type), t->rows * t->columns, t->data,

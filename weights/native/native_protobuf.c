@@ -3,6 +3,7 @@
 // them and no 2 GiB limit.
 #include "weights/container/message.h"
 #include "weights/native/containers.h"
+#include "weights/native/tensor_type.h"
 
 #include "proto/xfrun.pb-c.h"
 
@@ -12,8 +13,8 @@
 #include <zlib.h>
 
 enum { FILE_FORMAT = 1, FILE_VERSION = 2, FILE_FIRST_SECTION = 3, FILE_END = 6 };
-enum { RECORD_SCALES = 14, RECORD_DATA = 15 };
-enum { MAX_OPENING = 512 };  // bytes of a record before its scales
+enum { RECORD_OFFSETS = 13, RECORD_SCALES = 14, RECORD_DATA = 15 };
+enum { MAX_OPENING = 512 };  // bytes of a record before its offsets, scales and data
 
 // Reading
 
@@ -50,12 +51,14 @@ static Bytes take_payload(Bytes *rest, uint32_t number) {
 static Bytes take_opening(Bytes *rest) {
   const uint8_t *start = rest->data;
   WireItem item;
-  for (Bytes after = *rest; wire_next(&after, &item) && item.number < RECORD_SCALES;) *rest = after;
+  for (Bytes after = *rest; wire_next(&after, &item) && item.number < RECORD_OFFSETS;)
+    *rest = after;
   return (Bytes){start, (size_t)(rest->data - start)};
 }
 
 static bool fill_record(Model *model, const Xfrun__Record *opening, Bytes rest, Record *record,
                         Error *error) {
+  Bytes offsets = take_payload(&rest, RECORD_OFFSETS);
   Bytes scales = take_payload(&rest, RECORD_SCALES), data = take_payload(&rest, RECORD_DATA);
   const char *name = model_copy_string(model, opening->name, error);
   if (!name) return false;
@@ -63,11 +66,12 @@ static bool fill_record(Model *model, const Xfrun__Record *opening, Bytes rest, 
   *record = record_of_bytes(record->kind, name, data.data, data.size);
   record->checksum = opening->crc32;
   if (record->kind != RECORD_TENSOR) return true;
-  record->content.type = dtype_from_name(opening->type);
+  record->content.offsets = offsets.size ? offsets.data : NULL;
+  tensor_set_type(&record->content, opening->type);
   record->content.rows = opening->rows;
   record->content.columns = opening->columns;
   record->content.scales = scales.size ? scales.data : NULL;
-  return record_check_sizes(record, data.size, scales.size, error);
+  return record_check_sizes(record, data.size, scales.size, offsets.size, error);
 }
 
 static bool read_record(Model *model, const WireFile *file, int index, Record *record,
@@ -159,21 +163,24 @@ static bool put_record(RecordWriter *base, const Record *record, Error *error) {
   Writer *writer = (Writer *)base;
   const Tensor *t = &record->content;
   Xfrun__Record opening = XFRUN__RECORD__INIT;
+  TypeName type = tensor_type_name(t);
   opening.name = (char *)t->name;
   opening.crc32 = record->checksum;
   if (record->kind == RECORD_TENSOR) {
-    opening.type = (char *)dtype_name(t->type);
+    opening.type = type.text;
     opening.rows = t->rows;
     opening.columns = t->columns;
   }
+  Piece offsets = piece(RECORD_OFFSETS, t->offsets, record_offset_bytes(record));
   Piece scales = piece(RECORD_SCALES, t->scales, record_scale_bytes(record));
   Piece data = piece(RECORD_DATA, t->data, tensor_bytes(t));
-  size_t size = xfrun__record__get_packed_size(&opening) + scales.head_size + scales.payload.size +
-                data.head_size + data.payload.size;
+  size_t size = xfrun__record__get_packed_size(&opening) + offsets.head_size +
+                offsets.payload.size + scales.head_size + scales.payload.size + data.head_size +
+                data.payload.size;
   Piece whole = piece(FILE_FIRST_SECTION + record->kind, NULL, size);
   return put_bytes(writer, whole.head, whole.head_size, error) &&
-         put_message(writer, &opening.base, error) && put_piece(writer, &scales, error) &&
-         put_piece(writer, &data, error);
+         put_message(writer, &opening.base, error) && put_piece(writer, &offsets, error) &&
+         put_piece(writer, &scales, error) && put_piece(writer, &data, error);
 }
 
 static bool put_closing(Writer *writer, const Closing *closing, Error *error) {

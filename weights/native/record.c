@@ -4,6 +4,7 @@
 #include "weights/container/array.h"
 #include "weights/native/checksum.h"
 #include "weights/native/description.h"
+#include "weights/native/tensor_type.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -27,8 +28,11 @@ Record record_of_bytes(RecordKind kind, const char *name, const void *data, size
 }
 
 size_t record_scale_bytes(const Record *record) {
-  bool scaled = record->kind == RECORD_TENSOR && dtype_is_8bit(record->content.type);
-  return scaled ? (size_t)record->content.rows * sizeof(float) : 0;
+  return record->kind == RECORD_TENSOR ? tensor_scale_bytes(&record->content) : 0;
+}
+
+size_t record_offset_bytes(const Record *record) {
+  return record->content.offsets ? record_scale_bytes(record) : 0;
 }
 
 bool record_check_name(const char *name, Error *error) {
@@ -37,30 +41,36 @@ bool record_check_name(const char *name, Error *error) {
   return ok || FAIL(error, "\"%.60s\" is not a valid record name", name);
 }
 
-bool record_check_sizes(const Record *record, size_t data_bytes, size_t scale_bytes, Error *error) {
+bool record_check_sizes(const Record *record, size_t data_bytes, size_t scale_bytes,
+                        size_t offset_bytes, Error *error) {
   const Tensor *t = &record->content;
   if (t->type == DTYPE_NONE)
     return FAIL(error, "tensor %s has a type that this version of xfrun does not know", t->name);
+  if (t->group && !model_tensor_quantizes(t))
+    return FAIL(error, "tensor %s is in groups, which only a product's matrix can be", t->name);
   if (t->rows < 1 || t->rows > INT32_MAX || t->columns < 1 || t->columns > INT32_MAX ||
-      tensor_bytes(t) != data_bytes || record_scale_bytes(record) != scale_bytes)
+      !tensor_is_well_formed(t) || tensor_bytes(t) != data_bytes ||
+      record_scale_bytes(record) != scale_bytes || record_offset_bytes(record) != offset_bytes)
     return FAIL(error,
                 "tensor %s is %s [%" PRId64 ", %" PRId64
                 "] but has %zu bytes of data and %zu of "
                 "scales",
-                t->name, dtype_name(t->type), t->rows, t->columns, data_bytes, scale_bytes);
+                t->name, tensor_type_name(t).text, t->rows, t->columns, data_bytes,
+                scale_bytes + offset_bytes);
   return true;
 }
 
-// Of all that comes before the data: a line that says what the record is, then the scales.
+// Of all that comes before the data: a line that says what the record is, the offsets, the scales.
 static uint32_t head_checksum(const Record *record) {
   const Tensor *t = &record->content;
-  char shape[64] = "", line[MAX_NAME + 96];
+  char shape[96] = "", line[MAX_NAME + 128];
   if (record->kind == RECORD_TENSOR)
-    snprintf(shape, sizeof shape, " %s %" PRId64 " %" PRId64, dtype_name(t->type), t->rows,
+    snprintf(shape, sizeof shape, " %s %" PRId64 " %" PRId64, tensor_type_name(t).text, t->rows,
              t->columns);
   snprintf(line, sizeof line, "%s/%s%s\n", RECORD_SECTIONS[record->kind], t->name, shape);
   uLong checksum = crc32_z(0, (const Bytef *)line, strlen(line));
   size_t scale_bytes = record_scale_bytes(record);
+  if (t->offsets) checksum = crc32_z(checksum, t->offsets, scale_bytes);
   return (uint32_t)(scale_bytes ? crc32_z(checksum, t->scales, scale_bytes) : checksum);
 }
 

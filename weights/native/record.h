@@ -24,12 +24,14 @@ typedef struct {
 
 Record record_of_bytes(RecordKind, const char *name, const void *data, size_t size);
 size_t record_scale_bytes(const Record *);
+size_t record_offset_bytes(const Record *);
 
 // Whether both containers can hold a record of this name.
 bool record_check_name(const char *name, Error *);
 
-// Checks a tensor's type and shape against the sizes of the data and scales that came with it.
-bool record_check_sizes(const Record *, size_t data_bytes, size_t scale_bytes, Error *);
+// Checks a tensor's type and shape against the sizes of what came with it.
+bool record_check_sizes(const Record *, size_t data_bytes, size_t scale_bytes, size_t offset_bytes,
+                        Error *);
 
 // Computes the checksum of each record, on several threads if there is much to read.
 bool records_checksum(const Record *, int count, uint32_t *checksums, Error *);

@@ -4,7 +4,7 @@
 #if defined(__x86_64__)
 #include <immintrin.h>
 
-#define TARGET __attribute__((target("avx2,fma")))
+#define TARGET __attribute__((target("avx2,fma,f16c")))
 #define TABLE KERNELS_AVX2
 #define NAME "avx2"
 enum { LANES = 8, PANEL_VECTORS = 2, TILE_ROWS = 6 };
@@ -44,6 +44,25 @@ INLINE void store_levels(Level *to, Ints levels) {
   __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)levels),
                                    _mm256_extracti128_si256((__m256i)levels, 1));
   _mm_storel_epi64((__m128i *)to, _mm_packs_epi16(shorts, shorts));
+}
+
+INLINE Vec load_halves(const char *from) {
+  return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)from));
+}
+
+INLINE Vec load_bytes(const char *from) {
+  return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)from)));
+}
+
+#define HAS_DOT_QUADS
+INLINE Ints dot_quads(Ints sum, const Ints *weights, const int8_t *levels, int count) {
+  __m256i pairs = _mm256_setzero_si256();
+  UNROLL for (size_t q = 0; q < (size_t)count; q++) {
+    __m256i quad = (__m256i)splat_word(levels + 4 * q);
+    pairs = _mm256_add_epi16(pairs, _mm256_maddubs_epi16((__m256i)weights[q], quad));
+    __asm__("" : "+x"(pairs));  // or GCC would make all the products first, and spill the weights
+  }
+  return sum + (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
 }
 
 #include "kernels/cpu/simd/all.h"

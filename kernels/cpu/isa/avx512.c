@@ -19,5 +19,15 @@ INLINE Ints dot_levels(Ints sum, Ints weights, Ints levels) {
   return sum;
 }
 
+#define HAS_DOT_QUADS
+INLINE Ints dot_quads(Ints sum, const Ints *weights, const int8_t *levels, int count) {
+  __m512i pairs = _mm512_setzero_si512();
+  UNROLL for (size_t q = 0; q < (size_t)count; q++) {
+    __m512i quad = (__m512i)splat_word(levels + 4 * q);
+    pairs = _mm512_add_epi16(pairs, _mm512_maddubs_epi16((__m512i)weights[q], quad));
+  }
+  return sum + (Ints)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
+}
+
 #include "kernels/cpu/simd/all.h"
 #endif

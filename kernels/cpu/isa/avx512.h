@@ -31,3 +31,11 @@ INLINE Ints load_weights(const char *from) { return (Ints)load(from); }
 INLINE void store_levels(Level *to, Ints levels) {
   _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8((__m512i)levels));
 }
+
+INLINE Vec load_halves(const char *from) {
+  return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)from));
+}
+
+INLINE Vec load_bytes(const char *from) {
+  return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)from)));
+}

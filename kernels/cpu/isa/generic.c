@@ -40,4 +40,15 @@ INLINE void store_levels(Level *to, Ints levels) {
   for (int i = 0; i < LANES; i++) to[i] = (Level)levels[i];
 }
 
+INLINE Vec load_halves(const char *from) {
+  float values[LANES];
+  dtype_to_floats(DTYPE_F16, from, values, LANES);
+  return load(values);
+}
+
+INLINE Vec load_bytes(const char *from) {
+  const int8_t *bytes = (const int8_t *)from;
+  return (Vec){bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
 #include "kernels/cpu/simd/all.h"

@@ -27,5 +27,16 @@ INLINE Ints dot_levels(Ints sum, Ints weights, Ints levels) {
 
 INLINE void store_levels(Level *to, Ints levels) { vst1_s16(to, vmovn_s32((int32x4_t)levels)); }
 
+#define HAS_DOT_QUADS
+INLINE Ints dot_quads(Ints sum, const Ints *weights, const int8_t *levels, int count) {
+  int16x8_t low = vdupq_n_s16(0), high = low;
+  UNROLL for (size_t q = 0; q < (size_t)count; q++) {
+    int8x16_t quad = (int8x16_t)splat_word(levels + 4 * q), bytes = (int8x16_t)weights[q];
+    low = vmlal_s8(low, vget_low_s8(bytes), vget_low_s8(quad));
+    high = vmlal_high_s8(high, bytes, quad);
+  }
+  return sum + (Ints)vpaddq_s32(vpaddlq_s16(low), vpaddlq_s16(high));
+}
+
 #include "kernels/cpu/simd/all.h"
 #endif

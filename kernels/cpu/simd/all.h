@@ -9,6 +9,7 @@
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/tile.h"
 #include "kernels/cpu/simd/quantize.h"
+#include "kernels/cpu/simd/grouped.h"
 #include "kernels/cpu/simd/linear.h"
 #include "kernels/cpu/simd/attention.h"
 #include "kernels/cpu/simd/attention_step.h"

@@ -14,7 +14,12 @@ INLINE char *block_row(Block *block, const Packed *matrix, int r) {
 static TARGET void prepare_block(const LinearOp *op, Block *block, int first, int rows) {
   const Packed *matrix = (const Packed *)op->weight;
   bool integer = matrix->type == DTYPE_I8;
-  for (int r = 0; r < rows; r++) {
+  for (int r = 0; matrix->codings && r < rows; r++) {
+    normalize(&op->norm, row_at(op->in, first + r), (float *)block->data, matrix->depth);
+    quantize_strides(matrix, (float *)block->data, (InputStride *)block_row(block, matrix, 0) + r,
+                     rows);
+  }
+  for (int r = 0; !matrix->codings && r < rows; r++) {
     char *to = block_row(block, matrix, r);
     float *floats = (float *)(integer ? block->data : to);
     normalize(&op->norm, row_at(op->in, first + r), floats, matrix->shape.inputs);
@@ -106,6 +111,17 @@ static TARGET void sweep_panel(const LinearOp *op, Block *block, int first, int 
   }
 }
 
+static TARGET void sweep_grouped_panel(const LinearOp *op, Block *block, int first, int rows,
+                                       int panel) {
+  const Packed *matrix = (const Packed *)op->weight;
+  Vec sums[MAX_BLOCK_ROWS * PANEL_VECTORS];
+  Finish finish;
+  plan_finish(op, panel, &finish);
+  multiply_grouped(matrix, panel, (const InputStride *)block_row(block, matrix, 0), rows, sums);
+  Rows out = {row_at(op->out, first) + finish.column, op->out.stride, DTYPE_F32};
+  finish_tile(op, &finish, (const float *)sums, out, rows);
+}
+
 static TARGET void linear(Work *work, int first, int end) {
   const LinearOp *op = &work->op->linear;
   const Packed *matrix = (const Packed *)op->weight;
@@ -115,6 +131,7 @@ static TARGET void linear(Work *work, int first, int end) {
     int rows = least(height, work->extent.rows - row);
     if (work->prepared != block) prepare_block(op, work->scratch, row, rows);
     work->prepared = block;
-    sweep_panel(op, work->scratch, row, rows, item % matrix->panels);
+    (matrix->codings ? sweep_grouped_panel : sweep_panel)(op, work->scratch, row, rows,
+                                                          item % matrix->panels);
   }
 }

@@ -76,9 +76,7 @@ INLINE void add_group(Ints sums[][PANEL_VECTORS], const char *from, const char *
     weights[v] = load_weights(from + v * LANES * GROUP);
   }
   UNROLL for (int r = 0; r < rows; r++) {
-    float word;  // as a float, it is loaded straight into a vector register
-    memcpy(&word, in + r * stride, sizeof word);
-    Ints levels = (Ints)splat(word);
+    Ints levels = (Ints)splat_word(in + r * stride);
     UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
       sums[r][v] = dot_levels(sums[r][v], weights[v], levels);
     }

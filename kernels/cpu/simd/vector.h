@@ -2,7 +2,9 @@
 // attribute. It goes on to define the few primitives that C's operators lack:
 //   splat, multiply_add, larger (its second argument if that is NaN), sum_lanes (the upper half
 //   onto the lower, and so on), any_lane, and for int8: Level, load_weights, dot_levels,
-//   store_levels.
+//   store_levels,
+//   and for grouped weights: load_halves, load_bytes and, if it can better the plain one,
+//   dot_quads.
 #pragma once
 
 #include <math.h>
@@ -22,3 +24,11 @@ typedef float UnalignedVec __attribute__((vector_size(4 * LANES), aligned(1), ma
 
 INLINE Vec load(const void *from) { return *(const UnalignedVec *)from; }
 INLINE void store(void *to, Vec value) { *(UnalignedVec *)to = value; }
+
+// Four bytes in every lane. As a float, they are loaded straight into a vector register.
+INLINE Vec splat(float value);
+INLINE Vec splat_word(const void *from) {
+  float word;
+  memcpy(&word, from, sizeof word);
+  return splat(word);
+}
