@@ -42,6 +42,7 @@ static bool seat_source(Generator *g, int slot, Error *error) {
   if (!g->memory.plan) return true;
   batch_begin_sequence(&g->source);
   batch_add(&g->source, request->input.ids, request->input.count);
+  batch_add_features(&g->source, request->features);
   int32_t length = g->source.size.rows - batch_last_start(&g->source);
   const int32_t *cells = g->tables.source_cells + (int64_t)slot * g->tables.source_stride;
   return place_rows(g, &g->source, slot, 0, cells, error) &&

@@ -16,6 +16,24 @@ Batch batch_create(Arena *arena, Extent capacity, int32_t position_pad_id, int32
   return batch;
 }
 
+static Neighbours make_neighbours(Arena *arena, int rows,
+                                  void *(*allocate)(Arena *, size_t, size_t)) {
+  int32_t *all = allocate(arena, 2 * (size_t)rows, sizeof *all);
+  return all ? (Neighbours){all, all + rows} : (Neighbours){0};
+}
+
+Batch batch_create_source(Arena *arena, Extent capacity, const ModelSpec *spec) {
+  Batch batch = batch_create(arena, capacity, spec->position_pad_id, spec->masked_id);
+  int rows = batch.capacity.rows, width = model_feature_width(spec);
+  if (!width) return batch;
+  batch.features = (FeatureRows){
+      {arena_device(arena, (size_t)rows + 1, (size_t)width * sizeof(float)), width, DTYPE_F32},
+      arena_host(arena, (size_t)batch.capacity.sequences, sizeof(Features)),
+      make_neighbours(arena, rows, arena_host),
+      make_neighbours(arena, rows, arena_device)};
+  return batch;
+}
+
 bool batch_has_room(const Batch *batch, int tokens) {
   return batch->size.sequences < batch->capacity.sequences && tokens <= batch->capacity.longest &&
          batch->size.rows + tokens <= batch->capacity.rows;
@@ -40,6 +58,32 @@ void batch_add(Batch *batch, const int32_t *ids, int count) {
   if (length > batch->size.longest) batch->size.longest = length;
 }
 
+void batch_add_features(Batch *batch, Features features) {
+  if (!features.rows) return;
+  batch->features.sequences[batch->size.sequences - 1] = features;
+  for (int i = 0, none = batch->capacity.rows; i < features.rows; i++) {
+    int row = batch->size.rows++;
+    batch->host.positions[row] = i;
+    batch->host.cells[row] = -1;
+    batch->features.host.before[row] = i > 0 ? row - 1 : none;
+    batch->features.host.after[row] = i + 1 < features.rows ? row + 1 : none;
+  }
+  if (features.rows > batch->size.longest) batch->size.longest = features.rows;
+}
+
+static bool upload_features(Batch *batch, Backend *backend, int rows, Error *error) {
+  const FeatureRows *f = &batch->features;
+  size_t row_bytes = (size_t)f->rows.stride * sizeof(float), bytes = (size_t)rows * sizeof(int32_t);
+  for (int i = 0; i < batch->size.sequences; i++)
+    if (!backend->calls->put(backend, (char *)f->rows.data + batch->host.starts[i] * row_bytes,
+                             f->sequences[i].values, f->sequences[i].rows * row_bytes, error))
+      return false;
+  for (int row = batch->size.rows; row < rows; row++)
+    f->host.before[row] = f->host.after[row] = batch->capacity.rows;
+  return backend->calls->put(backend, f->device.before, f->host.before, bytes, error) &&
+         backend->calls->put(backend, f->device.after, f->host.after, bytes, error);
+}
+
 bool batch_upload(Batch *batch, Backend *backend, Extent *extent, Error *error) {
   const BackendCalls *calls = backend->calls;
   BatchTables host = batch->host, device = batch->device;
@@ -51,6 +95,8 @@ bool batch_upload(Batch *batch, Backend *backend, Extent *extent, Error *error) 
   }
   for (int i = batch->size.sequences; i <= extent->sequences; i++)
     host.starts[i] = batch->size.rows;
+  if (batch->features.rows.data && !upload_features(batch, backend, extent->rows, error))
+    return false;
   size_t bytes = (size_t)extent->rows * sizeof(int32_t);
   return calls->put(backend, device.tokens, host.tokens, bytes, error) &&
          calls->put(backend, device.positions, host.positions, bytes, error) &&

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/arena.h"
+#include "engine/features.h"
 #include "engine/model/model.h"
 
 typedef struct {
@@ -11,8 +12,21 @@ typedef struct {
   int32_t *starts;  // of each sequence, and the end of the last
 } BatchTables;
 
+// Each row's neighbours in its sequence. Where it has none, they name a last row of zeros.
+typedef struct {
+  int32_t *before, *after;
+} Neighbours;
+
+// The input of an encoder that takes no tokens.
+typedef struct {
+  Rows rows;  // fp32; NULL in a batch of tokens
+  Features *sequences;
+  Neighbours host, device;
+} FeatureRows;
+
 typedef struct {
   Extent capacity, size;
+  FeatureRows features;
   BatchTables host, device;
   int32_t position_pad_id, masked_id;
   int position;  // the next one, in the last sequence
@@ -21,10 +35,15 @@ typedef struct {
 // `masked_id` is as in ModelSpec, or -1.
 Batch batch_create(Arena *, Extent capacity, int32_t position_pad_id, int32_t masked_id);
 
+// For the encoder's input, be that tokens or features.
+Batch batch_create_source(Arena *, Extent capacity, const ModelSpec *);
+
 static inline void batch_clear(Batch *batch) { batch->size = (Extent){0}; }
 bool batch_has_room(const Batch *, int tokens);
 void batch_begin_sequence(Batch *);
 void batch_add(Batch *, const int32_t *ids, int count);
+// All of a sequence, if it has any rows. They are read at the upload.
+void batch_add_features(Batch *, Features);
 static inline int batch_last_start(const Batch *batch) {
   return batch->host.starts[batch->size.sequences - 1];
 }

@@ -47,6 +47,7 @@ const char *hypotheses_read(const Search *s, int slot, Request *request, int top
   int count = s->outcomes[slot].count;
   if (count == OUTCOME_NOT_FINITE) return NOT_FINITE_MESSAGE;
   if (count == OUTCOME_ALL_BANNED) return "the search settings ban every token";
+  request->silence = s->silences[slot];
   request->hypotheses = calloc((size_t)count, sizeof *request->hypotheses);
   if (!request->hypotheses) return NO_MEMORY_MESSAGE;
   for (int rank = 0; rank < count; rank++) {

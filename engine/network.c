@@ -183,6 +183,8 @@ void network_load(Network *network, const Model *model, DType asked, Arena *aren
   *network = (Network){.spec = model->spec};
   if (stack_exists(&model->spec.encoder)) {
     load_stack(&loader, &network->encoder, &model->spec.encoder, "encoder");
+    network->convolutions[0] = load_products(&loader, "encoder.convolution", NAMES("0"));
+    network->convolutions[1] = load_products(&loader, "encoder.convolution", NAMES("1"));
     network->head_dense = load_products(&loader, "head", NAMES("dense"));
     network->head_output = load_products(&loader, "head", NAMES("output"));
   }

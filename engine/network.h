@@ -33,6 +33,7 @@ typedef struct {
 typedef struct {
   ModelSpec spec;
   Stack encoder, decoder;
+  Product convolutions[2];  // before an encoder of audio
   Product memory;  // every decoder layer's cross-attention k and v, in the order of a cache cell
   Product output, head_dense, head_output;
 } Network;

@@ -38,6 +38,10 @@ static size_t create_decoding(Pass *p, Arena *arena) {
   Capacity c = p->capacity;
   bool has_source = c.largest.source > 0;
   if (has_source) p->encoder = program_memory(arena, network, &p->source, (Rows){0});
+  // Few windows of audio fit in a pass, and a row of their alignment is long.
+  if (p->source.features.rows.data)
+    c.prompt_rows =
+        min_int(c.prompt_rows, (c.source_rows / c.largest.source + 1) * c.largest.prompt);
   p->target = batch_create(
       arena, (Extent){max_int(c.prompt_rows, 1), c.requests, max_int(c.largest.prompt, 1)},
       network->spec.position_pad_id, -1);
@@ -84,8 +88,8 @@ static void *create(Lane *lane, Capacity c, Arena *arena) {
   p->lane = lane;
   p->capacity = c;
   if (c.largest.source)
-    p->source = batch_create(arena, (Extent){c.source_rows, c.requests, c.largest.source},
-                             spec->position_pad_id, spec->masked_id);
+    p->source =
+        batch_create_source(arena, (Extent){c.source_rows, c.requests, c.largest.source}, spec);
   p->aligns = lane->key.kind == REQUEST_ALIGN;
   bool decodes = p->aligns || lane->key.kind == REQUEST_SCORE;
   size_t floats = decodes ? create_decoding(p, arena) : create_encoding(p, arena);
@@ -102,6 +106,7 @@ static void add_source(Pass *p, const Request *request) {
   const StackSpec *encoder = &p->lane->engine->model->spec.encoder;
   int first = request->second_segment ? request->second_segment : request->input.count;
   batch_begin_sequence(&p->source);
+  batch_add_features(&p->source, request->features);
   batch_add(&p->source, request->input.ids, first);
   p->source.position += encoder->position_offset + encoder->max_positions;
   batch_add(&p->source, request->input.ids + first, request->input.count - first);
@@ -205,6 +210,11 @@ static bool launch(Pass *p, Turn *turn, Error *error) {
                              error);
 }
 
+static int aligned_columns(const ModelSpec *spec, const Request *request) {
+  int heads = spec->speech.alignment_heads.count / 2;
+  return heads ? heads * spec->encoder.max_positions : request->input.count;
+}
+
 static bool collect(Pass *p, Turn *turn, Error *error) {
   Engine *engine = p->lane->engine;
   if (turn->count && !engine->backend->calls->wait(engine->backend, turn->mark, error))
@@ -213,7 +223,7 @@ static bool collect(Pass *p, Turn *turn, Error *error) {
   for (int i = 0; i < turn->count; i++) {
     int columns = p->score ? turn->starts[i + 1] - turn->starts[i] : p->columns;
     int first = p->aligns ? turn->starts[i + 1] - turn->requests[i]->target.count : turn->starts[i];
-    if (p->aligns) columns = turn->requests[i]->input.count;
+    if (p->aligns) columns = aligned_columns(&engine->model->spec, turn->requests[i]);
     const float *rows = turn->results + first * stride;
     lane_return(
         p->lane, turn->requests[i],

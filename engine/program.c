@@ -1,5 +1,7 @@
 #include "engine/program.h"
 
+#include "engine/convolutions.h"
+
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
@@ -29,7 +31,8 @@ typedef struct {
 
 static Builder begin(Arena *arena, const Network *network, Extent capacity) {
   int layers = network->spec.encoder.layers + network->spec.decoder.layers;
-  int room = layers * OPS_PER_LAYER + OTHER_OPS;
+  int room = layers * OPS_PER_LAYER + OTHER_OPS + CONVOLUTION_OPS +
+             network->spec.speech.alignment_heads.count / 2;
   Op *ops = arena_host(arena, (size_t)room, sizeof *ops);
   return (Builder){
       .arena = arena, .network = network, .capacity = capacity, .ops = ops, .room = room};
@@ -199,23 +202,49 @@ static void embed(Builder *b) {
   if (!b->network->spec.post_norm) settle(b);
 }
 
-// Leaves the stack's result in the stream, with its last norm pending.
+static void convolve(Builder *b) {
+  Op ops[CONVOLUTION_OPS];
+  convolution_ops(b->arena, b->network, b->batch, b->stream, ops);
+  for (int i = 0; i < CONVOLUTION_OPS; i++) emit(b, ops[i]);
+}
+
+// Each of the model's alignment heads gets columns of its own. Returns whether none lies higher.
+static bool align_by_head(Builder *b, int layer, Heads heads, Rows keys) {
+  IdList pairs = b->network->spec.speech.alignment_heads;
+  int sharing = heads.count / heads.kv_count, positions = b->network->spec.encoder.max_positions;
+  bool last = true;
+  heads.count = heads.kv_count = 1;
+  for (int i = 0; i < pairs.count; i += 2) {
+    int64_t head = pairs.ids[i + 1];
+    last &= pairs.ids[i] <= layer;
+    if (pairs.ids[i] != layer) continue;
+    emit(b,
+         (Op){OP_ALIGN, "align",
+              .align = {heads, columns_from(b->wide, head * heads.size),
+                        columns_from(keys, head / sharing * heads.size), b->batch->device.starts,
+                        b->source->device.starts, columns_from(b->alignment, i / 2 * positions)}});
+  }
+  return last;
+}
+
 // A token's row looks at its own source word in the lower layers, and at the next in the upper
 // ones. Returns whether this is the last layer that counts.
 static bool align(Builder *b, int layer) {
   Heads heads = layer_heads(b, layer);
   heads.bias = heads.rotation = NULL;
   Rows keys = columns_from(b->memory, 2 * (int64_t)layer * kv_width(&b->stack->spec));
+  if (b->network->spec.speech.alignment_heads.count) return align_by_head(b, layer, heads, keys);
   emit(b, (Op){OP_ALIGN, "align",
                .align = {heads, b->wide, keys, b->batch->device.starts, b->source->device.starts,
                          b->alignment, layer > 0}});
   return 2 * (layer + 1) >= b->stack->spec.layers;
 }
 
+// Leaves the stack's result in the stream, with its last norm pending.
 static void run_stack(Builder *b, const Stack *stack) {
   bool only_filling_cache = !b->step && b->cache.data;
   prepare_stack(b, stack);
-  embed(b);
+  (stack->spec.input == INPUT_AUDIO ? convolve : embed)(b);
   for (int i = 0; i < stack->spec.layers; i++) {
     const Layer *layer = &stack->layers[i];
     enter(b, &layer->self, ACTIVATION_NONE, "qkv");
@@ -319,7 +348,9 @@ Program program_prefill(Arena *arena, const Network *network, const Batch *targe
 Program program_align(Arena *arena, const Network *network, const Batch *target,
                       const Batch *source, const Program *memory) {
   Builder b = begin_decoder(arena, network, target, source, memory);
-  b.alignment = buffer(&b, source->capacity.longest, DTYPE_F32);
+  int by_head =
+      network->spec.speech.alignment_heads.count / 2 * network->spec.encoder.max_positions;
+  b.alignment = buffer(&b, by_head ? by_head : source->capacity.longest, DTYPE_F32);
   run_stack(&b, &network->decoder);
   return finish(&b, b.alignment);
 }

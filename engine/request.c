@@ -42,7 +42,10 @@ void request_fail(Request *request, Fault fault, const char *failure) {
   request->fault = fault;
 }
 
-static bool has_encoder(const Model *model) { return model->spec.encoder.vocabulary > 0; }
+static bool has_encoder(const Model *model) { return stack_exists(&model->spec.encoder); }
+static int source_length(const Request *request) {
+  return request->input.count + request->features.rows;
+}
 
 void request_prompt(const Model *model, const Request *request, IdList *head, IdList *tail) {
   *head = request->input;
@@ -61,7 +64,7 @@ static int prompt_length(const Model *model, const Request *request) {
 
 static int max_length(const Model *model, const Request *request) {
   const Settings *settings = request_settings(model, request);
-  int64_t prompt = prompt_length(model, request), source = request->input.count;
+  int64_t prompt = prompt_length(model, request), source = source_length(request);
   int64_t positions = model->spec.decoder.max_positions;
   if (positions == 0 || positions > MAX_SEQUENCE) positions = MAX_SEQUENCE;
   int64_t length = settings->max_tokens ? prompt + settings->max_tokens : settings->max_length;
@@ -95,7 +98,7 @@ int pages_for(const Need *need, int width, int steps) {
 void request_measure(const Model *model, Request *request) {
   const Settings *settings = request_settings(model, request);
   Need *need = &request->ticket.need;
-  *need = (Need){.source = has_encoder(model) ? request->input.count : 0};
+  *need = (Need){.source = has_encoder(model) ? source_length(request) : 0};
   if (request->kind == REQUEST_EMBED || request->kind == REQUEST_CLASSIFY) return;
   need->prompt = prompt_length(model, request) - 1;
   need->prompt += request->kind == REQUEST_ALIGN;
@@ -141,6 +144,15 @@ static bool check_source(const ModelSpec *spec, IdList input, Error *error) {
          (kept > 0 || FAIL(error, "the input holds only padding"));
 }
 
+static bool check_features(const ModelSpec *spec, const Request *request, Error *error) {
+  Features features = request->features;
+  if (!model_feature_width(spec))
+    return !features.rows || FAIL_USAGE(error, "this model hears no audio");
+  if (request->input.count || features.rows < 1 || features.width != model_feature_width(spec))
+    return FAIL_USAGE(error, "this model's input is audio");
+  return check_length(features.rows, &spec->encoder, "input", error);
+}
+
 static bool check_prompt(const Model *model, const Request *request, Error *error) {
   const StackSpec *decoder = &model->spec.decoder;
   IdList head, tail;
@@ -178,10 +190,12 @@ bool request_check(const Model *model, const Request *request, Error *error) {
     return false;
   if (kind == REQUEST_GENERATE && settings_have_stops(settings) && !settings->token_texts)
     return FAIL_USAGE(error, "a stop string needs a tokenizer");
-  if (request->input.count == 0) return FAIL(error, "the input has no tokens");
+  if (!check_features(&model->spec, request, error)) return false;
+  if (source_length(request) == 0) return FAIL(error, "the input has no tokens");
   if (request->second_segment < 0 || request->second_segment > request->input.count ||
       (request->second_segment && !model_has_segments(model)))
     return FAIL(error, "the model has no second segment, or it starts outside the input");
-  if (has_encoder(model) && !check_source(&model->spec, request->input, error)) return false;
+  if (model->spec.encoder.vocabulary && !check_source(&model->spec, request->input, error))
+    return false;
   return kind == REQUEST_EMBED || kind == REQUEST_CLASSIFY || check_prompt(model, request, error);
 }

@@ -1,6 +1,7 @@
 // One piece of work for an engine, in ids, and its results.
 #pragma once
 
+#include "engine/features.h"
 #include "engine/model/model.h"
 
 typedef enum {
@@ -47,7 +48,8 @@ typedef struct {
 // engine_submit until its EVENT_DONE.
 typedef struct Request {
   RequestKind kind;
-  IdList input;  // the encoder's input, or the prompt of a model without one
+  IdList input;       // the encoder's input, or the prompt of a model without one
+  Features features;  // in its place, for an encoder of audio
   // REQUEST_GENERATE: a target prefix, which follows the start token or the prompt.
   // REQUEST_SCORE: the tokens to score. Without an encoder they follow `input`; if there are none,
   // `input` itself is scored from its second token. REQUEST_ALIGN: a translation of `input`.
@@ -69,9 +71,11 @@ typedef struct Request {
   IdList streamed;         // all tokens reported so far
   Hypothesis *hypotheses;  // REQUEST_GENERATE: up to n_best; beams best first, samples as drawn
   int hypothesis_count;
+  float silence;  // with SpeechRules: the probability that there was no speech
   // REQUEST_SCORE: a row with each token's log-probability. REQUEST_EMBED: one vector, or one for
   // each input token. REQUEST_CLASSIFY: the logits, of the sequence or of each token.
-  // REQUEST_ALIGN: for each token of the target, how much it attends to each of the input.
+  // REQUEST_ALIGN: for each token of the target, how much it attends to each of the input; with
+  // alignment heads, to each of the encoder's positions for one head after the other.
   float *values;
   int value_rows, value_columns;
   int32_t *tags;  // REQUEST_CLASSIFY: each row's best label, or the CRF's; -1 at a masked token

@@ -160,6 +160,7 @@ int rules_make(const Request *request, const Settings *s, int vocabulary, Rules 
                    .typical_p = s->typical_p,
                    .deepest = s->sample && s->min_p > 0 ? fabsf(logf(s->min_p)) : INFINITY,
                    .forced_first_id = s->forced_first_id,
+                   .speech = s->speech,
                    .seed = s->seed,
                    .stream = request->stream};
   List list = {words, 0};

@@ -11,7 +11,7 @@ typedef struct {
   bool lasts;  // what it holds outlives a step
 } Table;
 
-enum { TABLE_COUNT = 20 };
+enum { TABLE_COUNT = 21 };
 
 static void list_tables(const Generator *generator, Table tables[TABLE_COUNT]) {
   Generator *g = (Generator *)generator;
@@ -37,6 +37,7 @@ static void list_tables(const Generator *generator, Table tables[TABLE_COUNT]) {
       {&s->candidates, ON_DEVICE, beams, (size_t)s->keep * sizeof(Candidate), false},
       {&s->pool, ON_DEVICE, beams, sizeof(Beam), true},
       {&s->pool_ids, ON_DEVICE, beams, s->beam_search ? length * word : 0, true},
+      {&s->silences, SHARED, 1, sizeof(float), true},
       // A running request has no outcome yet, and what it has streamed is in the request.
       {&s->outcomes, SHARED, 1, sizeof(Outcome), false},
       {&s->results, SHARED, beams, sizeof(Beam), false},
@@ -115,8 +116,8 @@ void generator_compile(Generator *g, Rows cache, Arena *arena) {
   g->tables.cache = cache;
   g->step = program_step(arena, network, &g->tables);
   if (c.largest.source) {
-    g->source = batch_create(arena, (Extent){c.source_rows, c.requests, c.largest.source},
-                             network->spec.position_pad_id, network->spec.masked_id);
+    g->source = batch_create_source(arena, (Extent){c.source_rows, c.requests, c.largest.source},
+                                    &network->spec);
     g->memory = program_memory(arena, network, &g->source, cache);
   }
   if (c.largest.prompt) {

@@ -27,6 +27,7 @@ typedef struct {
 
 enum {
   MAX_CANDIDATES = (1 + MAX_END_IDS) * MAX_BEAMS,
+  LOGIT_TILE = 64,
   NO_TOKEN = -1,
   NOT_FINITE = -2,
 };
@@ -65,6 +66,7 @@ typedef struct {
   Sublist banned;  // sequences of ids
   Sublist biased;  // the same, each followed by a float's bits, in the order of their last ids
   Sublist stops;   // sequences of bytes, a word for each
+  SpeechRules speech;
   uint64_t seed, stream;
 } Rules;
 
@@ -130,6 +132,7 @@ typedef struct Search {
 
   // In memory shared with the host.
   Outcome *outcomes;    // per slot
+  float *silences;      // per slot, with SpeechRules
   Beam *results;        // per beam; best first
   int32_t *result_ids;  // per beam, [capacity]
   TopToken *tops;       // per beam, [capacity][top_capacity], by the tokens generated before

@@ -83,9 +83,11 @@ SEARCH_RULE void advance_load(const Search *s, int index, Advance *a, Team team)
     buffer_span(s, index, first, span_length(s, slot, first), a, team);
     // The last lanes have had the least to do.
     bool to_limit = r->early_stopping == EARLY_STOPPING_NEVER && r->length_penalty > 0;
-    for (int i = team.lanes - 1 - team.lane; i < 2; i += team.lanes)
-      a->divisors[i] =
-          length_divisor(r, i && to_limit ? r->max_length - slot->prompt_length : count);
+    for (int i = team.lanes - 1 - team.lane; i < 2; i += team.lanes) {
+      int tokens =
+          (i && to_limit ? r->max_length - slot->prompt_length : count) - r->speech.opening_count;
+      a->divisors[i] = length_divisor(r, tokens > 1 ? tokens : 1);
+    }
   }
   SEARCH_SYNC();
 }

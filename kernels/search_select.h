@@ -18,9 +18,7 @@
 
 #include <string.h>
 
-#include "kernels/search.h"
-
-enum { LOGIT_TILE = 64 };
+#include "kernels/search_speech.h"
 
 SEARCH_RULE void select_not_finite(const Search *s, int row) {
   s->candidates[(int64_t)row * s->keep].token = NOT_FINITE;
@@ -34,25 +32,28 @@ SEARCH_RULE void select_top(const Search *s, const Slot *slot, int row, int rank
 }
 
 SEARCH_RULE bool select_is_forced(const Slot *slot) {
-  return slot->length < slot->known_length || forces_end(slot) ||
+  return slot->length < slot->known_length || forces_end(slot) || speech_opens(slot) ||
          (slot->rules.forced_first_id >= 0 && slot->length == 1);
 }
 
 // A forced token counts as certain, whatever bans there are.
 SEARCH_RULE bool select_forced(const Search *s, const Slot *slot, int row, const float *logits,
                                float lse, Team team) {
+  speech_note_silence(s, slot, row, logits, lse, team);
   if (!select_is_forced(slot)) return false;
   const Rules *r = &slot->rules;
   bool known = slot->length < slot->known_length;
   bool last = !known && forces_end(slot);
   int32_t only = known ? s->history[(int64_t)row * s->capacity + slot->length] : r->forced_first_id;
+  bool opens = !known && speech_opens(slot);
+  if (opens && team.lane == 0) only = speech_opening_token(slot, logits);
   int count = last ? r->forced_last_count : 1;
   for (int i = team.lane; i < r->keep; i += team.lanes) {
     Candidate candidate = {NO_TOKEN, -INFINITY, 0};
     if (i < count) {
       candidate.token = last ? r->forced_last_ids[i] : only;
       candidate.value = r->renormalize ? -logf((float)count) : 0;
-      candidate.logprob = logits[candidate.token] - lse;
+      candidate.logprob = opens ? 0 : logits[candidate.token] - lse;
     }
     s->candidates[(int64_t)row * s->keep + i] = candidate;
   }
@@ -168,9 +169,10 @@ SEARCH_RULE void select_edit(const Search *s, const Slot *slot, int row, const i
   select_ban_ids(list + r->suppressed.first, r->suppressed.count, logits, touched, team);
   if (slot->length < r->min_length) select_ban_ids(r->end_ids, r->end_count, logits, touched, team);
   bool after_forced = slot->prompt_length == 1 && r->forced_first_id >= 0;
-  if (slot->length == slot->prompt_length + after_forced)
+  if (slot->length == slot->prompt_length + after_forced + r->speech.opening_count)
     select_ban_ids(list + r->first_suppressed.first, r->first_suppressed.count, logits, touched,
                    team);
+  speech_edit(s, slot, row, logits, touched, team);
 }
 
 // The logit that a token had before select_reweigh made it `logit`.

@@ -24,6 +24,7 @@ struct Audio {
   SNDFILE *decoder;  // NULL if the file's bytes are the samples
   SF_INFO info;
   int64_t frames, promised;  // the second is 0 if the file does not say
+  int64_t most_seconds, samples_left;
   soxr_t resampler;
   bool ended;
   int first, end;  // the part of `block` that the resampler has yet to take
@@ -165,6 +166,11 @@ void audio_close(Audio *audio) {
   free(audio);
 }
 
+void audio_limit(Audio *audio, int64_t seconds, int rate) {
+  audio->most_seconds = seconds;
+  audio->samples_left = seconds * rate;
+}
+
 static bool check_end(const Audio *audio, Error *error) {
   double rate = audio->info.samplerate, seconds = (double)audio->frames / rate;
   if (audio->failure.fault) return FAIL(error, "%s", audio->failure.message);
@@ -214,6 +220,9 @@ bool audio_read(Audio *audio, float *samples, int wanted, int *count, Error *err
   int some = 1;
   for (*count = 0; *count < wanted && (some || !audio->ended); *count += some)
     if (!read_some(audio, samples + *count, wanted - *count, &some, error)) return false;
+  if (audio->most_seconds && (audio->samples_left -= *count) < 0)
+    return FAIL(error, "the recording is longer than `max_seconds=%lld`",
+                (long long)audio->most_seconds);
   return floats_are_finite(samples, (size_t)*count) ||
          FAIL(error, "the audio holds a sample that is not finite");
 }

@@ -27,5 +27,3 @@ void log_mel_free(LogMel *);
 bool log_mel_read(const LogMel *, int64_t first, int count, float padding, float *out, Error *);
 // The value of every feature of silence.
 float log_mel_silence(const LogMel *);
-// Features differ by so much for each decibel.
-static const float LOG_MEL_DECIBEL = 0.025F;

@@ -21,14 +21,17 @@
 //   decoder.N.cross.{norm,q,k,v,out}        only with an encoder, whose width k and v take in
 //   [decoder.output.weight]        without it, the decoder's embedding serves
 //   [decoder.output.bias]
-//   encoder.patches.weight         with an ImageSpec: [D, a patch's bytes], added to each patch's
-//   row [head.dense] [head.output]     products after the last stack; see HeadKind [head.dense2] to
-//   [head.dense4] more of them in a HEAD_VECTOR [head.norm]                    before head.output
+//   encoder.patches.weight         with an ImageSpec: [D, a patch's bytes], added to its row
+//   encoder.convolution.{0,1}      with INPUT_AUDIO: products over three frames side by side
+//   [head.dense] [head.output]     products after the last stack; see HeadKind
+//   [head.dense2] to [head.dense4] more of them in a HEAD_VECTOR
+//   [head.norm]                    before head.output
 //   [head.crf.start] [head.crf.end] [head.crf.transitions]    the last is [to, from]
 #pragma once
 
 #include "engine/model/image.h"
 #include "engine/model/settings.h"
+#include "engine/model/speech.h"
 #include "kernels/ops.h"
 
 enum { MAX_LAYERS = 1024, MAX_ROTATIONS = 2, NO_ROTATION = -1, MAX_DENSE = 4 };
@@ -98,6 +101,7 @@ typedef struct {
   bool causal_encoder;   // a token sees none that follows it
   int vector_width;      // what `embed` keeps of a vector by default; 0: all
   ImageSpec image;
+  SpeechSpec speech;     // with INPUT_AUDIO
   bool regression;       // the head's outputs are values, and no probabilities
   Pooling pooling;       // what `embed` does by default
   bool normalize;        // and whether it then scales to length 1
@@ -111,6 +115,11 @@ typedef struct {
 static inline const char *dense_name(int i) {
   static const char *const NAMES[MAX_DENSE] = {"dense", "dense2", "dense3", "dense4"};
   return NAMES[i];
+}
+
+// The floats in a row of the encoder's features; 0 if it takes tokens.
+static inline int model_feature_width(const ModelSpec *spec) {
+  return spec->encoder.input == INPUT_AUDIO ? FRAMES_A_POSITION * spec->speech.bands : 0;
 }
 
 // A file that travels with the weights, such as "spiece.model".

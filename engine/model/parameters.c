@@ -78,6 +78,10 @@ static void list_input(Walk *w, const StackSpec *s) {
   bool can_share =
       s != encoder && s->vocabulary == encoder->vocabulary && s->width == encoder->width;
   if (s->input == INPUT_TOKENS) table(w, !can_share, "embedding", s->vocabulary, s->width);
+  if (s->input == INPUT_AUDIO) {
+    product(w, REQUIRED, "convolution.0", s->width, CONVOLUTION_TAPS * w->spec->speech.bands);
+    product(w, REQUIRED, "convolution.1", s->width, CONVOLUTION_TAPS * s->width);
+  }
   if (s == encoder && w->spec->image.patch)
     table(w, REQUIRED, "patches.weight", s->width, image_patch_bytes(&w->spec->image));
 }

@@ -85,6 +85,7 @@ typedef struct {
   IdList ban_ids;                 // `bans` as sequences, like `banned`
   IdList avoided_ids;             // single tokens never to write, such as the unknown one
   const TokenTexts *token_texts;  // for stop strings; one for an engine, which it must outlive
+  SpeechRules speech;
 } Settings;
 
 // transformers' defaults: one beam, no sampling, top-k 50, no ids.

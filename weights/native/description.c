@@ -123,6 +123,18 @@ static const Row SPEC_ROWS[] = {
     INTEGER(ModelSpec, image.shorter_side, "0"),
     THREE(ModelSpec, image.mean, KIND_REAL, "0", NULL),
     THREE(ModelSpec, image.deviation, KIND_REAL, "0", NULL),
+    INTEGER(ModelSpec, speech.bands, "0"),
+    INTEGER(ModelSpec, speech.untimed_id, "0"),
+    INTEGER(ModelSpec, speech.silence_id, "0"),
+    INTEGER(ModelSpec, speech.hint_id, "0"),
+    INTEGER(ModelSpec, speech.latest_start, "0"),
+    INTEGER(ModelSpec, speech.transcribe_id, "0"),
+    INTEGER(ModelSpec, speech.translate_id, "0"),
+    INTEGER(ModelSpec, speech.first_language_id, "0"),
+    INTEGER(ModelSpec, speech.language_count, "0"),
+    INTEGER(ModelSpec, speech.language_id, "0"),
+    FLAG(ModelSpec, speech.translates),
+    ROW(ModelSpec, speech.alignment_heads, KIND_IDS, "", NULL),
     FLAG(ModelSpec, regression),
     WORD(ModelSpec, pooling, "mean", POOLINGS),
     FLAG(ModelSpec, normalize),
@@ -134,7 +146,7 @@ static const Row SPEC_ROWS[] = {
 };
 
 _Static_assert(sizeof(LayerSpec) == 20 &&
-                   sizeof(ModelSpec) - 2 * sizeof(LayerSpec[MAX_LAYERS]) == 264,
+                   sizeof(ModelSpec) - 2 * sizeof(LayerSpec[MAX_LAYERS]) == 336,
                "a new member needs a row above, or `convert` would lose it");
 
 // A table's rows, for one struct inside a Model or a Preset.

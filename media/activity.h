@@ -1,0 +1,22 @@
+// Where in a recording something happens that could be speech.
+//
+// Speech comes in syllables, so in some band its level rises and falls again within a second.
+// Silence, hum and steady noise do not, however loud they are. Music and clatter do, so this can
+// only rule speech out.
+#pragma once
+
+#include "base/error.h"
+
+#include <stdint.h>
+
+typedef enum {
+  ACTIVITY_NONE,
+  ACTIVITY_FAINT,  // far under the loudest of the frames, as a breath is
+  ACTIVITY_CLEAR,
+} Activity;
+
+// From [frames][bands] log-mel features, an Activity for each frame.
+bool activity_find(const float *features, int frames, int bands, uint8_t *activity, Error *);
+
+// How many of the frames [first, end) reach this level. The range is cut to [0, frames).
+int activity_count(const uint8_t *activity, int frames, int first, int end, Activity);
