@@ -78,7 +78,7 @@ Backend *engine_backend(Engine *engine) { return engine->backend; }
 DType engine_quantization(const Engine *engine) { return engine->quantization; }
 size_t engine_weight_bytes(const Engine *engine) { return engine->weight_bytes; }
 
-int engine_weight_size(const Engine *engine) {
+double engine_weight_size(const Engine *engine) {
   const Network *network = &engine->network;
   const Stack *stack = network->decoder.embedding ? &network->decoder : &network->encoder;
   return (stack->spec.layers ? stack->layers[0].ff.out.weight : stack->embedding)->weight_size;

@@ -37,7 +37,7 @@ Backend *engine_backend(Engine *);
 DType engine_quantization(const Engine *);  // DTYPE_NONE, DTYPE_I8 or DTYPE_FP8
 size_t engine_weight_bytes(const Engine *);
 // The bytes held for each weight of the layers. The CPU holds bf16 where that is exact.
-int engine_weight_size(const Engine *);
+double engine_weight_size(const Engine *);
 
 typedef enum {
   EVENT_TOKENS,  // only for a request that `streams`; together they are its hypothesis

@@ -18,6 +18,7 @@ typedef struct {
   int count;
   bool gated;
   DType quantize;  // DTYPE_NONE for the back end's type; 8-bit parts of this type stay exact
+  int experts;  // unless 0, so many matrices of one shape, each from count / experts parts in turn
 } MatrixSource;
 
 typedef struct {

@@ -17,8 +17,9 @@ typedef struct {
 // A weight matrix in a back end's own layout. Each back end's record begins with this struct.
 typedef struct {
   int outputs, inputs;
-  bool gated;       // it holds two halves of `outputs` rows each
-  int weight_size;  // bytes that it holds for each weight
+  bool gated;          // it holds two halves of `outputs` rows each
+  double weight_size;  // bytes that it holds for each weight
+  int experts;         // unless 0, it is so many matrices of this shape, for OP_EXPERTS
 } Matrix;
 
 typedef enum { NORM_NONE, NORM_LAYER, NORM_RMS } NormKind;
@@ -79,6 +80,23 @@ typedef struct {
   Rows out;  // stream or activation; always stream with `residual`; never the same memory as `in`
   bool transient;  // only the next op reads `out`, so a back end may hand it over some other way
 } LinearOp;
+
+enum { MOST_EXPERTS = 512, MOST_CHOSEN = 16 };
+
+// stream = residual_norm(stream) + the sum, best expert first, of weight * f(norm(stream)), where
+// f(x) = activation(x * up^T + up_bias) * down^T + down_bias, and `up` may be gated.
+// A row takes the `chosen` experts with the highest scores, the lower index in a tie. Their weights
+// are the softmax of all its scores, or with `renormalize` of theirs; NaN if any is not finite.
+typedef struct {
+  Rows stream;
+  Norm norm, residual_norm;
+  Rows scores;  // stream, a column for each expert: what a router's product wrote
+  int chosen;
+  bool renormalize;
+  const Matrix *up, *down;
+  const float *up_bias, *down_bias;  // each expert's in turn, as in LinearOp; or NULL
+  Activation activation;
+} ExpertsOp;
 
 // out = norm(in), stream to stream, possibly in place.
 typedef struct {
@@ -199,6 +217,7 @@ typedef struct {
 typedef enum {
   OP_EMBED,
   OP_LINEAR,
+  OP_EXPERTS,
   OP_NORM,
   OP_ATTEND,
   OP_MOVE,
@@ -215,6 +234,7 @@ typedef struct {
   union {
     EmbedOp embed;
     LinearOp linear;
+    ExpertsOp experts;
     NormOp norm;
     AttendOp attend;
     MoveOp move;

@@ -340,6 +340,7 @@ int main(int argc, char **argv) {
   if (progress == MAP_FAILED) return EXIT_FAILURE;
   add_row_cases(&suite.table);
   add_linear_cases(&suite.table);
+  add_experts_cases(&suite.table);
   add_attention_cases(&suite.table);
   add_past_cases(&suite.table);
   add_search_cases(&suite.table);

@@ -7,7 +7,7 @@
 #include "engine/model/parameters.h"
 
 enum { MAX_VOCABULARY = 1 << 20, MAX_WIDTH = 1 << 16, MAX_FF = 1 << 18, MAX_HEAD_SIZE = 512 };
-enum { ANY = ANY_SIZE, MAX_EXPERTS = 1024, MAX_CHOSEN = 16 };
+enum { ANY = ANY_SIZE };
 
 typedef struct {
   const Model *model;
@@ -78,7 +78,7 @@ static void check_layer(Check *check, const LayerSpec *layer, const char *side) 
           side, "windows or rotations are out of range");
   require(check, within(layer->ff_size, 0, MAX_FF), side, "feed-forward sizes are out of range");
   require(check,
-          within(layer->experts, 0, MAX_EXPERTS) && layer->chosen <= MAX_CHOSEN &&
+          within(layer->experts, 0, MOST_EXPERTS) && layer->chosen <= MOST_CHOSEN &&
               within(layer->chosen, layer->experts > 0, layer->experts),
           side, "layers may have up to 1024 experts, and choose from 1 to 16 of them");
 }

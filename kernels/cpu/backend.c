@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/machine.h"
-#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/experts.h"
 #include "kernels/cpu/rates.h"
 #include "kernels/cpu/stages.h"
 
@@ -55,8 +55,18 @@ static bool copy_rows(Backend *backend, void *to, size_t stride, const void *fro
   return true;
 }
 
+static Matrix *pack_experts(Cpu *cpu, const MatrixSource *source, Error *error) {
+  PackedExperts *all =
+      experts_pack(cpu->crew.kernels, source, cpu->crew.threads, &cpu->open_slab, error);
+  if (!all) return NULL;
+  if (backend_charge(&cpu->base, all->bytes, error)) return &all->shape;
+  experts_free(all);
+  return NULL;
+}
+
 static Matrix *pack(Backend *backend, const MatrixSource *source, Error *error) {
   Cpu *cpu = (Cpu *)backend;
+  if (source->experts) return pack_experts(cpu, source, error);
   Packed *matrix =
       matrix_pack(cpu->crew.kernels, source, cpu->crew.threads, &cpu->open_slab, error);
   if (!matrix) return NULL;
@@ -67,6 +77,11 @@ static Matrix *pack(Backend *backend, const MatrixSource *source, Error *error) 
 
 static void release_matrix(Backend *backend, Matrix *matrix) {
   if (!matrix) return;
+  if (matrix->experts) {
+    backend->used -= ((PackedExperts *)matrix)->bytes;
+    experts_free((PackedExperts *)matrix);
+    return;
+  }
   backend->used -= ((Packed *)matrix)->bytes;
   matrix_free((Packed *)matrix);
 }
@@ -83,9 +98,23 @@ static bool grow_scratch(Cpu *cpu, size_t bytes, Error *error) {
   return true;
 }
 
+static bool grow_common(Cpu *cpu, const Op *op, int rows, Error *error) {
+  Crew *crew = &cpu->crew;
+  size_t bytes = op->kind == OP_EXPERTS ? experts_common_bytes(&op->experts, rows) : 0;
+  if (bytes <= crew->common_bytes) return true;
+  void *common = allocate(&cpu->base, bytes, error);
+  if (!common) return false;
+  release(&cpu->base, crew->common);
+  crew->common = common;
+  crew->common_bytes = bytes;
+  return true;
+}
+
 static Plan *compile(Backend *backend, const Op *ops, int count, Extent capacity, Error *error) {
   for (int i = 0; i < count; i++)
-    if (!grow_scratch((Cpu *)backend, op_scratch(&ops[i], capacity), error)) return NULL;
+    if (!grow_scratch((Cpu *)backend, op_scratch(&ops[i], capacity), error) ||
+        !grow_common((Cpu *)backend, &ops[i], capacity.rows, error))
+      return NULL;
   Plan *plan =
       allocate(backend, sizeof *plan + count * (MAX_STAGES * sizeof(Stage) + sizeof(Op)), error);
   if (!plan) return NULL;
@@ -142,6 +171,7 @@ static void destroy(Backend *backend) {
   Cpu *cpu = (Cpu *)backend;
   crew_stop(&cpu->crew);
   release(backend, cpu->crew.scratch);
+  release(backend, cpu->crew.common);
   slab_close(cpu->open_slab);
   free(cpu);
 }

@@ -78,7 +78,7 @@ static void help_with(const Crew *crew, Stage *stage, int member, Work *work) {
 static void take_part(const Crew *crew, const Run *run, int member) {
   char *scratch = crew->scratch + member * crew->scratch_bytes;
   for (Stage *stage = run->stages; stage < run->stages + run->count; stage++) {
-    Work work = {crew->kernels, stage->op, run->extent, crew->teams, scratch, -1};
+    Work work = {crew->kernels, stage->op, run->extent, crew->teams, scratch, -1, crew->common};
     help_with(crew, stage, member, &work);
     wait_until(&stage->done, stage->items);
   }

@@ -32,6 +32,8 @@ typedef struct {
   int threads, teams;
   char *scratch;
   size_t scratch_bytes;  // of each thread
+  void *common;          // see Work
+  size_t common_bytes;
   bool timed;
   struct Workers *workers;  // NULL with one thread
 } Crew;

@@ -23,6 +23,7 @@ typedef struct {
   int teams;      // see crew.h
   void *scratch;  // the thread's own, aligned to 64 bytes
   int prepared;   // the block of input rows that the scratch holds, or -1
+  void *common;   // shared by all threads, and kept from one stage of an op to the next
 } Work;
 
 // Does items [first, end) of an op. An item's result never depends on how the range is cut.

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "kernels/cpu/experts.h"
 #include "kernels/cpu/heads.h"
 #include "kernels/cpu/layout.h"
 #include "kernels/cpu/select.h"
@@ -134,6 +135,15 @@ static int linear_items(const Crew *crew, const LinearOp *op, int rows) {
               : 0;
 }
 
+static int set_experts_stages(Stage *stages, const Op *op, int rows) {
+  _Static_assert((int)EXPERTS_STAGES <= MAX_STAGES, "a plan has room for them");
+  Routine *routines[EXPERTS_STAGES];
+  int items[EXPERTS_STAGES];
+  experts_stages(&op->experts, rows, routines, items);
+  for (int i = 0; i < EXPERTS_STAGES; i++) set_stage(stages + i, op, routines[i], items[i]);
+  return EXPERTS_STAGES;
+}
+
 int op_stages(const Crew *crew, const Op *op, Extent extent, Stage *stages) {
   const Kernels *kernels = crew->kernels;
   int rows = extent.rows, sequences = extent.sequences, count = 0;
@@ -144,6 +154,7 @@ int op_stages(const Crew *crew, const Op *op, Extent extent, Stage *stages) {
       count = set_stage(stages, op, norm_residual, rows);
     return count +
            set_stage(stages + count, op, kernels->linear, linear_items(crew, &op->linear, rows));
+  case OP_EXPERTS: return set_experts_stages(stages, op, rows);
   case OP_NORM: return set_stage(stages, op, norm_rows, rows);
   case OP_ATTEND:
     if (op->attend.map.slots)
@@ -164,6 +175,7 @@ int op_stages(const Crew *crew, const Op *op, Extent extent, Stage *stages) {
 
 size_t op_scratch(const Op *op, Extent capacity) {
   switch (op->kind) {
+  case OP_EXPERTS: return experts_scratch(&op->experts, capacity.rows);
   case OP_LINEAR: return linear_scratch((const Packed *)op->linear.weight, capacity.rows);
   case OP_ATTEND: return attend_scratch(&op->attend, capacity.longest);
   case OP_ALIGN: return (size_t)capacity.longest * sizeof(float);
@@ -176,10 +188,10 @@ size_t op_scratch(const Op *op, Extent capacity) {
 // Only products are costed: what attention reads depends on tables that the run has since changed.
 void op_profile(const Op *op, Extent extent, double seconds, Profile *profile) {
   static const char *const KINDS[] = {
-      [OP_EMBED] = "embed",     [OP_LINEAR] = "linear", [OP_NORM] = "norm",
-      [OP_ATTEND] = "attend",   [OP_MOVE] = "move",     [OP_POOL] = "pool",
-      [OP_SCORE] = "score",     [OP_ALIGN] = "align",   [OP_SELECT] = "select",
-      [OP_ADVANCE] = "advance",
+      [OP_EMBED] = "embed",   [OP_LINEAR] = "linear",   [OP_EXPERTS] = "experts",
+      [OP_NORM] = "norm",     [OP_ATTEND] = "attend",   [OP_MOVE] = "move",
+      [OP_POOL] = "pool",     [OP_SCORE] = "score",     [OP_ALIGN] = "align",
+      [OP_SELECT] = "select", [OP_ADVANCE] = "advance",
   };
   double bytes = 0, operations = 0;
   if (op->kind == OP_LINEAR) {

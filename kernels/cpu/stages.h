@@ -4,7 +4,7 @@
 #include "kernels/backend.h"
 #include "kernels/cpu/crew.h"
 
-enum { MAX_STAGES = 2 };  // of one op
+enum { MAX_STAGES = 5 };  // of one op
 
 // Fills in the op's stages, ready to run, and returns how many there are.
 int op_stages(const Crew *, const Op *, Extent, Stage *stages);

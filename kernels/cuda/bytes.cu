@@ -1,5 +1,4 @@
-// Passes to and from 8 bits, ahead of a product with many rows: either its inputs are rounded to
-// the weights' type, or its weights are widened to the inputs'.
+// A pass that rounds the inputs of a product with many rows to the 8-bit type of its weights.
 #include "kernels/cuda/bytes.cuh"
 
 enum { THREADS = 256, SPAN = 32 * 8, BATCH = 4 };
@@ -53,45 +52,4 @@ void launch_quantize(Launcher &launcher, Rows from, const ByteRows &to, int rows
   launcher.launch(from.type == DTYPE_F16 ? quantize_kernel<half> : quantize_kernel<bfloat>,
                   {unsigned(ceil_div(rows, THREADS / 32)), THREADS},
                   {"quantize", 3.0 * rows * width}, from, to, rows, width);
-}
-
-// A warp takes BATCH spans of a row, and loads them ahead of the wait.
-template <class T, bool FP8>
-static __global__ void __launch_bounds__(THREADS)
-    widen_kernel(Stage stage, DeviceMatrix matrix, bool scaled, T *out) {
-  stage.begin();
-  int row = (blockIdx.x * THREADS + threadIdx.x) / 32,
-      column = blockIdx.y * BATCH * SPAN + threadIdx.x % 32 * 8;
-  int64_t start = int64_t(row) * matrix.stride + column;
-  float scale = scaled ? matrix.scales[row] : 1;
-  uint2 raw[BATCH] = {};
-#pragma unroll
-  for (int i = 0; i < BATCH; i++)
-    load_if(column + i * SPAN < matrix.stride, raw[i],
-            static_cast<char *>(matrix.data) + start + i * SPAN);
-  stage.wait();
-#pragma unroll
-  for (int i = 0; i < BATCH; i++) {
-    Pack<float, 8> x = unpack_eight<half>(widen_eight<half, FP8>(raw[i]));
-    x *= scale;
-    if (column + i * SPAN < matrix.stride) store_pack(out + start + i * SPAN, x);
-  }
-}
-
-template <class T>
-static void launch_widen_to(Launcher &launcher, const DeviceMatrix &matrix, bool scaled,
-                            void *out) {
-  int rows = round_up(matrix.rows, MATRIX_ROW_PADDING);
-  launcher.launch(matrix.type == DTYPE_FP8 ? widen_kernel<T, true> : widen_kernel<T, false>,
-                  {dim3(rows / (THREADS / 32), ceil_div(matrix.stride, BATCH * SPAN)), THREADS},
-                  {"widen", 3.0 * rows * matrix.stride}, matrix, scaled, static_cast<T *>(out));
-}
-
-DeviceMatrix launch_widen(Launcher &launcher, DeviceMatrix matrix, bool scaled, void *out) {
-  DType type = launcher.card->base.type;
-  auto launch = type == DTYPE_F32   ? launch_widen_to<float>
-                : type == DTYPE_F16 ? launch_widen_to<half>
-                                    : launch_widen_to<bfloat>;
-  launch(launcher, matrix, scaled, out);
-  return {matrix.base, type, matrix.rows, matrix.stride, out};
 }

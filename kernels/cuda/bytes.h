@@ -1,4 +1,4 @@
-// Activations in 8 bits, and the passes that give both sides of a product one type.
+// Activations in 8 bits, and the pass that rounds them.
 #pragma once
 
 #include "kernels/cuda/launch.cuh"
@@ -18,5 +18,3 @@ struct ByteRows {
 };
 
 void launch_quantize(Launcher &, Rows from, const ByteRows &to, int rows, int width);
-// The widened matrix has its scales multiplied in if `scaled`; if not, it is exact.
-DeviceMatrix launch_widen(Launcher &, DeviceMatrix, bool scaled, void *out);

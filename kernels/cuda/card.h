@@ -3,7 +3,7 @@
 
 #include <cuda_runtime.h>
 
-#include "kernels/backend.h"
+#include "kernels/cuda/bricks.h"
 
 enum { STAGING_CHUNKS = 16, MAX_TIMINGS = 64, MAX_KERNELS = 256 };
 
@@ -45,15 +45,17 @@ struct Card {
   int prepared_count;
 };
 
-// Row-major and zero-padded. A gated matrix alternates rows of its two halves, so that a gate and
-// its partner end up in one thread.
+// Zero-padded, and row-major unless it is in bricks. A gated matrix alternates rows of its two
+// halves, so that a gate and its partner end up in one thread. Experts follow one another, each
+// with its padding.
 struct DeviceMatrix {
   Matrix base;
   DType type;
   int rows;    // outputs, twice if gated; a multiple of MATRIX_ROW_PADDING are allocated
   int stride;  // a multiple of 64
   void *data;
-  float *scales;  // for each row, with an 8-bit type
+  float *scales;  // for each row, with an 8-bit type that is not in bricks
+  Bricks bricks;
 };
 
 enum { MATRIX_ROW_PADDING = 128, UPLOAD_BYTES = 8 << 20 };
@@ -61,6 +63,13 @@ enum { MATRIX_ROW_PADDING = 128, UPLOAD_BYTES = 8 << 20 };
 static inline Card *card_of(Backend *backend) { return reinterpret_cast<Card *>(backend); }
 static inline const DeviceMatrix &device_matrix(const Matrix *matrix) {
   return *reinterpret_cast<const DeviceMatrix *>(matrix);
+}
+
+// Of one expert, without padding.
+static inline double matrix_bytes(const DeviceMatrix &w) {
+  return double(w.rows) * w.base.inputs *
+         (w.bricks.bytes ? double(w.bricks.bytes) / (BRICK_ROWS * BRICK_INPUTS)
+                         : dtype_size(w.type));
 }
 
 bool cuda_succeeded(cudaError_t, const char *call, Error *);

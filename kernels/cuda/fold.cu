@@ -1,6 +1,7 @@
 // Computes a product's Constants, once, when its plan is compiled. A warp takes a row of the
 // matrix.
 #include "kernels/cuda/linear.h"
+#include "kernels/cuda/weights.cuh"
 
 DEVICE float value_or(const float *values, int index, bool valid, float otherwise) {
   return values && valid ? values[index] : otherwise;
@@ -12,7 +13,7 @@ static __global__ void fold_kernel(Stage stage, LinearOp op, DeviceMatrix weight
   int row = (blockIdx.x * blockDim.x + threadIdx.x) / 32;
   float gain_sum = 0, bias_sum = 0;
   for (int i = threadIdx.x % 32; op.norm.kind != NORM_NONE && i < weight.base.inputs; i += 32) {
-    float w = load_any(weight.data, weight.type, int64_t(row) * weight.stride + i);
+    float w = weight_at(weight, row, i);
     gain_sum += w * op.norm.scale[i];
     bias_sum += w * value_or(op.norm.bias, i, true, 0);
   }

@@ -9,8 +9,7 @@
 // L2 policies, as the createpolicy instruction encodes them.
 constexpr uint64_t KEEP_NORMALLY = 0x1000000000000000, EVICT_FIRST = 0x12f0000000000000;
 
-#if __CUDA_ARCH__ >= 900
-
+// Ampere has it too, without the counting of bytes and the clusters.
 struct Barrier {
   uint64_t state;
 
@@ -21,6 +20,12 @@ struct Barrier {
 
   __device__ __forceinline__ void arrive() {
     asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
+  // Arrives once this thread's asynchronous copies so far have landed.
+  __device__ __forceinline__ void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this))
+                 : "memory");
   }
 
   // Arrives at this barrier's counterpart in the cluster's block `rank`.
@@ -54,14 +59,25 @@ struct Barrier {
   // products.
   __device__ __forceinline__ void wait(int phase) {
     for (unsigned done = 0, tries = 0; !done && tries < 1 << 24; tries++) {
+#if __CUDA_ARCH__ < 900
+      done = passed(phase);
+#else
       asm volatile(
           "{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
           : "=r"(done)
           : "r"(shared_address(this)), "r"(phase)
           : "memory");
+#endif
     }
   }
 };
+
+// Hardware barrier `name`, which opens when `threads` have reached it.
+DEVICE void sync_named(int name, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+#if __CUDA_ARCH__ >= 900
 
 // Between writing shared memory, barriers included, and a bulk or tensor copy that uses it.
 DEVICE void publish_to_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
@@ -127,11 +143,6 @@ DEVICE void prefetch_map(const CUtensorMap *map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
-// Hardware barrier `name`, which opens when `threads` have reached it.
-DEVICE void sync_named(int name, int threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
-}
-
 // Once all have arrived, other blocks of the cluster may signal this one's barriers.
 DEVICE void arrive_at_cluster() {
   asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
@@ -173,6 +184,8 @@ DEVICE void add_in_memory(bool wanted, float *to, float4 v) {
       : "memory");
 }
 
+#endif
+
 // Spaces out a block's early requests for weights. Asked for all at once they fill L2's queues, and
 // the running kernel's loads wait behind them. Once it is this kernel's turn there is no delay.
 struct Pacer {
@@ -184,8 +197,6 @@ struct Pacer {
     next += interval;
   }
 };
-
-#endif
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 

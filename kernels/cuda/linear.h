@@ -40,19 +40,19 @@ struct LinearArgs {
   Rows shadow;
   Moments new_moments;
 
-  float2 *logit_tiles;  // written unless NULL, but not by the slim kernel; see vocabulary.h
+  float2 *logit_tiles;  // unless NULL; only if the tiling summarizes_logits. See vocabulary.h
   const float *floors;  // unless NULL, a row's tile of logits is stored only if it reaches this
   Scales scales, new_scales;  // of an 8-bit x, and of an FP8 output or shadow
 };
 
-enum class Path { SLIM, TILED, WIDE, LIBRARY };
+enum class Path { SLIM, LEAN, TILED, WIDE, LIBRARY };
 
 // How a product is cut into blocks.
 struct Tiling {
   Path path;
   int features, rows;  // of a block
   int split = 1;       // tiled: blocks of a cluster, each taking a share of the inputs
-  int stages = 0;      // tiled: steps held in shared memory
+  int stages = 0;      // tiled and lean: steps held in shared memory
   bool bytes = false;  // wide: the inputs are rounded to the 8-bit type of the weights
   int first_feature = 0, last_feature = 0;  // wide: unless both are 0, it does only those between
 };
@@ -64,6 +64,7 @@ static_assert(int(WIDE_TILE) == SCALE_GROUP, "a panel of the wide product makes 
 Tiling choose_tiling(const Card &, const LinearOp &, int rows);
 bool linear_is_fusable(const Card &, const LinearOp &);
 int moment_parts(const Tiling &, int width);
+bool summarizes_logits(const Tiling &);
 
 // fold.cu. `next` is the norm for the shadow, if any. Fills a table for the matrix's padded rows.
 void launch_fold(Launcher &, const LinearOp &, Norm next, Constants *);
@@ -80,18 +81,13 @@ void launch_tiled(Launcher &, const LinearArgs &, const Tiling &);
 void launch_wide(Launcher &, const LinearArgs &, const Tiling &);
 void launch_wide_bytes(Launcher &, const LinearArgs &);
 
-static inline void launch_linear(Launcher &launcher, const LinearArgs &a, const Tiling &tiling) {
-  if (tiling.path == Path::WIDE)
-    return launcher.card->hopper ? launch_wide(launcher, a, tiling)
-                                 : launch_wide_bytes(launcher, a);
-  (tiling.path == Path::SLIM ? launch_slim : launch_tiled)(launcher, a, tiling);
-}
+void launch_linear(Launcher &, const LinearArgs &, const Tiling &);  // by its path; tiling.cu
 
 static inline Work linear_work(const char *kernel, const DeviceMatrix &weight, int rows,
                                DType out) {
   double inputs = weight.base.inputs, weights = inputs * weight.rows;
-  return {kernel,
-          weights * dtype_size(weight.type) +
-              rows * (2 * inputs + weight.base.outputs * double(dtype_size(out))),
-          2 * weights * rows};
+  return {
+      kernel,
+      matrix_bytes(weight) + rows * (2 * inputs + weight.base.outputs * double(dtype_size(out))),
+      2 * weights * rows};
 }

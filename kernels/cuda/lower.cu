@@ -2,9 +2,11 @@
 // writes the stream also prepares it for the product that reads it next.
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/blas.h"
+#include "kernels/cuda/experts.h"
 #include "kernels/cuda/plan.h"
 #include "kernels/cuda/rows.h"
 #include "kernels/cuda/vocabulary.h"
+#include "kernels/cuda/widen.h"
 
 bool library_does_all(const LinearOp &op) {
   return !op.residual && !op.weight->gated &&
@@ -47,8 +49,7 @@ struct Lowering {
   }
 
   void *room_to_widen(const DeviceMatrix &matrix) {
-    return use(plan.widened, size_t(round_up(matrix.rows, MATRIX_ROW_PADDING)) * matrix.stride *
-                                 dtype_size(launcher.card->base.type));
+    return use(plan.widened, widened_bytes(*launcher.card, matrix));
   }
 
   float2 *logit_tiles(int vocabulary) {
@@ -106,12 +107,9 @@ struct Lowering {
     return bytes_for(*next);
   }
 
-  // Both sides of a wide product have one type.
-  void match_types(const LinearOp &op, const Tiling &tiles, LinearArgs *a) {
+  void take_inputs(const LinearOp &op, const Tiling &tiles, LinearArgs *a) {
     if (!tiles.bytes) {
       a->x = input_of(op);
-      if (tiles.path == Path::WIDE && a->weight.scales)
-        a->weight = launch_widen(launcher, a->weight, false, room_to_widen(a->weight));
       return;
     }
     ByteRows x = bytes_for(op);
@@ -136,11 +134,18 @@ struct Lowering {
                      request_fp8(attention_writes_fp8(card, op, extent) ? step.heir : nullptr));
   }
 
+  // Both sides of a wide product have one type.
+  void multiply(const LinearArgs &a, const Tiling &tiles) {
+    if (tiles.path == Path::WIDE && a.x.type != a.weight.type)
+      return launch_wide_widened(launcher, a, tiles, room_to_widen(a.weight));
+    launch_linear(launcher, a, tiles);
+  }
+
   void own_product(const Step &step, const Tiling &tiles) {
     const LinearOp &op = step.op.linear;
     int outputs = op.weight->outputs;
     LinearArgs a = {{}, device_matrix(op.weight), step.constants, extent.rows};
-    match_types(op, tiles, &a);
+    take_inputs(op, tiles, &a);
     const Norm &norm = op.residual ? op.residual_norm : op.norm;
     if (norm.kind != NORM_NONE) {
       if (op.residual && measured != op.out.data)
@@ -161,29 +166,24 @@ struct Lowering {
       a.shadow = shadow(outputs);
     }
     hand_over_fp8(step, &a);
-    if (step.makes_logits && tiles.path != Path::SLIM) {
+    if (step.makes_logits && summarizes_logits(tiles)) {
       summarized = op.out.data;
       a.logit_tiles = logit_tiles(outputs);
     }
     int head =
         step.searched ? head_features(*launcher.card, *step.searched, tiles, extent.rows) : 0;
     if (head) return sparse_logits(*step.searched, a, tiles, head);
-    launch_linear(launcher, a, tiles);
+    multiply(a, tiles);
   }
 
   void sparse_logits(const SearchOp &search, LinearArgs a, Tiling tiles, int head) {
     tiles.last_feature = head;
-    launch_linear(launcher, a, tiles);
+    multiply(a, tiles);
     float *own = use<float>(plan.floors, extent.rows);
     launch_floors(launcher, search, a.logit_tiles, head, own, extent.rows);
     a.floors = floors = own;
     tiles.first_feature = head, tiles.last_feature = a.weight.rows;
-    launch_linear(launcher, a, tiles);
-  }
-
-  Rows library_weight(DeviceMatrix matrix) {
-    if (matrix.scales) matrix = launch_widen(launcher, matrix, true, room_to_widen(matrix));
-    return {matrix.data, matrix.stride, matrix.type};
+    multiply(a, tiles);
   }
 
   void library_product(const Step &step) {
@@ -194,7 +194,7 @@ struct Lowering {
          sums = direct ? op.out
                        : use_rows(plan.sums, round_up(matrix.rows, 64), x.type, 1 + op.residual);
     BlasProduct product = {x,
-                           library_weight(matrix),
+                           {matrix.data, matrix.stride, matrix.type},
                            sums,
                            extent.rows,
                            matrix.rows,
@@ -206,7 +206,10 @@ struct Lowering {
     // An odd vocabulary would get a slow algorithm.
     if (product.out.type == DTYPE_F32 && product.out.stride >= round_up(matrix.rows, 64))
       product.outputs = round_up(matrix.rows, 64);
-    launcher.multiply(product, linear_work("cuBLASLt", matrix, extent.rows, product.out.type));
+    if (dtype_is_quantized(matrix.type))
+      multiply_widened(launcher, product, matrix, room_to_widen(matrix));
+    else
+      launcher.multiply(product, linear_work("cuBLASLt", matrix, extent.rows, product.out.type));
     wrote(op.out);
     if (direct) return;
     if (!op.residual) return launch_activate(launcher, op, sums, op.out, extent.rows);
@@ -294,6 +297,12 @@ struct Lowering {
       if (Tiling tiles = tiling(op.linear); tiles.path != Path::LIBRARY)
         return own_product(step, tiles);
       return library_product(step);
+    case OP_EXPERTS:
+      wrote(op.experts.stream);
+      return launch_experts(
+          launcher, op.experts,
+          use(plan.experts, experts_scratch_bytes(*launcher.card, op.experts, extent.rows)),
+          request_shadow(step.reader), extent.rows);
     case OP_NORM:
       return update_stream({op.norm.in, op.norm.norm, {}, nullptr, op.norm.out, op.norm.width},
                            step.reader);

@@ -5,13 +5,16 @@
 
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/blas.h"
+#include "kernels/cuda/experts.h"
 #include "kernels/cuda/plan.h"
 #include "kernels/cuda/rows.h"
 #include "kernels/cuda/vocabulary.h"
+#include "kernels/cuda/widen.h"
 
 // The stream rows that an op writes with a kernel that can prepare them for a product.
 static const void *stream_written(const Op &op, int *width) {
   if (op.kind == OP_EMBED) return *width = op.embed.table->inputs, op.embed.out.data;
+  if (op.kind == OP_EXPERTS) return *width = op.experts.up->inputs, op.experts.stream.data;
   if (op.kind == OP_NORM) return *width = op.norm.width, op.norm.out.data;
   if (op.kind != OP_LINEAR || !op.linear.residual) return nullptr;
   return *width = op.linear.weight->outputs, op.linear.out.data;
@@ -63,14 +66,13 @@ struct Carver {
 };
 
 struct Needs {
-  size_t shadow, moments, sums, widened, byte_columns, logit_tiles, attention, split_sums;
+  size_t shadow, moments, sums, widened, byte_columns, logit_tiles, attention, split_sums, experts;
   bool library;
 };
 
 static void raise(size_t *need, size_t bytes) { *need = std::max(*need, bytes); }
 
-// An op that ever takes the wide path takes it at the most rows. With fewer it may take the
-// library's, on a card that has no tiled kernel.
+// An op that ever takes the wide path, or the library's, takes it at the most rows.
 static void carve_linear(const Card &card, Step *step, size_t rows, Needs *needs, Carver *carver) {
   const LinearOp &op = step->op.linear;
   const DeviceMatrix &matrix = device_matrix(op.weight);
@@ -79,17 +81,16 @@ static void carve_linear(const Card &card, Step *step, size_t rows, Needs *needs
   if (linear_is_fusable(card, op)) {
     carver->carve(&step->constants, padded / 4 * sizeof(Constants));
     size_t parts = op.residual
-                       ? std::max(rows * ceil_div(matrix.rows, 64),
+                       ? std::max(rows * ceil_div(matrix.rows, 32),
                                   std::min<size_t>(rows, SLIM_MAX_ROWS) * ceil_div(matrix.rows, 8))
                        : rows;
     raise(&needs->moments, parts * sizeof(float2));
   }
   Tiling tiling = choose_tiling(card, op, rows);
-  bool wide = tiling.path == Path::WIDE,
-       library = tiling.path == Path::LIBRARY || (wide && !card.hopper);
+  bool wide = tiling.path == Path::WIDE, library = tiling.path == Path::LIBRARY;
   if (tiling.bytes) raise(&needs->byte_columns, round_up(matrix.stride, SCALE_GROUP));
-  if (matrix.scales && (library || (wide && !tiling.bytes)))
-    raise(&needs->widened, padded * matrix.stride * size);
+  if (dtype_is_quantized(matrix.type) && (library || (wide && !tiling.bytes)))
+    raise(&needs->widened, widened_bytes(card, matrix));
   if (!library) return;
   needs->library = true;
   if (!library_does_all(op))
@@ -136,6 +137,7 @@ size_t carve_plan(const Card &card, Plan *plan, void *memory) {
   for (Step *step = plan->steps; step < plan->steps + plan->count; step++) {
     const Op &op = step->op;
     if (op.kind == OP_LINEAR) carve_linear(card, step, rows, &needs, &carver);
+    if (op.kind == OP_EXPERTS) raise(&needs.experts, experts_scratch_bytes(card, op.experts, rows));
     if (step->sublayer.first) needs.split_sums = split_sums_bytes(step->sublayer.width(), rows);
     if (op.kind == OP_ATTEND)
       raise(&needs.attention, attention_scratch_bytes(card, op.attend, plan->capacity));
@@ -155,6 +157,7 @@ size_t carve_plan(const Card &card, Plan *plan, void *memory) {
   carver.carve(&plan->floors, needs.logit_tiles ? rows * sizeof(float) : 0);
   carver.carve(&plan->attention, needs.attention);
   carver.carve(&plan->split_sums, needs.split_sums);
+  carver.carve(&plan->experts, needs.experts);
   plan->needs_library = needs.library;
   return carver.size;
 }

@@ -32,12 +32,13 @@ struct Plan {
   Scratch shadow;
   Scratch moments[2];  // a product reads one while it writes the other
   Scratch sums;        // of a library's product
-  Scratch widened;     // 8-bit weights, for a product of many 16-bit rows
+  Scratch widened;     // a slab of quantised weights, for a product of many rows
   Scratch bytes[2];    // 8-bit activations; again a product reads one and writes the other
   Scratch scales[2];
   Scratch logit_tiles, floors;
   Scratch attention;
   Scratch split_sums;  // of fused sub-layers
+  Scratch experts;
   bool needs_library;
 
   struct {

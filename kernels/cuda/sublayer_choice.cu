@@ -20,9 +20,9 @@ static bool products_fit(const Card &card, const LinearOp &first, const LinearOp
          same_rows(first.in, second.out) && first.out.type == card.base.type &&
          linear_is_fusable(card, first) && linear_is_fusable(card, second) &&
          (kept.kind == NORM_NONE || (kept.kind == norm.kind && kept.epsilon == norm.epsilon)) &&
-         uintptr_t(norm.scale) % 16 == 0 && in.type == out.type && !out.base.gated &&
-         out.rows == width && width % SLICE == 0 && width >= 2 * SLICE &&
-         width <= MOST_RANKS * SLICE;
+         uintptr_t(norm.scale) % 16 == 0 && in.type == out.type && !in.bricks.bytes &&
+         !out.bricks.bytes && !out.base.gated && out.rows == width && width % SLICE == 0 &&
+         width >= 2 * SLICE && width <= MOST_RANKS * SLICE;
 }
 
 static bool attention_fits(const LinearOp &first, const AttendOp &op, const LinearOp &second) {

@@ -3,7 +3,7 @@
 // compete for shared memory, from timing whole steps.
 #include <algorithm>
 
-#include "kernels/cuda/linear.h"
+#include "kernels/cuda/lean.h"
 
 static bool aligned(const Rows &rows, int bytes) {
   return uintptr_t(rows.data) % bytes == 0 && rows.stride * dtype_size(rows.type) % bytes == 0;
@@ -20,7 +20,12 @@ bool linear_is_fusable(const Card &card, const LinearOp &op) {
          (stream_in || aligned(op.in, 16)) && aligned(op.out, stream_out ? 16 : 8);
 }
 
+bool summarizes_logits(const Tiling &tiling) {
+  return tiling.path == Path::LEAN ? lean_part_width(tiling.rows) == 64 : tiling.path != Path::SLIM;
+}
+
 int moment_parts(const Tiling &tiling, int width) {
+  if (tiling.path == Path::LEAN) return ceil_div(width, lean_part_width(tiling.rows));
   return ceil_div(width, tiling.path == Path::WIDE ? WIDE_TILE : std::min(tiling.features, 64));
 }
 
@@ -113,7 +118,7 @@ static bool rounds_inputs(const LinearOp &op) {
   const DeviceMatrix &w = device_matrix(op.weight);
   bool has_outliers =
       op.residual ? w.base.inputs > w.rows : op.out.type == DTYPE_F32 || op.norm.kind == NORM_RMS;
-  return w.type == DTYPE_FP8 || (w.type == DTYPE_I8 && !has_outliers);
+  return w.scales && (w.type == DTYPE_FP8 || !has_outliers);
 }
 
 // The wide kernels load and store eight values at a time.
@@ -155,20 +160,48 @@ static Tiling choose_wide(const Card &card, const LinearOp &op, int rows, bool r
 // The kernel that many rows would take, however few there are. A wide tile's second panel changes
 // no order of summation. Inputs are not rounded to int8, which few rows would otherwise be spared.
 static Tiling choose_reproducible(const Card &card, const LinearOp &op, int rows) {
-  bool fp8 = device_matrix(op.weight).type == DTYPE_FP8;
-  if (!card.hopper) return fp8 && fits_wide_bytes(card, op) ? WIDE_BYTES : Tiling{Path::LIBRARY};
+  const DeviceMatrix &w = device_matrix(op.weight);
+  bool fp8 = w.type == DTYPE_FP8;
+  if (!card.hopper && fp8 && fits_wide_bytes(card, op)) return WIDE_BYTES;
+  if (w.bricks.bytes || (!card.hopper && w.scales)) return choose_lean(card, w, rows);
+  if (!card.hopper) return {Path::LIBRARY};
   if (fits_wide(op)) return choose_wide(card, op, rows, fp8);
   Tiling t = {Path::TILED, 128, 64};
-  t.stages = std::max(tiled_stages(device_matrix(op.weight), t, HALF_BYTES), 2);
+  t.stages = std::max(tiled_stages(w, t, HALF_BYTES), 2);
   return t;
+}
+
+// Up to so many rows, widening in registers beats a pass ahead of a faster product.
+enum { HOPPER_LEAN_ROWS = 256, PORTABLE_LEAN_ROWS = 512 };
+
+static Tiling choose_for_bricks(const Card &card, const LinearOp &op, int rows) {
+  if (!card.hopper && rows > PORTABLE_LEAN_ROWS) return {Path::LIBRARY};
+  if (card.hopper && rows > HOPPER_LEAN_ROWS && suits_wide(op, rows))
+    return choose_wide(card, op, rows, false);
+  return choose_lean(card, device_matrix(op.weight), rows);
+}
+
+// Where memory alone should set the pace.
+static bool is_large_for(const DeviceMatrix &w, int rows) {
+  return w.scales && rows <= 16 && w.stride >= 2048 && int64_t(w.rows) * w.stride >= 16 << 20;
+}
+
+static Tiling choose_portable(const Card &card, const LinearOp &op, int rows, Tiling slim) {
+  const DeviceMatrix &w = device_matrix(op.weight);
+  bool rounds = fits_wide_bytes(card, op);
+  if (rounds && suits_wide(op, rows)) return WIDE_BYTES;
+  if (slim.path == Path::SLIM || !w.scales || (!rounds && rows > PORTABLE_LEAN_ROWS)) return slim;
+  return choose_lean(card, w, rows);
 }
 
 Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
   if (!linear_is_fusable(card, op)) return {Path::LIBRARY};
   if (card.base.reproducible) return choose_reproducible(card, op, rows);
   const DeviceMatrix &w = device_matrix(op.weight);
+  if (w.bricks.bytes) return choose_for_bricks(card, op, rows);
+  if (is_large_for(w, rows)) return choose_lean(card, w, rows);
   Tiling slim = choose_slim(card, op, rows);
-  if (!card.hopper) return fits_wide_bytes(card, op) && suits_wide(op, rows) ? WIDE_BYTES : slim;
+  if (!card.hopper) return choose_portable(card, op, rows, slim);
   // The slim kernel's time grows with rows times weights, and long rows of a small matrix give it
   // too few blocks. The tiled one starts 0.6 us behind.
   int64_t weights = int64_t(w.rows) * w.stride;
@@ -177,4 +210,12 @@ Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
     return slim;
   if (suits_wide(op, rows)) return choose_wide(card, op, rows, rounds_inputs(op));
   return choose_tiled(card, w, rows);
+}
+
+void launch_linear(Launcher &launcher, const LinearArgs &a, const Tiling &tiling) {
+  if (tiling.path == Path::LEAN) return launch_lean(launcher, a, tiling);
+  if (tiling.path == Path::WIDE)
+    return launcher.card->hopper ? launch_wide(launcher, a, tiling)
+                                 : launch_wide_bytes(launcher, a);
+  (tiling.path == Path::SLIM ? launch_slim : launch_tiled)(launcher, a, tiling);
 }

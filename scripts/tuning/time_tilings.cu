@@ -28,7 +28,7 @@ static const Shape SHAPES[] = {
     {768, 3072, RESIDUAL},  {3072, 2048, NORMED},   {2048, 2048, RESIDUAL}, {16384, 2048, NORMED},
     {2048, 8192, RESIDUAL}, {1536, 512, NORMED},    {512, 512, RESIDUAL},   {512, 2048, RESIDUAL},
     {32128, 512, LOGITS}};
-static const char *const PATH_NAMES[] = {"slim", "tiled", "wide", "library"};
+static const char *const PATH_NAMES[] = {"slim", "lean", "tiled", "wide", "library"};
 static const int ROWS[] = {4, 16, 32, 64, 128, 192, 256, 512, 1024, 2048, 4096, 16384};
 
 static Error error;

@@ -37,6 +37,7 @@ void add_case(Cases *, int flags, CaseBuilder *, const void *shape, const char *
     __attribute__((format(printf, 5, 6)));
 
 void add_linear_cases(Cases *);
+void add_experts_cases(Cases *);
 void add_row_cases(Cases *);
 void add_attention_cases(Cases *);
 void add_past_cases(Cases *);

@@ -25,6 +25,7 @@ static void relocate_all(const Device *device, const Rig *rig, void *const *fiel
 static void relocate_op(const Device *device, const Rig *rig, Op *op) {
   EmbedOp *e = &op->embed;
   LinearOp *l = &op->linear;
+  ExpertsOp *x = &op->experts;
   AttendOp *a = &op->attend;
   switch (op->kind) {
   case OP_EMBED:
@@ -34,6 +35,10 @@ static void relocate_op(const Device *device, const Rig *rig, Op *op) {
   case OP_LINEAR:
     RELOCATE(&l->in, &l->norm.scale, &l->norm.bias, &l->weight, &l->bias, &l->residual_norm.scale,
              &l->residual_norm.bias, &l->out);
+    break;
+  case OP_EXPERTS:
+    RELOCATE(&x->stream, &x->norm.scale, &x->norm.bias, &x->residual_norm.scale,
+             &x->residual_norm.bias, &x->scores, &x->up, &x->down, &x->up_bias, &x->down_bias);
     break;
   case OP_NORM:
     RELOCATE(&op->norm.in, &op->norm.out, &op->norm.norm.scale, &op->norm.norm.bias);
@@ -65,10 +70,18 @@ static void relocate_search(const Device *device, const Rig *rig, Search *s) {
 }
 
 static Matrix *pack(Backend *backend, const Rig *rig, const RigMatrix *matrix, Error *error) {
-  const Tensor *parts[RIG_PARTS];
-  for (int i = 0; i < matrix->part_count; i++) parts[i] = &matrix->parts[i];
-  MatrixSource source = {parts, matrix->part_count, matrix->shape.gated,
-                         dtype_is_8bit(rig->weights) ? rig->weights : DTYPE_NONE};
+  // Experts come as one part, which is cut into a part for each half of each.
+  int experts = matrix->shape.experts;
+  int count = experts ? experts << matrix->shape.gated : matrix->part_count;
+  int64_t rows = matrix->shape.outputs;
+  Tensor views[2 * MOST_EXPERTS];
+  const Tensor *parts[2 * MOST_EXPERTS];
+  for (int i = 0; i < count; i++) {
+    views[i] = experts ? tensor_rows(matrix->parts, i * rows, rows) : matrix->parts[i];
+    parts[i] = &views[i];
+  }
+  MatrixSource source = {parts, count, matrix->shape.gated,
+                         dtype_is_quantized(rig->weights) ? rig->weights : DTYPE_NONE, experts};
   return backend->calls->pack(backend, &source, error);
 }
 

@@ -156,6 +156,50 @@ static void norm_row(Rig *rig, const NormOp *op, int r) {
             op->width);
 }
 
+// Adds `weight` times what one expert makes of `in`.
+static void add_expert(const ExpertsOp *op, int64_t expert, double weight, const double *in,
+                       double *out) {
+  int size = op->up->outputs, width = op->up->inputs;
+  bool gated = op->up->gated;
+  LinearOp up = {.weight = op->up, .scale = 1, .bias = op->up_bias},
+           down = {.weight = op->down, .scale = 1, .bias = op->down_bias};
+  double *hidden = zeros(size);
+  for (int64_t i = 0, first = expert * size << gated; i < size; i++)
+    hidden[i] = activated(op->activation, product(&up, in, first + i)) *
+                (gated ? product(&up, in, first + size + i) : 1);
+  for (int i = 0; i < width; i++) out[i] += weight * product(&down, hidden, expert * width + i);
+  free(hidden);
+}
+
+// A weight for each expert, which is 0 unless it is chosen.
+static double *expert_weights(const ExpertsOp *op, int r) {
+  int count = op->up->experts;
+  double *weights = zeros(count), total = 0;
+  double *scores = reference_read(op->scores, r, count);
+  for (int e = 0; e < count; e++) {
+    int rank = 0;
+    for (int other = 0; other < count; other++)
+      rank += scores[other] > scores[e] || (scores[other] == scores[e] && other < e);
+    if (rank < op->chosen) weights[e] = exp(scores[e]);
+    total += op->renormalize ? weights[e] : exp(scores[e]);
+  }
+  for (int e = 0; e < count; e++) weights[e] /= total;
+  free(scores);
+  return weights;
+}
+
+static void experts_row(Rig *rig, const ExpertsOp *op, int r) {
+  int width = op->up->inputs;
+  double *in = normalized(op->norm, reference_read(op->stream, r, width), width);
+  double *out = normalized(op->residual_norm, reference_read(op->stream, r, width), width);
+  double *weights = expert_weights(op, r);
+  for (int e = 0; e < op->up->experts; e++)
+    if (weights[e] != 0) add_expert(op, e, weights[e], in, out);
+  free(weights);
+  free(in);
+  write_row(rig, op->stream, r, out, width);
+}
+
 static void run_by_rows(Rig *rig, const Op *op) {
   int count =
       op->kind == OP_POOL || op->kind == OP_ALIGN ? rig->extent.sequences : rig->extent.rows;
@@ -163,6 +207,7 @@ static void run_by_rows(Rig *rig, const Op *op) {
   for (int r = 0; r < count; r++) {
     if (op->kind == OP_EMBED) embed_row(rig, &op->embed, r);
     if (op->kind == OP_LINEAR) linear_row(rig, &op->linear, r);
+    if (op->kind == OP_EXPERTS) experts_row(rig, &op->experts, r);
     if (op->kind == OP_NORM) norm_row(rig, &op->norm, r);
     if (op->kind == OP_MOVE) move_row(rig, &op->move, r);
     if (op->kind == OP_POOL) pool_sequence(rig, &op->pool, r);

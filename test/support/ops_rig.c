@@ -158,6 +158,14 @@ const Matrix *rig_matrix(Rig *rig, int outputs, int inputs, bool gated) {
   return &matrix->shape;
 }
 
+const Matrix *rig_experts(Rig *rig, int experts, int outputs, int inputs, bool gated) {
+  int rows = experts * outputs << gated;
+  RigMatrix *matrix = (RigMatrix *)rig_matrix(rig, rows, inputs, false);
+  matrix->parts[0] = make_part(rig, matrix, 0, rows);
+  matrix->shape = (Matrix){outputs, inputs, gated, .experts = experts};
+  return &matrix->shape;
+}
+
 void rig_add(Rig *rig, Op op) {
   if (rig->op_count == RIG_OPS) run_out_of("ops");
   op.label = "test";

@@ -69,6 +69,7 @@ float *rig_vector(Rig *, const char *name, int count, float centre, float spread
 Norm rig_norm(Rig *, NormKind, int width);
 // Products with it keep values near 1. It comes in one to three parts, of varying stored types.
 const Matrix *rig_matrix(Rig *, int outputs, int inputs, bool gated);
+const Matrix *rig_experts(Rig *, int experts, int outputs, int inputs, bool gated);
 void rig_add(Rig *, Op);
 
 typedef struct {
