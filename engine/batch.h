@@ -27,6 +27,7 @@ typedef struct {
 typedef struct {
   Extent capacity, size;
   FeatureRows features;
+  uint8_t *pixels;  // on the device, a patch's bytes for each row; its owner uploads them
   BatchTables host, device;
   int32_t position_pad_id, masked_id;
   int position;  // the next one, in the last sequence

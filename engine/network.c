@@ -185,7 +185,11 @@ void network_load(Network *network, const Model *model, DType asked, Arena *aren
     load_stack(&loader, &network->encoder, &model->spec.encoder, "encoder");
     network->convolutions[0] = load_products(&loader, "encoder.convolution", NAMES("0"));
     network->convolutions[1] = load_products(&loader, "encoder.convolution", NAMES("1"));
+    network->patches = load_products(&loader, "encoder", NAMES("patches"));
     network->head_dense = load_products(&loader, "head", NAMES("dense"));
+    for (int i = 1; i < MAX_DENSE; i++)
+      network->later_dense[i - 1] = load_products(&loader, "head", NAMES(dense_name(i)));
+    network->head_norm = load_norm(&loader, "head", "norm");
     network->head_output = load_products(&loader, "head", NAMES("output"));
   }
   if (!model->spec.decoder.vocabulary) return;

@@ -35,7 +35,9 @@ typedef struct {
   Stack encoder, decoder;
   Product convolutions[2];  // before an encoder of audio
   Product memory;  // every decoder layer's cross-attention k and v, in the order of a cache cell
-  Product output, head_dense, head_output;
+  Product patches;
+  Product output, head_dense, later_dense[MAX_DENSE - 1], head_output;
+  Norm head_norm;
 } Network;
 
 // `asked` is model_matrix_type's. Check arena->ok afterwards.

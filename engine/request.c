@@ -47,11 +47,20 @@ static int source_length(const Request *request) {
   return request->input.count + request->features.rows;
 }
 
+// A classifier's decoder reads the input one place late, and is asked where its last end token is.
+static IdList before_last_end(const Model *model, IdList input) {
+  IdList ends = model->search.end_ids;
+  int place = input.count - 1;
+  while (place >= 0 && !(ends.count && input.ids[place] == ends.ids[0])) place--;
+  return (IdList){input.ids, place < 0 ? input.count - 1 : place};
+}
+
 void request_prompt(const Model *model, const Request *request, IdList *head, IdList *tail) {
   *head = request->input;
   *tail = request->target;
   if (!has_encoder(model)) return;
   *head = (IdList){&request_settings(model, request)->start_id, 1};
+  if (request->kind == REQUEST_CLASSIFY) *tail = before_last_end(model, request->input);
   if (request->kind == REQUEST_GENERATE && tail->count && tail->ids[0] == head->ids[0])
     head->count = 0;
 }
@@ -99,6 +108,8 @@ void request_measure(const Model *model, Request *request) {
   const Settings *settings = request_settings(model, request);
   Need *need = &request->ticket.need;
   *need = (Need){.source = has_encoder(model) ? source_length(request) : 0};
+  if (request_head_reads_decoder(&model->spec, request->kind))
+    need->prompt = prompt_length(model, request);
   if (request->kind == REQUEST_EMBED || request->kind == REQUEST_CLASSIFY) return;
   need->prompt = prompt_length(model, request) - 1;
   need->prompt += request->kind == REQUEST_ALIGN;
@@ -153,6 +164,12 @@ static bool check_features(const ModelSpec *spec, const Request *request, Error 
   return check_length(features.rows, &spec->encoder, "input", error);
 }
 
+static bool check_pixels(const ModelSpec *spec, const Request *request, Error *error) {
+  if (!spec->image.patch) return !request->pixels || FAIL_USAGE(error, "this model sees no images");
+  return (request->pixels && request->input.count == spec->encoder.max_positions) ||
+         FAIL_USAGE(error, "this model's input is an image");
+}
+
 static bool check_prompt(const Model *model, const Request *request, Error *error) {
   const StackSpec *decoder = &model->spec.decoder;
   IdList head, tail;
@@ -190,12 +207,15 @@ bool request_check(const Model *model, const Request *request, Error *error) {
     return false;
   if (kind == REQUEST_GENERATE && settings_have_stops(settings) && !settings->token_texts)
     return FAIL_USAGE(error, "a stop string needs a tokenizer");
-  if (!check_features(&model->spec, request, error)) return false;
+  if (!check_features(&model->spec, request, error) || !check_pixels(&model->spec, request, error))
+    return false;
   if (source_length(request) == 0) return FAIL(error, "the input has no tokens");
   if (request->second_segment < 0 || request->second_segment > request->input.count ||
       (request->second_segment && !model_has_segments(model)))
     return FAIL(error, "the model has no second segment, or it starts outside the input");
   if (model->spec.encoder.vocabulary && !check_source(&model->spec, request->input, error))
     return false;
-  return kind == REQUEST_EMBED || kind == REQUEST_CLASSIFY || check_prompt(model, request, error);
+  bool encodes = kind == REQUEST_EMBED || kind == REQUEST_CLASSIFY;
+  return (encodes && !request_head_reads_decoder(&model->spec, kind)) ||
+         check_prompt(model, request, error);
 }

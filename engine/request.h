@@ -48,8 +48,9 @@ typedef struct {
 // engine_submit until its EVENT_DONE.
 typedef struct Request {
   RequestKind kind;
-  IdList input;       // the encoder's input, or the prompt of a model without one
-  Features features;  // in its place, for an encoder of audio
+  IdList input;           // the encoder's input, or the prompt of a model without one
+  Features features;      // in its place, for an encoder of audio
+  const uint8_t *pixels;  // for a model of images: the bytes of each patch token in `input`
   // REQUEST_GENERATE: a target prefix, which follows the start token or the prompt.
   // REQUEST_SCORE: the tokens to score. Without an encoder they follow `input`; if there are none,
   // `input` itself is scored from its second token. REQUEST_ALIGN: a translation of `input`.
@@ -87,6 +88,10 @@ void request_clear(Request *);
 
 // Whether the model can do this kind at all. If not, the fault is FAULT_USAGE.
 bool request_kind_check(const Model *, RequestKind, Error *);
+
+static inline bool request_head_reads_decoder(const ModelSpec *spec, RequestKind kind) {
+  return kind == REQUEST_CLASSIFY && spec->head == HEAD_SEQUENCE && stack_exists(&spec->decoder);
+}
 
 // The tokens that a submitted request writes before an end token or a stop string counts.
 static inline int request_least_tokens(const Request *request) {
