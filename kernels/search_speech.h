@@ -29,8 +29,9 @@ SEARCH_RULE int32_t speech_opening_token(const Slot *slot, const float *logits) 
 SEARCH_RULE void speech_note_silence(const Search *s, const Slot *slot, int row,
                                      const float *logits, float lse, Team team) {
   int32_t id = slot->rules.speech.silence_id;
-  if (id && slot->length == slot->prompt_length && row % s->beams == 0 && team.lane == 0)
-    s->silences[row / s->beams] = expf(logits[id] - lse);
+  if (!id || slot->length != slot->prompt_length) return;
+  if (row % s->beams == 0 && team.lane == 0) s->silences[row / s->beams] = expf(logits[id] - lse);
+  SEARCH_SYNC();  // the token is about to be banned
 }
 
 SEARCH_RULE void speech_ban(float *logits, uint8_t *touched, int first, int end, Team team) {

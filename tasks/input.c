@@ -75,11 +75,31 @@ static bool read_second(const Job *job, const xfrun_value *all, Input *input, Te
   return find_text(all, job->kind->second, &input->second, error);
 }
 
+// A path has a name of its own, so that no text is ever taken for one.
+static bool read_source(const xfrun_value *all, Input *input, Text *path, Error *error) {
+  const xfrun_value *named = xfrun_get(all, "path"), *file = xfrun_get(all, "file");
+  input->samples = xfrun_get(all, "samples");
+  input->threads = (int)MAX(MIN(xfrun_get_number(all, "threads", 1), 1024), 1);
+  if (input->samples)
+    return input->samples->type == XFRUN_FLOATS || FAIL_USAGE(error, "\"samples\" must be floats");
+  const xfrun_value *given = file ? file : named;
+  if (!given || given->type != XFRUN_TEXT)
+    return FAIL_USAGE(error, "this model reads files, and the input has no \"path\" or \"file\"");
+  if (file)
+    input->source.bytes = (Bytes){(const uint8_t *)(file->count ? file->text : ""), file->count};
+  if (file || !named->count) return true;
+  if (memchr(named->text, 0, named->count)) return FAIL(error, "a path cannot hold a NUL");
+  if (!text_add(path, named->text, named->count, error)) return false;
+  input->source.path = path->bytes;
+  return true;
+}
+
 bool input_read(const Job *job, const xfrun_value *all, Input *input, Text cleaned[2],
                 Error *error) {
   *input = (Input){.is_line = xfrun_get(all, "line"),
                    .streams = xfrun_get_number(all, "streams", 0),
                    .wants_links = xfrun_get_number(all, "links", 0)};
+  if (job->reads_files) return read_source(all, input, &cleaned[0], error);
   if (!find_text(all, input->is_line ? "line" : "text", &input->given, error) ||
       !find_text(all, "messages", &input->messages, error) ||
       !find_text(all, "tools", &input->tools, error))
@@ -93,6 +113,7 @@ bool input_read(const Job *job, const xfrun_value *all, Input *input, Text clean
 }
 
 bool input_is_blank(const Input *input) {
+  if (input->source.path || input->source.bytes.data || input->samples) return false;
   if (input->has_ids) return !input->ids.count;
   return input->is_line ? !input->text.length : !utf8_trim_end(input->text).length;
 }

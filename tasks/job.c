@@ -12,9 +12,9 @@
 
 enum { DEFAULT_INPUT_LIMIT = 512 };
 
-static const TaskKind *const KINDS[] = {&TASK_TRANSLATE, &TASK_GENERATE,  &TASK_CHAT,
-                                        &TASK_SCORE,     &TASK_EMBED,     &TASK_CLASSIFY,
-                                        &TASK_TOKENIZE,  &TASK_DETOKENIZE};
+static const TaskKind *const KINDS[] = {&TASK_TRANSLATE, &TASK_GENERATE,   &TASK_CHAT,
+                                        &TASK_SCORE,     &TASK_EMBED,      &TASK_CLASSIFY,
+                                        &TASK_TOKENIZE,  &TASK_DETOKENIZE, &TASK_TRANSCRIBE};
 
 static bool open_tokenizer(Job *job, Error *error) {
   const Wishes *wishes = &job->wishes;
@@ -30,6 +30,7 @@ static bool open_tokenizer(Job *job, Error *error) {
 static bool choose_direction(Job *job, Error *error) {
   const char *from = job->wishes.from, *to = job->wishes.to;
   job->direction = language_none();
+  if (model_hears(job->model)) return true;
   job->asks =
       !job->has_encoder && job->tokenizer &&
       (job->kind == &TASK_TRANSLATE || (job->kind == &TASK_GENERATE && to)) &&
@@ -129,12 +130,20 @@ bool job_was_given(const Job *job, size_t offset) {
   return job != NULL;
 }
 
+static bool check_hearing(const Job *job, Error *error) {
+  if (job->kind == &TASK_TRANSCRIBE)
+    return model_hears(job->model) || FAIL_USAGE(error, "this is not a speech model");
+  return !model_hears(job->model) || job->kind == &TASK_TOKENIZE || job->kind == &TASK_DETOKENIZE ||
+         FAIL_USAGE(error, "this is a speech model: use transcribe");
+}
+
 static bool settle(Job *job, const xfrun_settings *settings, Error *error) {
   if (!wishes_copy(&job->given, settings, error)) return false;
   wishes_apply(&job->given, &job->wishes);
   job->wishes.raw |= job->wishes.ids;
-  job->has_encoder = job->model->spec.encoder.vocabulary > 0;
-  if (!open_tokenizer(job, error) || !choose_direction(job, error)) return false;
+  job->has_encoder = stack_exists(&job->model->spec.encoder);
+  if (!check_hearing(job, error) || !open_tokenizer(job, error) || !choose_direction(job, error))
+    return false;
   const Direction *direction = &job->direction;
   job->settings =
       choices_base(direction->preset ? &direction->preset->search : &job->model->search);
@@ -166,6 +175,7 @@ static bool list_facts(Job *job, Error *error) {
   values_integer(facts, "rows", job->settings.sample ? job->settings.n_best : job->settings.beams);
   values_flag(facts, "searches", job->kind->searches);
   values_flag(facts, "has_encoder", job->has_encoder);
+  values_flag(facts, "reads_files", job->reads_files);
   values_flag(facts, "writes_text", job->writes_text);
   values_flag(facts, "keeps_layout", job->keeps_layout);
   values_flag(facts, "has_chat_template", job->chat || chat_has_template(job->model));

@@ -23,6 +23,7 @@ typedef struct xfrun_job {
   Direction direction;
   char *no_direction;  // why a text cannot go without languages of its own; or NULL
   bool has_encoder;
+  bool reads_files;  // its inputs are recordings or pictures; the kind's `check` sets it
   bool writes_text;  // ids are decoded
   int input_limit;   // tokens
   LongLines long_lines;

@@ -27,6 +27,8 @@ const Tokenizer *model_tokenizer(xfrun_model *, Error *);
 const TokenTexts *model_token_texts(xfrun_model *, Error *);
 bool model_protector(xfrun_model *, Protector *, Error *);
 
+bool model_hears(const Model *);  // whether it is a speech model
+
 // Of the ids that it reads, and of those that it writes.
 int model_input_vocabulary(const Model *);
 int model_output_vocabulary(const Model *);

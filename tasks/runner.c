@@ -146,9 +146,11 @@ bool xfrun_step(xfrun_engine *runner, const xfrun_event **events, size_t *count,
   if (running > runner->most_running) runner->most_running = running;
   for (const Event *event = own; event < own + own_count; event++) {
     Call *call = event->request->user;
-    if (event->kind == EVENT_DONE)
-      end_call(runner, call);
-    else if (!report_tokens(runner, event, call->task, error))
+    Task *task = call->task;
+    if (event->kind == EVENT_DONE) end_call(runner, call);
+    if (event->kind == EVENT_DONE
+            ? task->reports && task->open_calls && !add_event(runner, task, false, error)
+            : !report_tokens(runner, event, task, error))
       return false;
   }
   for (; runner->ended; runner->ended = runner->ended->next_ended)
@@ -166,8 +168,8 @@ const xfrun_value *xfrun_run(xfrun_engine *runner, const char *kind, const char 
     return NULL;
   }
   // The text may be that of the last result.
-  xfrun_value input = xfrun_text("text", text);
   Job *job = xfrun_job_open(runner->held, kind, settings, error);
+  xfrun_value input = xfrun_text(job && job->reads_files ? "path" : "text", text);
   Task *task = job ? xfrun_task_create(job, &input, 1, NULL, error) : NULL;
   xfrun_task_free(runner->last_task);
   xfrun_job_close(runner->last_job);

@@ -143,6 +143,8 @@ double xfrun_task_count(const Task *task, const char *name) {
                 {"output_tokens", (double)usage->output_tokens},
                 {"unknown_tokens", (double)usage->unknown_tokens},
                 {"logprob", usage->logprob},
+                {"seconds", usage->seconds},
+                {"seconds_done", usage->seconds_done},
                 {"blank", usage->blank},
                 {"split", usage->split},
                 {"truncated", usage->truncated},

@@ -2,6 +2,7 @@
 // translating, scoring and the rest is a TaskKind.
 #pragma once
 
+#include "media/file.h"
 #include "tasks/job.h"
 #include "tasks/values.h"
 
@@ -28,6 +29,10 @@ typedef struct {
   Tokens ids;
   Slice messages, tools;  // JSON
   bool streams, wants_links;
+  // For a job that reads files: "path" or "file", or else "samples". None is as an empty line.
+  MediaSource source;
+  const xfrun_value *samples;
+  int threads;  // that may share the work of `begin`
 } Input;
 
 struct TaskKind {
@@ -51,11 +56,12 @@ struct TaskKind {
 };
 
 extern const TaskKind TASK_TRANSLATE, TASK_GENERATE, TASK_CHAT, TASK_SCORE, TASK_EMBED,
-    TASK_CLASSIFY, TASK_TOKENIZE, TASK_DETOKENIZE;
+    TASK_CLASSIFY, TASK_TOKENIZE, TASK_DETOKENIZE, TASK_TRANSCRIBE;
 
 typedef struct {
   int64_t input_tokens, output_tokens, unknown_tokens;
-  double logprob;  // of what was scored
+  double logprob;                // of what was scored
+  double seconds, seconds_done;  // of a recording
   bool blank, split, truncated, cut_short, warned;
 } Usage;
 
@@ -73,6 +79,7 @@ struct xfrun_task {
   void *state, *user;
   uint64_t stream;  // of its random numbers
   Usage usage;
+  bool reports;  // it has an event whenever a call ends
 
   Call *calls, *unsent, **unsent_end;
   int open_calls;  // made and not yet ended

@@ -9,10 +9,13 @@ const char *const QUANTIZE_WORDS[] = {"none", "int8", "fp8", "int4", NULL};
 static const char *const POOLINGS[] = {"auto", "mean", "cls", "none", NULL};
 static const char *const LONG_RULES[] = {"", "split", "truncate", "fail", NULL};
 
+static const char *const TIMESTAMPS[] = {"none", "segment", "word", NULL};
+
 #define SEARCHING " translate generate chat "
-#define RUNNING SEARCHING "score embed classify "
+#define RUNNING SEARCHING "score embed classify transcribe "
 #define ALL RUNNING "tokenize "
-#define PLAIN " translate generate score embed classify tokenize "
+#define PLAIN_TEXT " translate generate score embed classify tokenize "
+#define PLAIN PLAIN_TEXT "transcribe "
 #define CHATTING " chat tokenize translate "
 
 #define AT(kind, member) .type = SETTING_##kind, .offset = offsetof(Wishes, member)
@@ -57,7 +60,9 @@ const Setting WISHES[] = {
     {"raw", AT(FLAG, raw),
      HELP("Input", ALL,
           "give the model each text as transformers would: no trimming, cutting or repairs")},
-    {"prefix", TEXT(prefix, "TEXT"), HELP("Input", PLAIN, "put this in front of every input")},
+    {"prefix", TEXT(prefix, "TEXT"),
+     HELP("Input", PLAIN,
+          "put this in front of every input; for speech, a hint with names and terms")},
     {"from", TEXT(from, "LANG"),
      HELP("Input", PLAIN, "the source language: a code such as en, or the model's own")},
     {"to", TEXT(to, "LANG"), HELP("Input", PLAIN, "the target language")},
@@ -67,11 +72,16 @@ const Setting WISHES[] = {
      HELP("Input", " translate generate ",
           "terms, each with a tab and what it must be translated as")},
     {"column", TEXTS(columns, "NAME"),
-     HELP("Input", ALL, "of a CSV or TSV file, by name or number; may be repeated")},
+     HELP("Input", PLAIN_TEXT "chat ", "of a CSV or TSV file, by name or number; may be repeated")},
     {"only_reads", AT(FLAG, only_reads)},
     {"align", AT(FLAG, align),
      HELP("Output", " translate generate ",
           "link each word to one of the source; needs jsonl output")},
+    {"timestamps", WORD(timestamps, TIMESTAMPS, 0, 2),
+     HELP("Output", " transcribe ",
+          "give the times of segments, or also of words; not for text output")},
+    {"max_seconds", INTEGER(max_seconds, 1, 1 << 30),
+     HELP("Jobs", " transcribe ", "fail a recording that is longer (default: no limit)")},
     {"mbr", INTEGER(mbr, 2, MAX_BEAMS),
      HELP("Input", " translate generate ", "of N candidates, take the one most like the others")},
 
@@ -102,7 +112,8 @@ const Setting WISHES[] = {
     {"batch", INTEGER(batch, 1, 1 << 30),
      HELP("Jobs", RUNNING, "the most requests in flight (default: from free memory)")},
     {"max_input_tokens", INTEGER(max_input_tokens, 1, MAX_SEQUENCE),
-     HELP("Jobs", RUNNING, "the longest input (default: the model's limit)")},
+     HELP("Jobs", SEARCHING "score embed classify ",
+          "the longest input (default: the model's limit)")},
     {"long_lines", WORD(long_lines, LONG_RULES, 1, 3),
      HELP("Jobs", " translate generate score embed classify ", "what to do with a longer line")},
     {"split_sentences", AT(FLAG, split_sentences),

@@ -15,6 +15,8 @@ typedef enum {
   WISH_POOL_LAST
 } PoolingWish;
 
+typedef enum { TIMESTAMPS_NONE, TIMESTAMPS_SEGMENT, TIMESTAMPS_WORD } Timestamps;
+
 // One that was not given is 0.
 typedef struct {
   const char *tokenizer, *task;
@@ -47,6 +49,9 @@ typedef struct {
   const char *hypothesis;
   bool multi_label;
   const char *image_mean, *image_std;
+
+  Timestamps timestamps;
+  int max_seconds;
 
   int max_input_tokens;
   LongLines long_lines;

@@ -1,5 +1,7 @@
 #include "weights/checkpoint/generation.h"
 
+#include "weights/checkpoint/speech.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -147,7 +149,7 @@ static void read_search(Model *model, Config *config, Settings *s) {
     if (config_number(config, *key, 1) != 1) config_refuse(config, *key);
   for (const char *const *key = UNIMPLEMENTED_FILTERS; *key; key++)
     if (config_number(config, *key, 0) != 0) s->unknown_filter = *key;
-  bool has_encoder = model->spec.encoder.vocabulary > 0;
+  bool has_encoder = stack_exists(&model->spec.encoder);
   if (has_encoder && s->start_id < 0) s->start_id = config_id(config, "bos_token_id", -1);
   for (const Setting *row = SETTINGS; row < SETTINGS + SETTING_COUNT; row++) {
     bool unused = row->offset == offsetof(Settings, n_best) ||
@@ -179,8 +181,9 @@ void generation_read(Model *model, const Folder *folder, Config *config) {
   Config own = config_open(folder, "generation_config.json", config->error);
   Config *source = own.json || own.failed ? &own : config;
   if (!json_is_object(source->json)) config_fail(source, "not a JSON object");
+  if (model->spec.encoder.input == INPUT_AUDIO) speech_read(model, source, source == &own);
   read_search(model, source, &model->search);
-  if (model->spec.encoder.vocabulary && model->search.start_id < 0)
+  if (stack_exists(&model->spec.encoder) && model->search.start_id < 0)
     config_fail(source, "decoder_start_token_id is missing");
   // The shape of the output is the caller's to choose, not the checkpoint's.
   if (config_size(source, "num_return_sequences", 1) > 1 && !source->failed)

@@ -43,7 +43,7 @@ static bool fetch_tokenizer(const Folder *folder, Error *error) {
 static bool fetch_chat(const Model *model, const Folder *folder, bool needed, Error *error) {
   bool found = false;
   for (const char *const *file = TOKENIZER_CHAT_FILES; *file; file++)
-    if (!model->spec.encoder.vocabulary && !fetch(folder, *file, !needed, &found, error))
+    if (!stack_exists(&model->spec.encoder) && !fetch(folder, *file, !needed, &found, error))
       return false;
   return true;
 }
