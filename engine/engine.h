@@ -7,6 +7,8 @@
 #include "engine/request.h"
 #include "kernels/backend.h"
 
+enum { MAX_DRAFTS = 7 };
+
 typedef enum { DEVICE_CPU, DEVICE_CUDA } DeviceKind;
 
 typedef struct {
@@ -21,6 +23,12 @@ typedef struct {
   // The most requests generating at once, and in one pass of another kind.
   int batch;          // 0: chosen from the device and its free memory
   bool reproducible;  // a request's results depend on that request alone
+  DType cache_type;   // DTYPE_FP8, or DTYPE_NONE for the type of the activations
+  bool no_prefix_cache;
+  // Drafts, for requests of one row: by this model, which must outlive the engine, or by n-grams.
+  const Model *draft;
+  bool ngram_drafts;
+  int draft_tokens;  // so many at every step; 0: a few, while they pay
 } EngineOptions;
 
 typedef struct Engine Engine;
@@ -31,6 +39,8 @@ Engine *engine_create(const Model *, const EngineOptions *, Error *);
 void engine_destroy(Engine *);
 // Drops them in the same way, frees all memory but the weights', and starts afresh with this batch.
 void engine_reset(Engine *, int batch);
+// Empties the prefix cache of all that no running request holds.
+void engine_forget_prompts(Engine *);
 
 // For the device's name, type, memory figures, rates, launch mode and profile.
 Backend *engine_backend(Engine *);
@@ -68,9 +78,11 @@ typedef struct {
   int waiting, running;   // of those
   int batch;              // the most in flight that memory and settings allow at present
   bool batch_lowered;     // memory did not allow the `batch` asked for
-  int pages, free_pages;  // of the cache
+  int pages, free_pages;  // of the cache; those kept only for their prompts count as free
   int64_t steps;          // decode steps run
   int64_t preemptions;
+  int64_t drafts, accepted_drafts;
+  int64_t prompt_tokens, reused_tokens;  // of decoders' prompts: computed; found in the cache
   // Seconds of device time, counted only after engine_time_device.
   double encode_seconds, step_seconds;
 } EngineStatus;

@@ -42,6 +42,8 @@ typedef struct {
   int64_t number;                   // in the order of submission
   Need need;
   int min_length;
+  int reached;       // the most tokens that it had when it had to give up its memory
+  int common_pages;  // of its prompt and that of the request before it in the queue
 } Ticket;
 
 // Starts zeroed. The caller owns it and all that it points to, and leaves them alone from

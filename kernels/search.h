@@ -110,6 +110,14 @@ typedef struct Search {
   bool beam_search;  // if not, each row is a sequence of its own: greedy, or a sample
   bool samples;      // some slots may sample; never with beam_search
 
+  // A step that checks drafts sees a search of one beam in two ways. To OP_SELECT it is `chained`:
+  // a slot's `beams` rows are successive lengths of its sequence, with their own lengths, tokens,
+  // candidates and saved logits. To OP_ADVANCE it has `drafts`, which are those tokens, and its
+  // `keep` candidates are one from each of those rows.
+  bool chained;
+  const int32_t *drafts;
+  int32_t *accepted;  // per slot, in shared memory: how many of them stood
+
   int text_count;              // 0 unless some slots may have stop strings
   const char *texts;           // of each token
   const int32_t *text_starts;  // text_count + 1 offsets
@@ -146,6 +154,17 @@ SEARCH_RULE const int32_t *slot_list(const Search *s, int index) {
   return s->lists + (int64_t)index * s->list_capacity;
 }
 
+// The row of the tables of positions that a state row reads.
+SEARCH_RULE int64_t sequence_row(const Search *s, int row) {
+  return s->chained ? row / s->beams : row;
+}
+
+SEARCH_RULE int row_beam(const Search *s, int row) { return s->chained ? 0 : row % s->beams; }
+
+SEARCH_RULE const int32_t *row_history(const Search *s, int row) {
+  return s->history + sequence_row(s, row) * s->capacity;
+}
+
 SEARCH_RULE bool forces_end(const Slot *slot) {
   return slot->rules.forced_last_count > 0 && slot->length == slot->rules.max_length - 1;
 }
@@ -159,6 +178,14 @@ SEARCH_RULE void slot_load(const Search *s, int index, Slot *to, Team team) {
   (void)team;
   *to = s->slots[index];
 #endif
+  SEARCH_SYNC();
+}
+
+// The same for OP_SELECT, with the length that this state row has.
+SEARCH_RULE void slot_load_row(const Search *s, int row, Slot *to, Team team) {
+  slot_load(s, row / s->beams, to, team);
+  if (!s->chained) return;
+  if (team.lane == 0) to->length = s->lengths[row];
   SEARCH_SYNC();
 }
 

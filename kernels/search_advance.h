@@ -62,6 +62,13 @@ SEARCH_RULE void buffer_span(const Search *s, int index, int first, int count, A
   }
 }
 
+// Where the beam's next position goes.
+SEARCH_RULE int32_t next_cell(const Search *s, int index, const Slot *slot, int b) {
+  int cell = slot->first_cell + (slot->length + 1 - slot->prompt_length) * s->beams + b;
+  return s->pages[(int64_t)index * s->page_capacity + cell / PAGE_CELLS] * PAGE_CELLS +
+         cell % PAGE_CELLS;
+}
+
 // Reads only what earlier steps wrote, so a GPU can do it while this step is still computing.
 SEARCH_RULE void advance_load(const Search *s, int index, Advance *a, Team team) {
   slot_load(s, index, &a->slot, team);
@@ -73,9 +80,7 @@ SEARCH_RULE void advance_load(const Search *s, int index, Advance *a, Team team)
     a->live[b] = s->live[index * s->beams + b];
     a->pool[b] = s->pool[index * s->beams + b];
     a->chosen[b] = a->pooled[b] = a->picks[b].parent = -1;
-    int cell = slot->first_cell + count * s->beams + b;
-    int64_t page = (int64_t)index * s->page_capacity + cell / PAGE_CELLS;
-    a->new_cell[b] = s->pages[page] * PAGE_CELLS + cell % PAGE_CELLS;
+    a->new_cell[b] = next_cell(s, index, slot, b);
   }
   if (s->beam_search && slot->length) {
     for (int i = s->beams + team.lane; i < r->keep; i += team.lanes) a->picks[i].parent = -1;
@@ -180,14 +185,42 @@ SEARCH_RULE Pick make_pick(const Search *s, const Advance *a, int index, int b,
   return pick;
 }
 
+// Tells the host of a beam that goes on.
+SEARCH_RULE void report_pick(const Search *s, const Slot *slot, int64_t row, const Pick *pick) {
+  int64_t place = row * s->capacity + slot->length - slot->prompt_length;
+  Link link = {pick->parent, pick->token, pick->beam.logprob};
+  if (slot->rules.streams) s->result_ids[place] = pick->token;
+  if (slot->rules.top_count) s->links[place + 1] = link;
+}
+
+// If the pick is the next draft, the slot moves on as a step would have moved it: the history and
+// the cells have the draft already.
+SEARCH_RULE bool accept_draft(const Search *s, int index, Advance *a, int accepted) {
+  const Pick *pick = &a->picks[0];
+  if (accepted + 1 == s->keep || pick->parent < 0 || pick->beam.finish ||
+      pick->token != s->drafts[(int64_t)index * s->keep + accepted + 1]) {
+    s->accepted[index] = accepted;
+    if (accepted) a->new_cell[0] = next_cell(s, index, &a->slot, 0);
+    return false;
+  }
+  report_pick(s, &a->slot, index, pick);
+  a->live[0] = pick->beam;
+  a->slot.length++;
+  a->picks[0].parent = -1;
+  return true;
+}
+
 // Without beam search, each row goes on with its own candidate.
 SEARCH_RULE void advance_apart(const Search *s, int index, Advance *a, Team team) {
   for (int b = team.lane; b < s->beams; b += team.lanes) {
-    Candidate candidate = s->candidates[((int64_t)index * s->beams + b) * s->keep];
-    if (a->live[b].finish || candidate.token >= 0)
-      a->picks[b] = make_pick(s, a, index, b, &candidate);
-    else if (candidate.token == NOT_FINITE)
-      a->outcome = OUTCOME_NOT_FINITE;
+    int accepted = 0;
+    do {
+      Candidate candidate = s->candidates[((int64_t)index * s->beams + b) * s->keep + accepted];
+      if (a->live[b].finish || candidate.token >= 0)
+        a->picks[b] = make_pick(s, a, index, b, &candidate);
+      else if (candidate.token == NOT_FINITE)
+        a->outcome = OUTCOME_NOT_FINITE;
+    } while (s->drafts && accept_draft(s, index, a, accepted++));
   }
   SEARCH_SYNC();
 }
@@ -335,10 +368,7 @@ SEARCH_RULE void advance_continue(const Search *s, int index, Advance *a, Team t
     s->lengths[row] = pick.token == NO_TOKEN || pick.beam.finish ? 0 : length + 1;
     s->tokens[row] = s->history[row * s->capacity + length] = pick.token;
     s->cells[row * s->capacity + length] = a->new_cell[b];
-    int64_t place = row * s->capacity + length - a->slot.prompt_length;
-    Link link = {pick.parent, pick.token, pick.beam.logprob};
-    if (a->slot.rules.streams) s->result_ids[place] = pick.token;
-    if (a->slot.rules.top_count) s->links[place + 1] = link;
+    report_pick(s, &a->slot, row, &pick);
   }
   if (team.lane == 0) {
     s->slots[index].length = length + 1;

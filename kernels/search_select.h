@@ -26,7 +26,7 @@ SEARCH_RULE void select_not_finite(const Search *s, int row) {
 
 SEARCH_RULE void select_top(const Search *s, const Slot *slot, int row, int rank, int32_t token,
                             float logit, float lse) {
-  int64_t place = (int64_t)row * s->capacity + slot->length - slot->prompt_length;
+  int64_t place = sequence_row(s, row) * s->capacity + slot->length - slot->prompt_length;
   TopToken top = {token, token < 0 ? -INFINITY : logit - lse};
   s->tops[place * s->top_capacity + rank] = top;
 }
@@ -44,7 +44,7 @@ SEARCH_RULE bool select_forced(const Search *s, const Slot *slot, int row, const
   const Rules *r = &slot->rules;
   bool known = slot->length < slot->known_length;
   bool last = !known && forces_end(slot);
-  int32_t only = known ? s->history[(int64_t)row * s->capacity + slot->length] : r->forced_first_id;
+  int32_t only = known ? row_history(s, row)[slot->length] : r->forced_first_id;
   bool opens = !known && speech_opens(slot);
   if (opens && team.lane == 0) only = speech_opening_token(slot, logits);
   int count = last ? r->forced_last_count : 1;
@@ -84,7 +84,7 @@ SEARCH_RULE int32_t biased_token(const int32_t *list, Sublist biased, int i) {
 // The first of the sequences that end in one token adds up the biases of them all.
 SEARCH_RULE void select_bias(const Search *s, const Slot *slot, int row, float *logits,
                              uint8_t *touched, Team team) {
-  const int32_t *history = s->history + (int64_t)row * s->capacity;
+  const int32_t *history = row_history(s, row);
   const int32_t *list = slot_list(s, row / s->beams);
   float *saved = s->saved_logits + row * SAVED_STRIDE(s) + 2 * (int64_t)s->capacity;
   Sublist biased = slot->rules.biased;
@@ -115,7 +115,7 @@ SEARCH_RULE float repeated(const Search *s, const Rules *r, float logit, float l
 SEARCH_RULE void select_reweigh(const Search *s, const Slot *slot, int row, float *logits,
                                 float lse, uint8_t *touched, Team team) {
   const Rules *r = &slot->rules;
-  const int32_t *history = s->history + (int64_t)row * s->capacity;
+  const int32_t *history = row_history(s, row);
   float *saved = s->saved_logits + row * SAVED_STRIDE(s);
   int length = slot->length;
   for (int i = team.lane; i < length; i += team.lanes) saved[i] = logits[history[i]];
@@ -141,7 +141,7 @@ SEARCH_RULE void select_reweigh(const Search *s, const Slot *slot, int row, floa
 SEARCH_RULE void select_ban_sequences(const Search *s, const Slot *slot, int row,
                                       const int32_t *list, float *logits, uint8_t *touched,
                                       Team team) {
-  const int32_t *history = s->history + (int64_t)row * s->capacity;
+  const int32_t *history = row_history(s, row);
   int n = slot->rules.no_repeat_ngram, length = slot->length;
   for (int i = team.lane; n > 0 && i <= length - n; i += team.lanes)
     if (same_ids(history + i, history + length - (n - 1), n - 1))
@@ -184,7 +184,7 @@ SEARCH_RULE float own_logit(const Search *s, const Slot *slot, int row, int32_t 
     if (biased_token(list, slot->rules.biased, i) == token)
       return saved[2 * (int64_t)s->capacity + i];
   for (int i = 0; i < slot->length; i++)
-    if (s->history[(int64_t)row * s->capacity + i] == token) logit = saved[i];
+    if (row_history(s, row)[i] == token) logit = saved[i];
   return logit;
 }
 

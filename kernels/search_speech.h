@@ -70,7 +70,7 @@ SEARCH_RULE void speech_edit(const Search *s, const Slot *slot, int row, float *
   const SpeechRules *r = &slot->rules.speech;
   int zero = r->first_time, opened = slot->prompt_length + r->opening_count;
   if (!zero) return;
-  const int32_t *ids = s->history + (int64_t)row * s->capacity + opened;
+  const int32_t *ids = row_history(s, row) + opened;
   int count = slot->length - opened, last = count - 1;
   while (last >= 0 && ids[last] < zero) last--;
   bool after_time = count > 0 && last == count - 1;

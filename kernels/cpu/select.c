@@ -140,7 +140,9 @@ static float log_sum_exp(const Sweep *sweep, float best) {
 }
 
 static void select_row(const Work *work, const Search *s, int row, float *logits) {
-  const Slot *slot = &s->slots[row / s->beams];
+  Slot state;
+  slot_load_row(s, row, &state, ALONE);
+  const Slot *slot = &state;
   const Rules *r = &slot->rules;
   Sweep sweep = {work->kernels, logits, s->vocabulary, work->scratch};
   float best = work->kernels->finite_max(logits, s->vocabulary);
@@ -157,7 +159,7 @@ static void select_row(const Work *work, const Search *s, int row, float *logits
   if (!r->sample || r->renormalize) find_best(&sweep, r->keep);
   if (r->renormalize && sweep.entries[0].token != NO_TOKEN)
     base = log_sum_exp(&sweep, sweep.entries[0].logit);
-  if (r->sample) sweep.entries[0] = draw(&sweep, r, select_noise_key(slot, row % s->beams));
+  if (r->sample) sweep.entries[0] = draw(&sweep, r, select_noise_key(slot, row_beam(s, row)));
   for (int rank = 0; rank < r->keep; rank++)
     select_offer(s, slot, row, rank, sweep.entries[rank].token, sweep.entries[rank].logit, lse,
                  base);

@@ -270,7 +270,7 @@ Backend *cuda_backend_create(const BackendOptions *options, Error *error) {
   card->base.type = options->type;
   card->base.reproducible = options->reproducible;
   card->base.run_ahead = STEPS_AHEAD;
-  card->base.limits = {8192, 16384, 2048};
+  card->base.limits = {8192, 16384, 2048, 256};
   snprintf(card->base.name, sizeof card->base.name, "%s", found->name);
   card->index = options->index;
   card->capability = found->major * 10 + found->minor;

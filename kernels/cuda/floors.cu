@@ -62,7 +62,7 @@ static __global__ void __launch_bounds__(THREADS)
 int head_features(const Card &card, const SearchOp &op, const Tiling &tiling, int rows) {
   const Search &search = *op.search;
   if (!card.hopper || tiling.path != Path::WIDE || search.samples || search.top_capacity ||
-      op.logits.stride < round_up(search.vocabulary, LOGIT_TILE) ||
+      search.chained || op.logits.stride < round_up(search.vocabulary, LOGIT_TILE) ||
       int64_t(rows) * search.vocabulary < 17'000'000)
     return 0;
   int down = ceil_div(rows, 2 * WIDE_TILE), pairs = card.processors / 2;

@@ -103,7 +103,7 @@ DEVICE void select_row(const Stage &stage, const Search &search, Rows logits, Ro
   bool live = row >= 0 && search.lengths[row] > 0;
   int index = max(row, 0) / map.beams;
   const int32_t *list = slot_list(&search, index);
-  slot_load(&search, index, &slot, team);
+  slot_load_row(&search, max(row, 0), &slot, team);
   const Rules &rules = slot.rules;
   stage.wait();
   if (!live) return;
@@ -135,7 +135,7 @@ DEVICE void select_row(const Stage &stage, const Search &search, Rows logits, Ro
   };
   if constexpr (SAMPLE) {
     if (!rules.sample) return sweep_few(sweep, 1, offer);
-    int token = sweep_sample(sweep, rules, select_noise_key(&slot, row % map.beams));
+    int token = sweep_sample(sweep, rules, select_noise_key(&slot, row_beam(&search, row)));
     if (threadIdx.x == 0) offer(0, token, sweep.logits[max(token, 0)]);
   } else {
     sweep_best(sweep, floor, rules.keep, offer);
