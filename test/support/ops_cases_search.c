@@ -137,6 +137,28 @@ static void add_slots(Rig *rig, Search *s, const SelectShape *shape, int longest
   }
 }
 
+// Slots differ in their openings, and histories mix text with rising times in every pattern.
+static void add_speech(Rig *rig, Search *s, int slots) {
+  int zero = s->vocabulary - (s->vocabulary > 5000 ? 1501 : s->vocabulary / 4);
+  s->silences = rig_vector(rig, "silences", slots, 0, 1);
+  for (int i = 0; i < slots; i++) {
+    Slot *slot = &s->slots[i];
+    slot->rules.speech = (SpeechRules){.silence_id = favourite(s, 1),
+                                       .opening_count = i / 4 % 4,
+                                       .opening = {i % 3 ? 5 : LIKELIEST_LANGUAGE, LIKELIEST_LANGUAGE, 6},
+                                       .first_language = 10,
+                                       .language_count = 20,
+                                       .first_time = i % 7 == 5 ? 0 : zero,
+                                       .latest_start = i % 5 ? 10 : 2000};
+    for (int b = 0; b < s->beams; b++) {
+      int32_t *history = s->history + (i * s->beams + b) * s->capacity;
+      for (int at = 0; at < s->capacity; at++)
+        if (rig_below(rig, 2)) history[at] = zero + at * (s->vocabulary - zero) / s->capacity;
+        else history[at] %= zero;
+    }
+  }
+}
+
 void make_search(Rig *rig, const SelectShape *shape, int longest) {
   Search *s = &rig->search;
   bool beam_search = shape->beams > 1 && shape->temperature == 0;
@@ -152,6 +174,7 @@ void make_search(Rig *rig, const SelectShape *shape, int longest) {
   if (shape->features & STOPS) add_texts(rig, s);
   add_slots(rig, s, shape, longest);
   s->history = draw_favourites(rig, "history", states * s->capacity);
+  if (shape->features & SPEECH) add_speech(rig, s, shape->requests + 1);
   if (shape->features & (PENALTY | BIASES))
     s->saved_logits = rig_rows(rig, "saved logits", DTYPE_F32, states, SAVED_STRIDE(s)).data;
   if (shape->features & TOPS) {
@@ -306,6 +329,10 @@ static const SelectShape SELECTS[] = {
     {CASE_SMALL, 1000, 96, 1, EVERY_EDIT | MIN_P | TYPICAL | PER_SLOT, 30, 0.9F, 1.4F},
     {0, 5003, 12, 1, TIES | PER_SLOT, 5, 0, 1},
     {0, 1000, 9, 5, BIASES, 20, 0, 2},
+    {CASE_SMALL, 1000, 64, 1, SPEECH, 0, 0, 0},
+    {0, 1000, 32, 3, SPEECH | BANS, 0, 0, 0},
+    {0, 1000, 48, 1, SPEECH, 50, 0, 0.8F},
+    {0, 51866, 16, 1, SPEECH, 0, 0, 0},
 };
 
 static const SelectShape AFTER_LOGITS[] = {
@@ -315,6 +342,7 @@ static const SelectShape AFTER_LOGITS[] = {
     {0, 4096, 32, 4, BANS, 0, 0, 0},
     {CASE_SMALL, 1001, 80, 4, PENALTY, 0, 0, 0},
     {0, 130, 2, 64, BANS, 0, 0, 0},
+    {0, 5003, 20, 2, SPEECH, 0, 0, 0},
     {0, 5003, 16, 1, BANS | PENALTY, 40, 0.9F, 1.2F},
     {0, 5003, 80, 1, EVERY_EDIT | PER_SLOT, 40, 0, 1},
     {CASE_BIG | CASE_SPARSE | CASE_SMALL, 33001, 130, 4, BANS | FORCED, 0, 0, 0},
@@ -325,6 +353,8 @@ static const SelectShape AFTER_LOGITS[] = {
 static const SearchShape SEARCHES[] = {
     {{CASE_SMALL, 97, 5, 4, BANS, 0, 0, 0}, BEAM_TRANSFORMERS},
     {{CASE_SMALL, 64, 5, 1, PENALTY | FORCED, 0, 0, 0}, BEAM_TRANSFORMERS},
+    {{0, 128, 16, 3, SPEECH, 0, 0, 0}, BEAM_TRANSFORMERS},
+    {{0, 128, 7, 1, SPEECH, 0, 0, 0}, BEAM_TRANSFORMERS},
     {{0, 200, 2, 64, PLAIN, 0, 0, 0}, BEAM_TRANSFORMERS},
     {{0, 128, 40, 5, FORCED, 0, 0, 0}, BEAM_TRANSFORMERS},
     {{0, 97, 9, 1, PLAIN, 10, 0.9F, 1}, BEAM_TRANSFORMERS},
@@ -339,7 +369,7 @@ static void add_shape(Cases *table, const char *name, int flags, CaseBuilder *bu
                       const SelectShape *s) {
   static const char *const FEATURES[] = {
       " bans",   " penalty", " renormalize", " forced",  " ties",  " nan",  " sorted",
-      " biases", " tops",    " min-p",       " typical", " stops", " mixed"};
+      " biases", " tops",    " min-p",       " typical", " stops", " mixed", " speech"};
   char features[128] = "", *end = features;
   for (int i = 0; i < COUNT_OF(FEATURES); i++)
     if (s->features >> i & 1) end = stpcpy(end, FEATURES[i]);

@@ -62,8 +62,40 @@ static void ban(const Slot *slot, const int32_t *list, const int32_t *history, d
   ban_ids(logits, list + r->suppressed.first, r->suppressed.count);
   if (slot->length < r->min_length) ban_ids(logits, r->end_ids, r->end_count);
   int first_free = slot->prompt_length == 1 && r->forced_first_id >= 0 ? 2 : slot->prompt_length;
-  if (slot->length == first_free)
+  if (slot->length == first_free + r->speech.opening_count)
     ban_ids(logits, list + r->first_suppressed.first, r->first_suppressed.count);
+}
+
+static void ban_range(double *logits, int first, int end) {
+  for (int i = first; i < end; i++) logits[i] = -INFINITY;
+}
+
+static void ban_for_times(const Search *s, const Slot *slot, const int32_t *history, double *logits) {
+  const SpeechRules *r = &slot->rules.speech;
+  int zero = r->first_time, count = slot->length - slot->prompt_length - r->opening_count;
+  const int32_t *written = history + slot->length - count;
+  bool last = count > 0 && written[count - 1] >= zero, before = count < 2 || written[count - 2] >= zero;
+  logits[zero - 1] = -INFINITY;
+  if (last && before) ban_range(logits, zero, s->vocabulary);
+  if (last && !before) ban_range(logits, 0, slot->rules.end_ids[0]);
+  int latest = 0;
+  for (int i = 0; i < count; i++) latest = written[i] >= zero ? written[i] : latest;
+  if (latest) ban_range(logits, zero, last && !before ? latest : latest + 1);
+  if (!count) ban_range(logits, 0, zero), ban_range(logits, zero + r->latest_start + 1, s->vocabulary);
+  double times = 0, text = 0;
+  for (int i = 0; i < s->vocabulary; i++)
+    *(i < zero ? &text : &times) = i < zero ? fmax(text, exp(logits[i])) : times + exp(logits[i]);
+  if (times > text) ban_range(logits, 0, zero);
+}
+
+// The token of a speech model's opening, or -1.
+static int32_t opening_token(const Slot *slot, const double *logits) {
+  const SpeechRules *r = &slot->rules.speech;
+  int step = slot->length - slot->prompt_length, best = r->first_language;
+  if (step >= r->opening_count) return -1;
+  for (int i = r->first_language; i < r->first_language + r->language_count; i++)
+    best = logits[i] > logits[best] ? i : best;
+  return r->opening[step] == LIKELIEST_LANGUAGE ? best : r->opening[step];
 }
 
 // Sets the forced tokens to 0 and all others to minus infinity, if there are any.
@@ -71,6 +103,8 @@ static bool force(const Search *s, const Slot *slot, const int32_t *history, dou
   const Rules *r = &slot->rules;
   const int32_t *ids = &r->forced_first_id;
   int count = r->forced_first_id >= 0 && slot->length == 1;
+  int32_t opening = opening_token(slot, logits);
+  if (opening >= 0) ids = &opening, count = 1;
   if (r->forced_last_count && slot->length == r->max_length - 1)
     ids = r->forced_last_ids, count = r->forced_last_count;
   if (slot->length < slot->known_length) ids = history + slot->length, count = 1;
@@ -171,16 +205,21 @@ static void select_row(Rig *rig, const Search *s, int64_t row, const double *raw
   const int32_t *history = s->history + row * s->capacity;
   const int32_t *list = s->lists + row / s->beams * s->list_capacity;
   if (r->top_count) list_top(rig, s, row, raw, lse);
-  bool forced = force(s, slot, history, logits);
+  if (r->speech.silence_id && slot->length == slot->prompt_length && row % s->beams == 0) {
+    s->silences[row / s->beams] = (float)exp(raw[r->speech.silence_id] - lse);
+    rig_mark(rig, s->silences + row / s->beams, sizeof(float), BYTE_WRITTEN);
+  }
+  bool opens = opening_token(slot, raw) >= 0, forced = force(s, slot, history, logits);
   if (!forced && r->reweighs) reweigh(s, slot, list, history, lse, logits);
   if (!forced) ban(slot, list, history, logits);
+  if (!forced && r->speech.first_time) ban_for_times(s, slot, history, logits);
   double base = r->renormalize ? reference_log_sum_exp(logits, s->vocabulary) : forced ? 0 : lse;
   Ranked *ranked = rank_all(s, logits);
   if (r->sample && !forced)
     ranked[0] = sample(s, r, select_noise_key(slot, (int)(row % s->beams)), ranked);
   for (int rank = 0; rank < r->keep; rank++) {
     Ranked pick = rank < s->vocabulary ? ranked[rank] : (Ranked){-INFINITY, 0};
-    offer(rig, candidates + rank, pick, base, raw[pick.token] - lse);
+    offer(rig, candidates + rank, pick, base, opens ? 0 : raw[pick.token] - lse);
   }
   free(ranked);
 }
