@@ -178,7 +178,16 @@ typedef struct {
   int width;
 } MoveOp;
 
-typedef enum { POOL_NONE, POOL_MEAN, POOL_FIRST, POOL_MAX } Pooling;
+// out[r][i] = in[r][i] * scale[i / area] + shift[i / area]; zeros where tokens[r] is 0.
+typedef struct {
+  const uint8_t *in;  // [rows][channels * area]
+  const int32_t *tokens;
+  int channels, area;  // at most 3 channels
+  float scale[3], shift[3];
+  Rows out;  // activations
+} PixelsOp;
+
+typedef enum { POOL_NONE, POOL_MEAN, POOL_FIRST, POOL_MAX, POOL_LAST } Pooling;
 
 // out[s] = the pooled rows [starts[s], starts[s + 1]) of `in`, stream to stream; zeros if none.
 typedef struct {
@@ -221,6 +230,7 @@ typedef enum {
   OP_NORM,
   OP_ATTEND,
   OP_MOVE,
+  OP_PIXELS,
   OP_POOL,
   OP_SCORE,
   OP_ALIGN,
@@ -238,6 +248,7 @@ typedef struct {
     NormOp norm;
     AttendOp attend;
     MoveOp move;
+    PixelsOp pixels;
     PoolOp pool;
     ScoreOp score;
     AlignOp align;

@@ -57,7 +57,19 @@ static void move_rows(Work *work, int first, int end) {
   }
 }
 
+static void widen_pixels(Work *work, int first, int end) {
+  const PixelsOp *op = &work->op->pixels;
+  for (int r = first; r < end; r++) {
+    const uint8_t *in = op->in + (size_t)r * op->channels * op->area;
+    float *out = row_at(op->out, r);
+    for (int c = 0; c < op->channels; c++)
+      for (int i = c * op->area; i < (c + 1) * op->area; i++)
+        out[i] = op->tokens[r] ? (float)in[i] * op->scale[c] + op->shift[c] : 0;
+  }
+}
+
 static void pool_sequence(const PoolOp *op, int first, int count, float *out) {
+  if (op->pooling == POOL_LAST) first += count - 1, count = 1;
   memcpy(out, row_at(op->in, first), op->width * sizeof *out);
   for (int r = 1; op->pooling != POOL_FIRST && r < count; r++) {
     const float *in = row_at(op->in, first + r);
@@ -164,6 +176,7 @@ int op_stages(const Crew *crew, const Op *op, Extent extent, Stage *stages) {
     return count +
            set_stage(stages + count, op, kernels->attend, sequences * op->attend.heads.count);
   case OP_MOVE: return set_stage(stages, op, move_rows, rows);
+  case OP_PIXELS: return set_stage(stages, op, widen_pixels, rows);
   case OP_POOL: return set_stage(stages, op, pool_sequences, sequences);
   case OP_SCORE: return set_stage(stages, op, score_rows, rows);
   case OP_ALIGN: return set_stage(stages, op, align_sequences, sequences);
@@ -188,10 +201,10 @@ size_t op_scratch(const Op *op, Extent capacity) {
 // Only products are costed: what attention reads depends on tables that the run has since changed.
 void op_profile(const Op *op, Extent extent, double seconds, Profile *profile) {
   static const char *const KINDS[] = {
-      [OP_EMBED] = "embed",   [OP_LINEAR] = "linear",   [OP_EXPERTS] = "experts",
-      [OP_NORM] = "norm",     [OP_ATTEND] = "attend",   [OP_MOVE] = "move",
-      [OP_POOL] = "pool",     [OP_SCORE] = "score",     [OP_ALIGN] = "align",
-      [OP_SELECT] = "select", [OP_ADVANCE] = "advance",
+      [OP_EMBED] = "embed", [OP_LINEAR] = "linear", [OP_EXPERTS] = "experts",
+      [OP_NORM] = "norm",   [OP_ATTEND] = "attend", [OP_MOVE] = "move",
+      [OP_POOL] = "pool",   [OP_PIXELS] = "pixels", [OP_SCORE] = "score",
+      [OP_ALIGN] = "align", [OP_SELECT] = "select", [OP_ADVANCE] = "advance",
   };
   double bytes = 0, operations = 0;
   if (op->kind == OP_LINEAR) {

@@ -312,6 +312,7 @@ struct Lowering {
       launch_move(launcher, op.move, extent.rows);
       launcher.fenced = plan.is_step;  // attention reads the cache ahead of its wait
       return;
+    case OP_PIXELS: wrote(op.pixels.out); return launch_pixels(launcher, op.pixels, extent.rows);
     case OP_POOL: wrote(op.pool.out); return launch_pool(launcher, op.pool, extent);
     case OP_SCORE:
       return launch_score(launcher, op.score, tiles_of(op.score.logits, op.score.vocabulary),

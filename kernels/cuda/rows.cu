@@ -72,6 +72,28 @@ void launch_convert(Launcher &launcher, Rows from, Rows to, int rows, int width)
   launcher.launch(convert_kernel, span_grid(rows, width), {"convert", bytes}, from, to, width);
 }
 
+static __global__ void pixels_kernel(Stage stage, PixelsOp op) {
+  stage.begin();
+  stage.wait();
+  int width = op.channels * op.area;
+  const uint8_t *in = op.in + size_t(blockIdx.x) * width;
+  bool is_patch = op.tokens[blockIdx.x];
+  for_span(width, [&](int i) {
+    auto of_channel = [&](float a, float b, float c) {
+      return i < op.area ? a : i < 2 * op.area ? b : c;
+    };
+    float value = in[i] * of_channel(op.scale[0], op.scale[1], op.scale[2]) +
+                  of_channel(op.shift[0], op.shift[1], op.shift[2]);
+    store_any(op.out.data, op.out.type, blockIdx.x * op.out.stride + i, is_patch ? value : 0.0f);
+  });
+}
+
+void launch_pixels(Launcher &launcher, const PixelsOp &op, int rows) {
+  int width = op.channels * op.area;
+  double bytes = double(rows) * width * (1 + dtype_size(op.out.type));
+  launcher.launch(pixels_kernel, span_grid(rows, width), {"pixels", bytes}, op);
+}
+
 // Strides and width count Units here.
 template <class Unit>
 static __global__ void move_kernel(Stage stage, MoveOp op) {
@@ -106,7 +128,8 @@ static __global__ void pool_kernel(Stage stage, PoolOp op) {
   stage.wait();
   int warp = threadIdx.x / 32, lane = threadIdx.x % 32, column = blockIdx.y * 32 + lane;
   int first = op.starts[blockIdx.x], count = op.starts[blockIdx.x + 1] - first;
-  if (op.pooling == POOL_FIRST) count = min(count, 1);
+  if (op.pooling == POOL_LAST) first += max(count - 1, 0);
+  if (op.pooling == POOL_FIRST || op.pooling == POOL_LAST) count = min(count, 1);
   bool largest = op.pooling == POOL_MAX;
   auto combine = [&](float a, float b) { return !largest ? a + b : a > b || isnan(a) ? a : b; };
   float value = largest ? -INFINITY : 0;
@@ -121,7 +144,8 @@ static __global__ void pool_kernel(Stage stage, PoolOp op) {
 }
 
 void launch_pool(Launcher &launcher, const PoolOp &op, Extent extent) {
-  double rows = op.pooling == POOL_FIRST ? extent.sequences : extent.rows;
+  double rows =
+      op.pooling == POOL_FIRST || op.pooling == POOL_LAST ? extent.sequences : extent.rows;
   launcher.launch(pool_kernel, {dim3(extent.sequences, ceil_div(op.width, 32)), THREADS},
                   {"pool", 4 * rows * op.width}, op);
 }

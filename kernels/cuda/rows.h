@@ -32,4 +32,5 @@ void launch_activate(Launcher &, const LinearOp &, Rows sums, Rows out, int rows
 void launch_convert(Launcher &, Rows from, Rows to, int rows, int width);
 
 void launch_move(Launcher &, const MoveOp &, int rows);
+void launch_pixels(Launcher &, const PixelsOp &, int rows);
 void launch_pool(Launcher &, const PoolOp &, Extent);

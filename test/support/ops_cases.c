@@ -103,6 +103,23 @@ static void build_move(Rig *rig, const void *data) {
   rig_add(rig, (Op){.kind = OP_MOVE, .move = op});
 }
 
+// `width` is a channel's area, and `variant` the number of channels.
+static void build_pixels(Rig *rig, const void *data) {
+  const RowShape *shape = data;
+  PixelsOp op = {.channels = shape->variant,
+                 .area = shape->width,
+                 .scale = {0.017F, 0.008F, 0.011F},
+                 .shift = {-2.1F, -1, -1.8F}};
+  size_t bytes = (size_t)shape->rows * op.channels * op.area;
+  uint8_t *in = rig_words(rig, "in", (bytes + 3) / 4 * 4);
+  for (size_t i = 0; i < bytes; i++) in[i] = (uint8_t)rig_below(rig, 256);
+  op.in = in;
+  op.tokens = rig_integers(rig, "tokens", shape->rows, 4);
+  op.out = rig_rows(rig, "out", rig->type, shape->rows, padded_to_64(op.channels * op.area));
+  rig->extent = (Extent){shape->rows, 1, shape->rows};
+  rig_add(rig, (Op){.kind = OP_PIXELS, .pixels = op});
+}
+
 static void build_pool(Rig *rig, const void *data) {
   const RowShape *shape = data;
   Packing packing = make_packing(rig, 5, shape->rows);
@@ -161,11 +178,10 @@ static const RowShape MOVES[] = {
     {0, 300, 1024, MOVE_GATHER | MOVE_STREAM},
     {0, 1, 3, MOVE_STREAM},
 };
+static const RowShape PIXELS[] = {{CASE_SMALL, 19, 9, 3}, {0, 40, 25, 1}, {0, 50, 1024, 3}};
 static const RowShape POOLS[] = {
-    {CASE_SMALL, 9, 37, POOL_MEAN},
-    {0, 300, 384, POOL_MEAN},
-    {0, 20, 768, POOL_FIRST},
-    {CASE_SMALL, 20, 1030, POOL_MAX},
+    {CASE_SMALL, 20, 70, POOL_LAST}, {CASE_SMALL, 9, 37, POOL_MEAN},   {0, 300, 384, POOL_MEAN},
+    {0, 20, 768, POOL_FIRST},        {CASE_SMALL, 20, 1030, POOL_MAX},
 };
 static const RowShape SCORES[] = {
     {CASE_SMALL, 6, 7, 0}, {CASE_SMALL, 5, 5003, 0}, {0, 1, 32128, 0},
@@ -183,6 +199,7 @@ void add_row_cases(Cases *table) {
   add_shapes(table, "embed", CASE_WEIGHTS, build_embed, EMBEDS, COUNT_OF(EMBEDS));
   add_shapes(table, "norm", CASE_TYPELESS, build_norm, NORMS, COUNT_OF(NORMS));
   add_shapes(table, "move", 0, build_move, MOVES, COUNT_OF(MOVES));
+  add_shapes(table, "pixels", 0, build_pixels, PIXELS, COUNT_OF(PIXELS));
   add_shapes(table, "pool", CASE_TYPELESS, build_pool, POOLS, COUNT_OF(POOLS));
   add_shapes(table, "align", 0, build_align, ALIGNS, COUNT_OF(ALIGNS));
   add_shapes(table, "score", CASE_TYPELESS, build_score, SCORES, COUNT_OF(SCORES));

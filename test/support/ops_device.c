@@ -52,6 +52,7 @@ static void relocate_op(const Device *device, const Rig *rig, Op *op) {
   case OP_MOVE:
     RELOCATE(&op->move.from, &op->move.to, &op->move.from_index, &op->move.to_index);
     break;
+  case OP_PIXELS: RELOCATE(&op->pixels.in, &op->pixels.tokens, &op->pixels.out); break;
   case OP_POOL: RELOCATE(&op->pool.in, &op->pool.out, &op->pool.starts); break;
   case OP_ALIGN:
     RELOCATE(&op->align.q, &op->align.k, &op->align.query_starts, &op->align.key_starts,

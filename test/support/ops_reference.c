@@ -103,6 +103,14 @@ static void move_row(Rig *rig, const MoveOp *op, int r) {
     write_row(rig, op->to, to, reference_read(op->from, from, op->width), op->width);
 }
 
+static void pixels_row(Rig *rig, const PixelsOp *op, int r) {
+  int width = op->channels * op->area;
+  double *out = zeros(width);
+  for (int i = 0; op->tokens[r] && i < width; i++)
+    out[i] = (double)op->in[r * width + i] * op->scale[i / op->area] + op->shift[i / op->area];
+  write_row(rig, op->out, r, out, width);
+}
+
 static void pool_sequence(Rig *rig, const PoolOp *op, int s) {
   double *out = zeros(op->width);
   for (int r = 0, count = op->starts[s + 1] - op->starts[s]; r < count; r++) {
@@ -110,7 +118,7 @@ static void pool_sequence(Rig *rig, const PoolOp *op, int s) {
     for (int i = 0; i < op->width; i++) {
       if (op->pooling == POOL_MEAN)
         out[i] += in[i] / count;
-      else if (r == 0 || (op->pooling == POOL_MAX && in[i] > out[i]))
+      else if (r == 0 || op->pooling == POOL_LAST || (op->pooling == POOL_MAX && in[i] > out[i]))
         out[i] = in[i];
     }
     free(in);
@@ -210,6 +218,7 @@ static void run_by_rows(Rig *rig, const Op *op) {
     if (op->kind == OP_EXPERTS) experts_row(rig, &op->experts, r);
     if (op->kind == OP_NORM) norm_row(rig, &op->norm, r);
     if (op->kind == OP_MOVE) move_row(rig, &op->move, r);
+    if (op->kind == OP_PIXELS) pixels_row(rig, &op->pixels, r);
     if (op->kind == OP_POOL) pool_sequence(rig, &op->pool, r);
     if (op->kind == OP_ALIGN) align_sequence(rig, &op->align, r);
     if (op->kind == OP_SCORE) score_row(rig, &op->score, r);
