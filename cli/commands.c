@@ -67,6 +67,14 @@ const Command COMMANDS[COMMAND_COUNT] = {
          "xfrun bench -m google-t5/t5-small -i news.en --outputs - --format md\n"
          "xfrun bench decoding 4 1 8 64 2048 30000 6 32 32 512 0 0.6 1\n",
          true, command_bench},
+    [COMMAND_SERVE] =
+        {"serve", "-m [NAME=]MODEL... [OPTION]...", "Serve models over HTTP",
+         "Answers clients of OpenAI, Cohere, Jina and LibreTranslate, and has a page at /\n"
+         "to try the models. Search and chat options are the defaults for requests. Any\n"
+         "address but loopback needs a key. SIGTERM finishes what is running.\n",
+         "xfrun serve -m HuggingFaceTB/SmolLM2-135M-Instruct -m t5=google-t5/t5-small\n"
+         "xfrun serve -m model.pb --host 0.0.0.0 --port 8080 --api-key-file keys.txt\n",
+         false, command_serve},
     [COMMAND_CONVERT] =
         {"convert", "-m MODEL -o FILE [OPTION]...", "Write a model as one .pb, .pb.gz or .h5 file",
          "The file holds the weights, search defaults and tokenizer. Without --dtype or\n"

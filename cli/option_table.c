@@ -14,6 +14,7 @@ enum {
   CLASSIFY = 1 << COMMAND_CLASSIFY,
   TOKENIZE = 1 << COMMAND_TOKENIZE,
   BENCH = 1 << COMMAND_BENCH,
+  SERVE = 1 << COMMAND_SERVE,
   CONVERT = 1 << COMMAND_CONVERT,
   INSPECT = 1 << COMMAND_INSPECT,
   ALL = (1 << COMMAND_COUNT) - 1,
@@ -32,9 +33,9 @@ enum {
 #define LIST(field, from, to, text) \
   WORD(VALUE_LIST, field, "N,...", text), .least = (from), .most = (to)
 
-static const char *const GROUPS[] = {"Model",   "Device", "Input",  "Chat",
-                                     "Output",  "Sweep",  "Search", "Sampling",
-                                     "Vectors", "Labels", "Jobs",   "General"};
+static const char *const GROUPS[] = {"Model",  "Server", "Device", "Input",    "Chat",
+                                     "Output", "Sweep",  "Search", "Sampling", "Vectors",
+                                     "Labels", "Jobs",   "General"};
 
 static const Option OWN[] = {
     {"Model", "model", 'm', MODEL,
@@ -44,6 +45,28 @@ static const Option OWN[] = {
           "seeded random weights: transformer-big, transformer-base, opus-mt, nllb-600m, "
           "bart-base, t5-base, gpt2, bert-base, llama-1b, llama-8b or tiny")},
 
+    {"Model", "model", 'm', SERVE,
+     WORD(VALUE_PATHS, models, "[NAME=]MODEL",
+          "a weight file, a Hugging Face folder or a hub id; may be repeated")},
+
+    {"Server", "host", 0, SERVE,
+     WORD(VALUE_TEXT, host, "ADDRESS", "listen on this address (default: 127.0.0.1)")},
+    {"Server", "port", 0, SERVE, INTEGER(port, 0, 65535, "default: 8080; 0 picks a free one")},
+    {"Server", "api-key-file", 0, SERVE,
+     WORD(VALUE_PATH, key_file, "FILE", "the keys that clients may give, one on each line")},
+    {"Server", "allow-origin", 0, SERVE,
+     WORD(VALUE_PATHS, origins, "ORIGIN", "let this web site's pages call; may be repeated")},
+    {"Server", "max-body", 0, SERVE,
+     INTEGER(max_body, 1, 1024, "MiB in the body of a request (default: 8)")},
+    {"Server", "max-audio", 0, SERVE,
+     INTEGER(max_audio, 1, 2047, "MiB in one with a recording (default: 64)")},
+    {"Server", "max-connections", 0, SERVE,
+     INTEGER(max_connections, 1, 1 << 16, "open at once (default: 512)")},
+    {"Server", "max-queue", 0, SERVE,
+     INTEGER(max_queue, 1, 1 << 20, "inputs waiting or running on each model (default: 4096)")},
+    {"Server", "idle-timeout", 0, SERVE,
+     INTEGER(idle_timeout, 1, 86400, "seconds that a client may stay silent (default: 60)")},
+
     {"Input", "input", 'i', LINES,
      WORD(VALUE_PATH, input, "FILE",
           "read this file, which may be gzipped (- is standard input); translate also takes a "
@@ -52,7 +75,7 @@ static const Option OWN[] = {
      WORD(VALUE_PATH, input, "FILE", "cut the rows from this text, not from random ids")},
     {"Input", "input-format", 0, LINES,
      WORD(VALUE_CHOICE, input_format,
-          "text|jsonl|md|html|srt|vtt|po|xliff|json|docx|csv|tsv|paragraphs|whole",
+          "text|jsonl|openai|md|html|srt|vtt|po|xliff|json|docx|csv|tsv|paragraphs|whole",
           "default: by the file's extension")},
     {"Input", "encoding", 0, LINES,
      WORD(VALUE_TEXT, encoding, "NAME", "of the input, as iconv names it (default: UTF-8)")},
@@ -108,6 +131,8 @@ static const Option OWN[] = {
     {"General", "verbose", 'v', INSPECT, FLAG(verbose, "also list the assets and tensors")},
     {"General", "verbose", 'v', JOBS,
      FLAG(verbose, "also report the batch size, memory and how busy each device was")},
+    {"General", "verbose", 'v', SERVE,
+     FLAG(verbose, "report each request's route, status and time")},
     {"General", "help", 'h', ALL, FLAG(help, "show this help")},
 };
 
@@ -127,7 +152,13 @@ static unsigned commands_taking(const Setting *row) {
     commands |= (unsigned)has_word(row->kinds, COMMANDS[i].name) << i;
   if (!strcmp(row->group, "Device") || has_word(" prefix from to seed ", row->name))
     commands |= BENCH;
-  return !strcmp(row->group, "Model") ? MODEL : commands;
+  bool is_default = row->kinds ? has_word(
+                                     " raw system template template_arg protect glossary "
+                                     "normalize batch max_input_tokens long_lines ",
+                                     row->name)
+                               : !has_word(" n_best top_logprobs ", row->name);
+  if (is_default || !strcmp(row->group, "Device")) commands |= SERVE;
+  return !strcmp(row->group, "Model") ? MODEL | SERVE : commands;
 }
 
 static void show_value(const Setting *row, Option *option, char *shown, size_t size) {

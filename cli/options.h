@@ -16,13 +16,14 @@ typedef enum {
   COMMAND_CLASSIFY,
   COMMAND_TOKENIZE,
   COMMAND_BENCH,
+  COMMAND_SERVE,
   COMMAND_CONVERT,
   COMMAND_INSPECT,
   COMMAND_DOCTOR,
   COMMAND_COUNT
 } CommandId;
 
-enum { MAX_LIST = 64, MAX_OPTIONS = 128 };
+enum { MAX_LIST = 64, MAX_OPTIONS = 192 };
 
 typedef struct {
   int count, values[MAX_LIST];
@@ -68,6 +69,10 @@ typedef struct {
   int requests, long_len, shared_len, out_len, warmup, repeat;
   TextList baselines;
   bool profile;
+
+  TextList models, origins;  // serve
+  const char *host, *key_file;
+  int port, max_body, max_audio, max_connections, max_queue, idle_timeout;
 } Options;
 
 // How a value is read, and the type of the field that it goes to.

@@ -94,7 +94,9 @@ bool setup_load(Setup *setup, Error *error) {
     return FAIL_USAGE(error, "give a model with -m: a weight file, a folder or a hub id%s",
                       options->command == COMMAND_TRANSLATE ? "; or give --from and --to" : "");
   xfrun_listen(options->settings, show_news, NULL);
-  if (!xfrun_set(options->settings, "task", COMMANDS[options->command].name, error)) return false;
+  if (options->command != COMMAND_SERVE &&
+      !xfrun_set(options->settings, "task", COMMANDS[options->command].name, error))
+    return false;
   setup->held = xfrun_model_open(options->model, options->settings, error);
   report_status_clear();
   if (!setup->held) return false;
@@ -128,7 +130,8 @@ static xfrun_engine *open_engine(Setup *setup, const EngineOptions *device, Erro
   bool ok = xfrun_set(settings, "device", name, error) &&
             (!device->threads || xfrun_set(settings, "threads", threads, error)) &&
             (!device->dtype || xfrun_set(settings, "dtype", dtype_name(device->dtype), error)) &&
-            (!setup->options->verbose || xfrun_set(settings, "time_device", "true", error));
+            (!setup->options->verbose || setup->options->command == COMMAND_SERVE ||
+             xfrun_set(settings, "time_device", "true", error));
   return ok ? xfrun_engine_open(setup->held, settings, error) : NULL;
 }
 

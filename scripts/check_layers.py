@@ -9,7 +9,8 @@ from pathlib import Path
 ORDER = ["include", "base", "proto", "kernels", "engine", "text", "media"]
 ORDER += ["weights", "tasks", "cli"]
 # These folders are users of the library, as any other program is.
-OUTSIDERS = {"cli/lines": ("include", "base", "cli"), "cli/documents": ("include", "base", "cli")}
+USERS = ("cli/lines", "cli/documents", "cli/serve", "cli/serve/openai")
+OUTSIDERS = dict.fromkeys(USERS, ("include", "base", "cli"))
 # Files know no command and no model. Of weights/ they take the temporary file.
 OUTSIDERS["cli/files"] = ("base", "cli/files", "weights/container")
 ROOT = Path(__file__).resolve().parent.parent

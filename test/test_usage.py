@@ -10,7 +10,7 @@ from conftest import ROOT, XFRUN, command, run
 from sample_text import BERT, GPT2, MARIAN, T5, write_lines
 
 LINE_COMMANDS = ["translate", "generate", "score", "embed", "classify", "tokenize"]
-COMMANDS = [*LINE_COMMANDS, "bench", "convert", "inspect", "doctor"]
+COMMANDS = [*LINE_COMMANDS, "bench", "serve", "convert", "inspect", "doctor"]
 
 
 def refusal(*arguments: object, status: int) -> str:

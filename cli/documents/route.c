@@ -19,7 +19,7 @@ typedef struct {
 // NULL for lines.
 static const char *format_of(const Options *options) {
   const char *given = options->input_format;
-  if (given) return option_is(given, "text") || option_is(given, "jsonl") ? NULL : given;
+  if (given) return option_is(given, "text") || format_choose(given, NULL) ? NULL : given;
   char name[PATH_MAX];
   snprintf(name, sizeof name, "%s", options->input ? options->input : "");
   if (path_ends_with(name, ".gz")) name[strlen(name) - 3] = 0;

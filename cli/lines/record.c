@@ -1,7 +1,9 @@
 #include "cli/lines/record.h"
 
+#include "cli/json_settings.h"
 #include "cli/lines/fields.h"
 #include "cli/lines/record_id.h"
+#include "cli/serve/openai/batch.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -86,39 +88,15 @@ static bool add_content(Draft *draft, Error *error) {
               work->chats ? "messages" : "ids");
 }
 
-static bool set_text(Draft *draft, const char *name, const json_t *value, Error *error) {
-  if (!json_is_string(value) || strlen(json_string_value(value)) != json_string_length(value))
-    return FAIL(error, "\"%s\" must be a string, without NUL", name);
-  return xfrun_set(draft->settings, name, json_string_value(value), error);
-}
-
-static bool set_number(Draft *draft, const char *name, const json_t *value, Error *error) {
-  if (!json_is_number(value)) return FAIL(error, "\"%s\" must be a number", name);
-  char text[32];
-  if (json_is_integer(value))
-    snprintf(text, sizeof text, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
-  else
-    snprintf(text, sizeof text, "%.15g", json_real_value(value));
+static bool add_setting(Draft *draft, const char *name, const json_t *value, Error *error) {
+  xfrun_type type;
+  bool is_wish = !strcmp(name, "from") || !strcmp(name, "to") || !strcmp(name, "system");
+  if (!is_wish && !xfrun_search_setting(name, &type)) return true;
   double most = !strcmp(name, "n_best") ? 1 : !strcmp(name, "top_logprobs") ? 0 : -1;
   if (most >= 0 && json_number_value(value) > most && draft->work->output_format != FORMAT_JSONL)
     return FAIL(error, "\"%s\" needs --format jsonl", name);
-  return xfrun_set(draft->settings, name, text, error);
-}
-
-static bool add_setting(Draft *draft, const char *name, const json_t *value, Error *error) {
-  xfrun_type type = XFRUN_TEXT;
-  bool is_wish = !strcmp(name, "from") || !strcmp(name, "to") || !strcmp(name, "system");
-  if (!is_wish && !xfrun_search_setting(name, &type)) return true;
-  if (!draft->settings && !(draft->settings = xfrun_settings_create(error))) return false;
-  if (type == XFRUN_NUMBER) return set_number(draft, name, value, error);
-  if (type == XFRUN_FLAG && !json_is_string(value))
-    return (json_is_boolean(value) || FAIL(error, "\"%s\" must be true, false or a word", name)) &&
-           xfrun_set(draft->settings, name, json_is_true(value) ? "true" : "false", error);
-  if (type != XFRUN_LIST || !json_is_array(value)) return set_text(draft, name, value, error);
-  bool ok = xfrun_set(draft->settings, name, NULL, error);
-  for (size_t i = 0; ok && i < json_array_size(value); i++)
-    ok = set_text(draft, name, json_array_get(value, i), error);
-  return ok;
+  return (draft->settings || (draft->settings = xfrun_settings_create(error))) &&
+         json_set_setting(draft->settings, name, value, error);
 }
 
 static bool read_json(Draft *draft, Line *line, Error *error) {
@@ -128,7 +106,9 @@ static bool read_json(Draft *draft, Line *line, Error *error) {
   bool huge = !record && json_error_code(&problem) == json_error_numeric_overflow;
   if (huge) record = record_load_huge(line->text.bytes, line->text.length, &problem);
   if (!record) return FAIL(error, "not JSON: %s, at column %d", problem.text, problem.column);
-  if (json_is_object(record))
+  if (json_object_get(record, "custom_id") && json_is_object(json_object_get(record, "body")))
+    (void)FAIL(error, "this is a line of a batch file: give chat --input-format openai");
+  else if (json_is_object(record))
     draft->fields = fields_understand(draft->work, record, error);
   else
     (void)FAIL(error, "a record must be a JSON object, such as {\"text\": \"Hello.\"}");
@@ -187,11 +167,23 @@ static void quote_fields(json_t *fields, char *message) {
   }
 }
 
+// The line keeps the whole record as its id, since the answer's form depends on the request.
+static void read_batch_line(Draft *draft, Line *line, Error *error) {
+  BatchLine read = {line->number};
+  if (check_encoding(&line->text, error))
+    batch_read(&read, text_slice(&line->text), draft->work->job, error);
+  line->id = read.record;
+  line->task = read.task;
+  draft->fields = json_incref(json_object_get(read.record, "body"));
+}
+
 Fault record_make_task(const Work *work, Line *line) {
   if (line->failed) return FAULT_FAILED;
   Draft draft = {.work = work};
   Error error;
-  if (read_line(&draft, line, &error))
+  if (work->input_format == FORMAT_OPENAI)
+    read_batch_line(&draft, line, &error);
+  else if (read_line(&draft, line, &error))
     line->task = xfrun_task_create(work->job, draft.items, draft.count, draft.settings, &error);
   if (line->task) {
     *xfrun_task_user(line->task) = line;

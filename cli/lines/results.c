@@ -2,6 +2,7 @@
 
 #include "cli/escape.h"
 #include "cli/json_values.h"
+#include "cli/serve/openai/batch.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -127,7 +128,11 @@ bool line_print_result(const Work *work, Line *line, FILE *out) {
     write_array_row(work, result, out);
     return !ferror(out);
   }
-  if (work->output_format == FORMAT_JSONL) {
+  if (work->output_format == FORMAT_OPENAI) {
+    if (!batch_print(&(BatchLine){line->number, line->id, line->task}, work->model,
+                     work->options->model, result ? NULL : line_failure(line), out))
+      return false;
+  } else if (work->output_format == FORMAT_JSONL) {
     if (!print_record(line, result, out)) return false;
   } else if (result) {
     print_plain(work, line, result, out);

@@ -14,6 +14,9 @@ static bool check_formats(const Work *work, Error *error) {
                       options->arguments[0]);
   if (work->input_format == FORMAT_NPY)
     return FAIL_USAGE(error, "--input takes text or JSON Lines, not an .npy array");
+  if (work->input_format == FORMAT_OPENAI &&
+      (options->command != COMMAND_CHAT || option_is(options->format, "text")))
+    return FAIL_USAGE(error, "--input-format openai is for chat, and takes no --format text");
   if (option_number(options, "n-best") > 1 && work->output_format != FORMAT_JSONL)
     return FAIL_USAGE(error, "--n-best needs --format jsonl");
   if (option_number(options, "top-logprobs") && work->output_format != FORMAT_JSONL)
@@ -40,6 +43,7 @@ bool work_begin(Work *work, const Options *options, Error *error) {
                  .ignored = calloc(1, sizeof(Ignored))};
   if (!work->ignored) return FAIL_MEMORY(error);
   *work->ignored = (Ignored){PTHREAD_MUTEX_INITIALIZER, json_object()};
+  if (work->input_format == FORMAT_OPENAI) work->output_format = FORMAT_OPENAI;
   work->takes_pairs = command == COMMAND_EMBED || command == COMMAND_CLASSIFY ||
                       (command == COMMAND_TOKENIZE && !options->decode && !work->chats);
   work->verbatim =
@@ -61,6 +65,7 @@ double work_fact(const Work *work, const char *name) {
 bool work_set_model(Work *work, xfrun_model *model, Error *error) {
   const Options *options = work->options;
   const char *kind = options->decode ? "detokenize" : COMMANDS[options->command].name;
+  work->model = model;
   work->job = xfrun_job_open(model, kind, options->settings, error);
   if (!work->job) return false;
   work->searches = work_fact(work, "searches") != 0;

@@ -23,6 +23,7 @@ typedef struct {
   bool streams;   // and as it comes
   bool to_terminal;
 
+  xfrun_model *model;
   xfrun_job *job;
   bool searches, writes_text, keeps_layout, has_languages;
   int vector_width;
