@@ -31,6 +31,19 @@ typedef struct {
 #define MARIAN(function) \
   BIASED(function), .parts = " positions output.bias ", .post_norm = true, .sinusoids = true
 
+static void finish_whisper(ModelSpec *spec) {
+  spec->encoder.input = INPUT_AUDIO;
+  spec->speech = (SpeechSpec){.bands = 128,
+                              .untimed_id = 50364,
+                              .silence_id = 50363,
+                              .hint_id = 50362,
+                              .latest_start = 50,
+                              .transcribe_id = 50360,
+                              .translate_id = 50359,
+                              .first_language_id = 50259,
+                              .language_count = 100};
+}
+
 static const Shape SHAPES[] = {
     {"transformer-big", BOTH(32768, 6, 1024, 16, 16, 64, 4096, 1024), MARIAN(RELU)},
     {"transformer-base", BOTH(32768, 6, 512, 8, 8, 64, 2048, 1024), MARIAN(RELU)},
@@ -55,6 +68,12 @@ static const Shape SHAPES[] = {
      " rotary_frequencies final_norm ff.gate ", NORM_RMS, ACTIVATION_SILU, 1e-5F},
     {"llama-8b", .decoder = {128256, 32, 4096, 32, 8, 128, 14336, 131072},
      " rotary_frequencies final_norm ff.gate output.weight ", NORM_RMS, ACTIVATION_SILU, 1e-5F},
+    {"whisper-turbo",
+     {0, 32, 1280, 20, 20, 64, 5120, 1500},
+     {51866, 4, 1280, 20, 20, 64, 5120, 448},
+     " positions final_norm ",
+     BIASED(GELU),
+     .finish = finish_whisper},
     {"tiny", BOTH(256, 2, 64, 2, 2, 32, 128, 256), MARIAN(RELU)},
 };
 

@@ -1,6 +1,7 @@
 #include "cli/bench/cell.h"
 
 #include "base/machine.h"
+#include "cli/bench/speech.h"
 #include "cli/report.h"
 
 #include <stdlib.h>
@@ -13,6 +14,7 @@ typedef struct {
   const int32_t *ids;
   Settings settings;
   Measurement *result;
+  Windows windows;  // of a speech model
 } Runner;
 
 // Steps of the golden ratio spread any run of rows evenly over the range.
@@ -57,6 +59,7 @@ static Settings cell_settings(const Trial *trial, Cell cell) {
   settings.min_tokens = settings.max_tokens = cell.out_len;
   settings.stop_strings = (Strings){0};
   settings.seed = trial->seed;
+  if (bench_hears(trial->model)) speech_adapt_settings(&trial->model->spec.speech, &settings);
   return settings;
 }
 
@@ -81,6 +84,7 @@ static bool run_once(Runner *r, double *seconds, Error *error) {
   }
   EngineStatus before = engine_status(engine);
   double start = machine_seconds();
+  if (r->windows.rows && !windows_analyse(&r->windows, requests, error)) return false;
   for (int row = 0; row < rows; row++) engine_submit(engine, &requests[row]);
   if (!step_to_the_end(engine, r->result, error)) return false;
   *seconds = machine_seconds() - start;
@@ -148,10 +152,10 @@ static bool run_profiled(Runner *r, Error *error) {
   return ok;
 }
 
-static void count_tokens(Cell cell, Measurement *result) {
+static void count_tokens(Cell cell, int opening, Measurement *result) {
   for (int row = 0; row < cell_rows(cell); row++) {
     const Request *request = &result->requests[row];
-    int count = request->hypothesis_count ? request->hypotheses[0].count : 0;
+    int count = request->hypothesis_count ? request->hypotheses[0].count - opening : 0;
     if (count > result->steps) result->steps = count;
     result->tokens += cell.out_len ? count : request->input.count;
   }
@@ -171,11 +175,14 @@ bool cell_measure(const Trial *trial, Cell cell, const int32_t *ids, Measurement
   if (cell.out_len &&
       !settings_check(&runner.settings, trial->model->spec.decoder.vocabulary, error))
     return false;
-  bool ok = run_untimed(&runner, trial->warmup, error) && time_runs(&runner, error) &&
+  bool ok = (!bench_hears(trial->model) ||
+             windows_make(&runner.windows, trial, cell_rows(cell), error)) &&
+            run_untimed(&runner, trial->warmup, error) && time_runs(&runner, error) &&
             (!trial->profile || run_profiled(&runner, error));
   result->memory = backend->peak;
   engine_reset(trial->engine, 0);
-  if (ok) count_tokens(cell, result);
+  windows_free(&runner.windows);
+  if (ok) count_tokens(cell, runner.settings.speech.opening_count, result);
   return ok;
 }
 

@@ -26,6 +26,7 @@ typedef struct {
   Settings search;  // a cell sets its beams and lengths
   uint64_t seed;
   int warmup, repeat;
+  int threads;  // for features; 0: all
   bool profile;
 } Trial;
 

@@ -2,6 +2,7 @@
 #include "cli/bench/decoding.h"
 #include "cli/bench/inputs.h"
 #include "cli/bench/report.h"
+#include "cli/bench/speech.h"
 #include "cli/commands.h"
 #include "cli/files/output.h"
 #include "cli/json_values.h"
@@ -99,6 +100,7 @@ static void plan_trial(Bench *b) {
   if (o->beams.count) search.sample = false;
   if (b->is_decoding) decoding_apply_search(&b->decoding, &search);
   Cell usual = {!o->requests, DEFAULT_LENGTH, .beam = search.sample ? 1 : search.beams};
+  if (bench_hears(model)) usual.seq_len = model->spec.encoder.max_positions;
   if (b->is_decoding) usual = b->decoding.cell;
   b->batches = list_or(o->batches, usual.batch);
   b->lengths = list_or(o->seq_lens, usual.seq_len);
@@ -108,6 +110,7 @@ static void plan_trial(Bench *b) {
                      .seed = option_number(o, "seed"),
                      .warmup = b->is_decoding ? DECODING_RUNS : DEFAULT_WARMUP,
                      .repeat = b->is_decoding ? DECODING_RUNS : DEFAULT_REPEAT,
+                     .threads = b->setup.devices[0].threads,
                      .profile = o->profile};
   if (o->requests) b->trial.warmup = b->trial.repeat = 1;
   if (option_value(o, "warmup")) b->trial.warmup = o->warmup;
@@ -128,8 +131,9 @@ static Cell cell_at(const Bench *b, int index) {
                .seq_len_max = b->lengths.ends[length],
                .long_len = b->options->long_len,
                .shared_len = b->options->shared_len};
+  int usual = bench_hears(b->trial.model) ? SPEECH_OUT_LEN : cell.seq_len;
   if (b->trial.model->spec.decoder.vocabulary)
-    cell.out_len = b->options->out_len ? b->options->out_len : cell.seq_len;
+    cell.out_len = b->options->out_len ? b->options->out_len : usual;
   return cell;
 }
 
@@ -138,6 +142,12 @@ static bool check_cell(const Bench *b, Cell cell, Error *error) {
   const ModelSpec *spec = &b->trial.model->spec;
   if (!cell.out_len && (cell.beam > 1 || b->options->out_len))
     return FAIL_USAGE(error, "this model has no decoder, so it takes no --beam or --out-len");
+  bool hears = bench_hears(b->trial.model);
+  if (hears &&
+      (b->options->input || b->options->seq_lens.count || cell.long_len || cell.shared_len))
+    return FAIL_USAGE(
+        error,
+        "a speech model is timed on whole windows of noise: it takes no --input or input length");
   if (cell.long_len && cell.long_len < cell.seq_len)
     return FAIL_USAGE(error, "--long-len %d is under --seq-len %d", cell.long_len, cell.seq_len);
   if (cell.shared_len > cell.seq_len)
@@ -153,7 +163,10 @@ static bool check_cell(const Bench *b, Cell cell, Error *error) {
   if (limit && longest > limit)
     return FAIL_USAGE(error, "%s %d is past the model's %d positions", flag, longest, limit);
   limit = spec->decoder.max_positions;
-  if (limit && cell.out_len + (spec->encoder.vocabulary ? 1 : longest) > limit)
+  if (limit && cell.out_len + (hears                      ? 1 + MAX_OPENING_IDS
+                               : spec->encoder.vocabulary ? 1
+                                                          : longest) >
+                   limit)
     return FAIL_USAGE(error, "%s %d with --out-len %d is past the decoder's %d positions", flag,
                       longest, cell.out_len, limit);
   return true;

@@ -1,6 +1,7 @@
 #include "cli/bench/report.h"
 
 #include "base/text.h"
+#include "cli/bench/speech.h"
 #include "cli/json_values.h"
 
 #include <ctype.h>
@@ -22,8 +23,9 @@ static const Column ROW_COLUMNS[] = {
 enum { CELL_KEYS = 4, ROW_COLUMN_COUNT = sizeof ROW_COLUMNS / sizeof *ROW_COLUMNS };
 
 // A row has each of these only if it says something. The first also tell cells apart.
-static const Column RARE_COLUMNS[] = {{"requests", 0},   {"seq_len_max", 0},  {"long_len", 0},
-                                      {"shared_len", 0}, {"most_running", 0}, {"preemptions", 0}};
+static const Column RARE_COLUMNS[] = {
+    {"requests", 0},     {"seq_len_max", 0}, {"long_len", 0},       {"shared_len", 0},
+    {"most_running", 0}, {"preemptions", 0}, {"times_real_time", 1}};
 enum { RARE_CELL_KEYS = 4, RARE_COLUMN_COUNT = sizeof RARE_COLUMNS / sizeof *RARE_COLUMNS };
 
 static const Column KERNEL_COLUMNS[] = {
@@ -198,6 +200,12 @@ static bool add_rare_columns(Cell cell, const Measurement *m, json_t *row) {
   return true;
 }
 
+static bool add_real_time(const Model *model, Cell cell, const Measurement *m, json_t *row) {
+  double seconds = speech_seconds(&model->spec, cell_rows(cell));
+  return !bench_hears(model) ||
+         json_object_set_new(row, "times_real_time", json_real(seconds / m->median)) == 0;
+}
+
 bool results_add(Results *results, const Trial *trial, Cell cell, const Measurement *m,
                  Error *error) {
   bool split = m->encode_seconds + m->step_seconds > 0;
@@ -211,7 +219,8 @@ bool results_add(Results *results, const Trial *trial, Cell cell, const Measurem
       "floor_ms", floor_of_cell(trial, cell_evened(cell), results->rates) * 1e3, "memory_mb",
       (double)m->memory / MEGABYTE);
   bool ok = json_array_append_new(json_object_get(results->document, "rows"), row) == 0 &&
-            add_rare_columns(cell, m, row) && add_baselines(results, row) &&
+            add_rare_columns(cell, m, row) && add_real_time(trial->model, cell, m, row) &&
+            add_baselines(results, row) &&
             (!trial->profile || add_kernels(results, &m->profile, row));
   return ok || FAIL_MEMORY(error);
 }

@@ -9,7 +9,7 @@ static bool ids_fit(const Model *model) {
   IdList ends = model->search.end_ids;
   int special = s->untimed_id;
   return within(special, 1, model->spec.decoder.vocabulary - 1) && ends.count == 1 &&
-         within(ends.ids[0], 1, special) && within(model->search.start_id, 0, special) &&
+         within(ends.ids[0], 0, special) && within(model->search.start_id, 0, special) &&
          within(s->silence_id, 1, special) && within(s->hint_id, 0, special) &&
          within(s->transcribe_id, 0, special) && within(s->translate_id, 0, special) &&
          within(s->first_language_id, 0, special) && within(s->language_id, 0, special) &&

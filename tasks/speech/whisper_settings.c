@@ -89,7 +89,7 @@ bool whisper_check(Job *job, Error *error) {
 
 // The search writes the language and the task itself, so that one pass of the encoder serves both
 // to find the language and to transcribe.
-static SpeechRules make_rules(const SpeechSpec *speech, const WhisperWishes *wishes, bool timed) {
+SpeechRules whisper_rules(const SpeechSpec *speech, const WhisperWishes *wishes, bool timed) {
   SpeechRules rules = {.silence_id = speech->silence_id,
                        .first_language = speech->first_language_id,
                        .language_count = speech->language_count,
@@ -117,7 +117,7 @@ bool whisper_prepare(const Job *job, const WhisperWishes *wishes, WhisperTry how
                      Tokens *prompt, Error *error) {
   const ModelSpec *spec = &job->model->spec;
   *s = job->settings;
-  s->speech = make_rules(&spec->speech, wishes, how.timed);
+  s->speech = whisper_rules(&spec->speech, wishes, how.timed);
   if (how.temperature > 0) {
     s->beams = 1;
     s->sample = true;

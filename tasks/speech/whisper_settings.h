@@ -23,4 +23,5 @@ typedef struct {
 bool whisper_prepare(const Job *, const WhisperWishes *, WhisperTry, Settings *, Tokens *prompt,
                      Error *);
 
+SpeechRules whisper_rules(const SpeechSpec *, const WhisperWishes *, bool timed);
 const char *whisper_language_code(const SpeechSpec *, int32_t id);
