@@ -1,6 +1,7 @@
-// classify: the label of a text or a pair, its several labels or values, or a tag for each token.
+// classify: the label of a text, a pair or an image, several labels or values, or tokens' tags.
 #include "tasks/encode.h"
 #include "tasks/entities.h"
+#include "tasks/picture.h"
 #include "tasks/tagging.h"
 #include "tasks/zero_shot.h"
 
@@ -12,9 +13,12 @@ typedef struct {
   Candidate *candidates;  // the labels that get a score each
   int count;
   LabelBuffer *numbers;  // the names of those that the model has no name for
+  uint8_t *pixels;
 } Classifying;
 
-static bool allows_several(const Job *job) { return job->wishes.multi_label; }
+static bool allows_several(const Job *job) {
+  return job->wishes.multi_label || (job->model->spec.multi_label && !job->wishes.labels.size);
+}
 
 static bool check(Job *job, Error *error) {
   const ModelSpec *spec = &job->model->spec;
@@ -23,7 +27,7 @@ static bool check(Job *job, Error *error) {
     return FAIL_USAGE(error, "`multi_label` is for a model that gives labels to a whole input");
   return request_kind_check(job->model, REQUEST_CLASSIFY, error) &&
          job_choose_limit(job, job->tags_tokens ? LONG_SPLIT : LONG_TRUNCATE, error) &&
-         zero_shot_check(job, error);
+         picture_check(job, error) && zero_shot_check(job, error);
 }
 
 static bool begin(Task *task, Input *input, Error *error) {
@@ -32,8 +36,10 @@ static bool begin(Task *task, Input *input, Error *error) {
   if (task->job->wishes.labels.size)
     return zero_shot_begin(task, input, &c->candidates, &c->count, error);
   Tokens tokens = {0};
-  bool ok = encode_input(task, input, &tokens, error) &&
+  bool ok = (task->job->reads_files ? picture_read(task, input, &tokens, &c->pixels, error)
+                                    : encode_input(task, input, &tokens, error)) &&
             (!tokens.count || task_call_with(task, REQUEST_CLASSIFY, &tokens, error));
+  if (task->calls) task->calls->request.pixels = c->pixels;
   tokens_free(&tokens);
   return ok;
 }
@@ -118,6 +124,7 @@ static void end(Task *task) {
   tagging_free(&c->tagging);
   free(c->candidates);
   free(c->numbers);
+  free(c->pixels);
 }
 
 const TaskKind TASK_CLASSIFY = {"classify",     "text_pair",    .size = sizeof(Classifying),

@@ -1,8 +1,9 @@
-// embed: a vector for a text or a pair, or one for each chunk of a long text.
+// embed: a vector for a text, a pair or an image, or one for each chunk of a long text.
 #include "base/names.h"
 #include "engine/results.h"
 #include "tasks/chunks.h"
 #include "tasks/encode.h"
+#include "tasks/picture.h"
 
 #include <stdlib.h>
 
@@ -11,6 +12,7 @@ typedef struct {
   Request **requests;  // in the order of the text
   Span *spans;         // of each, if the job splits and the input is one text
   float *mean;
+  uint8_t *pixels;
 } Embedding;
 
 // A folder's prompts are presets, and the one without a name is its default.
@@ -35,11 +37,13 @@ static bool choose_prompt(Job *job, Error *error) {
 static bool choose_width(Job *job, Error *error) {
   const ModelSpec *spec = &job->model->spec;
   bool per_token = job->wishes.pooling == WISH_POOL_NONE;
-  const Tensor *dense = spec->head == HEAD_VECTOR && !per_token
-                            ? model_tensor(job->model, "head.dense.weight")
-                            : NULL;
-  int whole = dense ? (int)dense->rows : spec->encoder.width, asked = job->wishes.dimensions;
-  job->vector_width = asked ? asked : whole;
+  int whole = spec->encoder.width, asked = job->wishes.dimensions;
+  for (int i = 0; spec->head == HEAD_VECTOR && !per_token && i < MAX_DENSE; i++) {
+    const Tensor *dense = model_tensor(job->model, "head.%s.weight", dense_name(i));
+    if (dense) whole = (int)dense->rows;
+  }
+  bool cuts = !per_token && spec->vector_width && spec->vector_width < whole;
+  job->vector_width = asked ? asked : cuts ? spec->vector_width : whole;
   if (per_token && (asked || job->long_lines == LONG_SPLIT))
     return FAIL_USAGE(error, "`pooling=none` does not go with `dimensions` or `long_lines=split`");
   return asked <= whole ||
@@ -49,13 +53,14 @@ static bool choose_width(Job *job, Error *error) {
 static bool check(Job *job, Error *error) {
   return request_kind_check(job->model, REQUEST_EMBED, error) &&
          job_choose_limit(job, LONG_TRUNCATE, error) && choose_prompt(job, error) &&
-         choose_width(job, error);
+         choose_width(job, error) && picture_check(job, error);
 }
 
 static Pooling choose_pooling(const Job *job) {
   PoolingWish wish = job->wishes.pooling;
   if (wish == WISH_POOL_NONE) return POOL_NONE;
   if (wish == WISH_POOL_FIRST) return POOL_FIRST;
+  if (wish == WISH_POOL_LAST) return POOL_LAST;
   Pooling own = job->model->spec.pooling;
   return wish == WISH_POOL_MEAN || own == POOL_NONE ? POOL_MEAN : own;
 }
@@ -75,6 +80,7 @@ static bool add_chunks(Task *task, const Input *input, Chunk *chunks, int count,
     if (!call) return false;
     call->request.pooling = choose_pooling(task->job);
     call->request.normalize = normalizes(task->job);
+    call->request.pixels = e->pixels;
     e->requests[e->count] = &call->request;
     if (has_spans) e->spans[e->count] = chunks[e->count].span;
   }
@@ -85,7 +91,9 @@ static bool add_chunks(Task *task, const Input *input, Chunk *chunks, int count,
 static bool begin(Task *task, Input *input, Error *error) {
   Chunk whole = {0}, *chunks = NULL;
   int count = 0;
-  bool ok = encode_input(task, input, &whole.tokens, error);
+  Embedding *e = task->state;
+  bool ok = task->job->reads_files ? picture_read(task, input, &whole.tokens, &e->pixels, error)
+                                   : encode_input(task, input, &whole.tokens, error);
   if (ok && whole.tokens.count > task->job->input_limit) {
     tokens_free(&whole.tokens);
     ok = chunks_cut(task->job, input->text, &chunks, &count, error) &&
@@ -131,7 +139,9 @@ static bool read_result(Task *task, Values *values, Error *error) {
     encode_add_rows(task_only_request(task), "vectors", values);
     return true;
   }
-  for (int i = 0; job->wishes.dimensions && normalizes(job) && i < e->count; i++)
+  // As in sentence-transformers, a folder's own cut comes after its normalising.
+  bool rescales = job->wishes.normalize || (job->wishes.dimensions && normalizes(job));
+  for (int i = 0; rescales && i < e->count; i++)
     results_normalize(e->requests[i]->values, job->vector_width);
   if (e->count > 1 && !find_mean(job, e, error)) return false;
   values_floats(values, "vector", e->count > 1 ? e->mean : task_only_request(task)->values,
@@ -145,6 +155,7 @@ static void end(Task *task) {
   free((void *)e->requests);
   free(e->spans);
   free(e->mean);
+  free(e->pixels);
 }
 
 const TaskKind TASK_EMBED = {"embed",        "text_pair",    .size = sizeof(Embedding),

@@ -6,7 +6,7 @@
 
 const char *const DTYPE_WORDS[] = {"auto", "fp32", "fp16", "bf16", NULL};
 const char *const QUANTIZE_WORDS[] = {"none", "int8", "fp8", "int4", NULL};
-static const char *const POOLINGS[] = {"auto", "mean", "cls", "none", NULL};
+static const char *const POOLINGS[] = {"auto", "mean", "cls", "none", "last", NULL};
 static const char *const LONG_RULES[] = {"", "split", "truncate", "fail", NULL};
 
 static const char *const TIMESTAMPS[] = {"none", "segment", "word", NULL};
@@ -93,7 +93,7 @@ const Setting WISHES[] = {
     {"template_arg", TEXTS(template_arguments, "NAME=JSON"),
      HELP("Chat", CHATTING, "a variable for the template; may be repeated")},
 
-    {"pooling", WORD(pooling, POOLINGS, 0, 3),
+    {"pooling", WORD(pooling, POOLINGS, 0, 4),
      HELP("Vectors", " embed ",
           "auto follows a sentence-transformers folder; none gives every token's vector")},
     {"normalize", AT(FLAG, normalize), HELP("Vectors", " embed ", "scale each vector to length 1")},

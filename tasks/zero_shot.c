@@ -51,7 +51,8 @@ static bool check_labels(const Job *job, Error *error) {
 bool zero_shot_check(const Job *job, Error *error) {
   if (!job->wishes.labels.size)
     return !job->wishes.hypothesis || FAIL_USAGE(error, "`hypothesis` needs `labels`");
-  if (job->tags_tokens || job->model->label_count < 2 || find_label(job->model, "entail") < 0)
+  if (job->tags_tokens || job->reads_files || job->model->label_count < 2 ||
+      find_label(job->model, "entail") < 0)
     return FAIL_USAGE(error,
                       "`labels` needs a model with the label \"entailment\", such as "
                       "facebook/bart-large-mnli");

@@ -91,3 +91,5 @@ seed_document() {
   line_seed paragraphs <test/fixtures/documents/sample.md
   printf 'red house\tRothaus\nhouse\tHaus\n' | line_seed glossary
 }
+
+seed_image() { cp test/fixtures/images/* "$corpus"; }
