@@ -33,17 +33,35 @@ enum { SPARE_ROWS = 8192 };             // enough for every product to be sized 
 
 typedef struct {
   DType type, weights;
-  int one_in;  // of the cases, to keep a card's run short
+  int one_in;  // of the cases, to keep a run short
+  bool grouped;
 } Variant;
 
 // The CPU keeps weights that bf16 holds exactly in that type.
-static const Variant CPU_VARIANTS[] = {
-    {DTYPE_F32, DTYPE_F32, 1}, {DTYPE_F32, DTYPE_BF16, 1}, {DTYPE_F32, DTYPE_I8, 1}, {0}};
-static const Variant CUDA_VARIANTS[] = {{DTYPE_F16, DTYPE_F16, 1},  {DTYPE_F16, DTYPE_I8, 2},
-                                        {DTYPE_F16, DTYPE_FP8, 3},  {DTYPE_BF16, DTYPE_BF16, 3},
-                                        {DTYPE_BF16, DTYPE_I8, 12}, {DTYPE_BF16, DTYPE_FP8, 12},
-                                        {DTYPE_F32, DTYPE_F32, 4},  {DTYPE_F32, DTYPE_I8, 16},
-                                        {DTYPE_F32, DTYPE_FP8, 16}, {0}};
+static const Variant CPU_VARIANTS[] = {{DTYPE_F32, DTYPE_F32, 1},
+                                       {DTYPE_F32, DTYPE_BF16, 1},
+                                       {DTYPE_F32, DTYPE_I8, 1},
+                                       {DTYPE_F32, DTYPE_I4, 2, true},
+                                       {DTYPE_F32, DTYPE_I8, 2, true},
+                                       {DTYPE_F32, DTYPE_FP8, 16, true},
+                                       {0}};
+static const Variant CUDA_VARIANTS[] = {{DTYPE_F16, DTYPE_F16, 1},
+                                        {DTYPE_F16, DTYPE_I8, 2},
+                                        {DTYPE_F16, DTYPE_FP8, 3},
+                                        {DTYPE_BF16, DTYPE_BF16, 3},
+                                        {DTYPE_BF16, DTYPE_I8, 12},
+                                        {DTYPE_BF16, DTYPE_FP8, 12},
+                                        {DTYPE_F32, DTYPE_F32, 4},
+                                        {DTYPE_F32, DTYPE_I8, 16},
+                                        {DTYPE_F32, DTYPE_FP8, 16},
+                                        {DTYPE_F16, DTYPE_I4, 3, true},
+                                        {DTYPE_F16, DTYPE_I8, 6, true},
+                                        {DTYPE_F16, DTYPE_FP8, 6, true},
+                                        {DTYPE_BF16, DTYPE_I4, 6, true},
+                                        {DTYPE_BF16, DTYPE_I8, 12, true},
+                                        {DTYPE_BF16, DTYPE_FP8, 12, true},
+                                        {DTYPE_F32, DTYPE_I4, 16, true},
+                                        {0}};
 static const char *const CPU_SETS[] = {"avx512-vnni", "avx512", "avx2",
                                        "neon-dot",    "neon",   "generic"};
 
@@ -62,7 +80,7 @@ static struct {
   Progress *progress;
   Device devices[MAX_DEVICES], threaded[MAX_DEVICES];  // the latter on the CPU only
   const char *names[MAX_DEVICES];
-  int device_count;
+  int device_count, cases_run;
   double margin, reference_seconds;
 } suite;
 
@@ -225,7 +243,10 @@ static bool run_case(const Variant *variant, const Case *test, const char *title
   double start = machine_seconds();
   rig_reset(&rig, variant->type, variant->weights, seed_of(test->name));
   rig.round_count = suite.devices[0].backend->calls->round_count;
+  rig.grouped = variant->grouped;
   test->build(&rig, test->shape);
+  if (rig.unsuited) return true;
+  suite.cases_run++;
   if (test->flags & CASE_MIXED) rig.spare_rows = SPARE_ROWS;
   char *initial = memcpy(must_allocate(rig.used, 2), rig.arena, rig.used);
   for (int step = 0; step < rig.steps; step++) reference_run(&rig);
@@ -256,7 +277,7 @@ static bool run_case(const Variant *variant, const Case *test, const char *title
 static bool is_wanted(const Variant *variant, const Case *test, const char *title) {
   bool big = test->flags & CASE_BIG, small = test->flags & CASE_SMALL;
   if ((big && !suite.cuda) || (!small && suite.small)) return false;
-  bool each = test->flags & CASE_EACH && variant->type == DTYPE_F16;
+  bool each = test->flags & CASE_EACH && variant->type == DTYPE_F16 && !variant->grouped;
   if (!each && !is_sampled(title, variant->one_in, 0)) return false;
   if (variant->weights != variant->type && !(test->flags & CASE_WEIGHTS)) return false;
   if (test->flags & CASE_TYPELESS && suite.cuda && variant != CUDA_VARIANTS) return false;
@@ -268,27 +289,28 @@ static bool is_wanted(const Variant *variant, const Case *test, const char *titl
 static bool run_variant(const Variant *variant) {
   Progress *progress = suite.progress;
   double start = machine_seconds();
-  int count = 0;
+  suite.cases_run = 0;
+  const char *groups = variant->grouped ? "-groups" : "";
   suite.margin = suite.reference_seconds = 0;
   for (; progress->index < suite.table.count; progress->index++) {
     const Case *test = &suite.table.cases[progress->index];
     char title[160];
-    (void)snprintf(title, sizeof title, "%s/%s %s", dtype_name(variant->type),
-                   dtype_name(variant->weights), test->name);
+    (void)snprintf(title, sizeof title, "%s/%s%s %s", dtype_name(variant->type),
+                   dtype_name(variant->weights), groups, test->name);
     if (!is_wanted(variant, test, title)) continue;
     Error error;
     progress->no_device = !open_devices(variant->type, &error);
     if (progress->no_device) printf("FAIL %s\n", error.message);
     if (progress->no_device) return false;
-    if (variant->weights == DTYPE_FP8 && !suite.fp8) {
+    if (variant->weights == DTYPE_FP8 && suite.cuda && !suite.fp8) {
       progress->skipped++;
       continue;
     }
     if (!run_case(variant, test, title)) return false;
-    count++;
   }
-  if (count == 0) return true;
-  printf("%s/%s: %d cases on", dtype_name(variant->type), dtype_name(variant->weights), count);
+  if (suite.cases_run == 0) return true;
+  printf("%s/%s%s: %d cases on", dtype_name(variant->type), dtype_name(variant->weights), groups,
+         suite.cases_run);
   for (int i = 0; i < suite.device_count; i++) printf(" %s", suite.names[i]);
   printf(" in %.1f s (reference %.1f); passing errors reach %.2f of their limits\n",
          machine_seconds() - start, suite.reference_seconds, suite.margin);

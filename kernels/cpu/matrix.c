@@ -225,7 +225,8 @@ Packed *matrix_pack(const Kernels *kernels, const MatrixSource *source, int thre
     explain(outcome, source, error);
     return NULL;
   }
-  matrix->shape.weight_size = (int)dtype_size(matrix->type);
+  matrix->shape.weight_size = matrix->codings ? (double)matrix->bytes / (double)rows / matrix->depth
+                                              : (double)dtype_size(matrix->type);
   // The system maps pages around each one touched, some of them in slices already dropped.
   for (int i = 0; i < source->count; i++) tensor_evict(source->parts[i]);
   return matrix;

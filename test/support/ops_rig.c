@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "kernels/search_select.h"
+#include "test/support/ops_groups.h"
 
 enum { ARENA_BYTES = 512 << 20, GUARD_BYTES = 1024, PARALLEL_VALUES = 1 << 15 };
 
@@ -141,15 +142,20 @@ static Tensor make_part(Rig *rig, const RigMatrix *matrix, int64_t first, int64_
   return part;
 }
 
-const Matrix *rig_matrix(Rig *rig, int outputs, int inputs, bool gated) {
+static Matrix *draw_matrix(Rig *rig, int outputs, int inputs, bool gated, int parts) {
   if (rig->matrix_count == RIG_MATRICES) run_out_of("matrices");
   RigMatrix *matrix = &rig->matrices[rig->matrix_count++];
   int64_t rows = gated ? 2 * outputs : outputs;
   *matrix = (RigMatrix){.shape = {outputs, inputs, gated},
                         .values = must_allocate(rows * inputs, sizeof(float)),
-                        .stored = must_allocate(rows * inputs, dtype_size(rig->weights)),
+
                         .scales = must_allocate(rows, sizeof(float)),
-                        .part_count = gated ? 2 : 1 + rig_below(rig, RIG_PARTS)};
+                        .part_count = parts};
+  if (rig->grouped) {
+    rig->unsuited |= !rig_draw_groups(rig, matrix);
+    return &matrix->shape;
+  }
+  matrix->stored = must_allocate(rows * inputs, dtype_size(rig->weights));
   uint64_t key = next_key(rig);
 #pragma omp parallel for if (rows * inputs > PARALLEL_VALUES)
   for (int64_t row = 0; row < rows; row++) draw_weights(matrix, rig->weights, key, row);
@@ -158,12 +164,14 @@ const Matrix *rig_matrix(Rig *rig, int outputs, int inputs, bool gated) {
   return &matrix->shape;
 }
 
+const Matrix *rig_matrix(Rig *rig, int outputs, int inputs, bool gated) {
+  return draw_matrix(rig, outputs, inputs, gated, gated ? 2 : 1 + rig_below(rig, RIG_PARTS));
+}
+
 const Matrix *rig_experts(Rig *rig, int experts, int outputs, int inputs, bool gated) {
-  int rows = experts * outputs << gated;
-  RigMatrix *matrix = (RigMatrix *)rig_matrix(rig, rows, inputs, false);
-  matrix->parts[0] = make_part(rig, matrix, 0, rows);
-  matrix->shape = (Matrix){outputs, inputs, gated, .experts = experts};
-  return &matrix->shape;
+  Matrix *matrix = draw_matrix(rig, experts * outputs << gated, inputs, false, 1);
+  *matrix = (Matrix){outputs, inputs, gated, .experts = experts};
+  return matrix;
 }
 
 void rig_add(Rig *rig, Op op) {

@@ -31,6 +31,8 @@ typedef struct {
 
 typedef struct {
   DType type, weights;  // of activations, and what matrices are rounded to
+  bool grouped;         // matrices have a scale for each group of columns; see ops_groups.h
+  bool unsuited;        // some matrix's inputs fit no groups, so the case cannot be run
   int (*round_count)(int);
   uint64_t random;
 
