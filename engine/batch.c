@@ -10,7 +10,10 @@ static BatchTables make_tables(Arena *arena, Extent capacity,
 Batch batch_create(Arena *arena, Extent capacity, int32_t position_pad_id, int32_t masked_id) {
   capacity.rows = arena->backend->calls->round_count(capacity.rows);
   capacity.sequences = arena->backend->calls->round_count(capacity.sequences);
-  Batch batch = {.capacity = capacity, .position_pad_id = position_pad_id, .masked_id = masked_id};
+  Batch batch = {.capacity = capacity,
+                 .position_pad_id = position_pad_id,
+                 .masked_id = masked_id,
+                 .leading_id = -1};
   batch.host = make_tables(arena, capacity, arena_host);
   batch.device = make_tables(arena, capacity, arena_device);
   return batch;
@@ -24,6 +27,7 @@ static Neighbours make_neighbours(Arena *arena, int rows,
 
 Batch batch_create_source(Arena *arena, Extent capacity, const ModelSpec *spec) {
   Batch batch = batch_create(arena, capacity, spec->position_pad_id, spec->masked_id);
+  if (has_leading_row(spec)) batch.leading_id = leading_id(spec);
   int rows = batch.capacity.rows, width = model_feature_width(spec);
   if (!width) return batch;
   batch.features = (FeatureRows){
@@ -42,6 +46,7 @@ bool batch_has_room(const Batch *batch, int tokens) {
 void batch_begin_sequence(Batch *batch) {
   batch->host.starts[batch->size.sequences++] = batch->size.rows;
   batch->position = 0;
+  if (batch->leading_id >= 0) batch_add(batch, &batch->leading_id, 1);
 }
 
 void batch_add(Batch *batch, const int32_t *ids, int count) {

@@ -30,7 +30,8 @@ typedef struct {
   uint8_t *pixels;  // on the device, a patch's bytes for each row; its owner uploads them
   BatchTables host, device;
   int32_t position_pad_id, masked_id;
-  int position;  // the next one, in the last sequence
+  int32_t leading_id;  // every sequence begins with it; -1: none
+  int position;        // the next one, in the last sequence
 } Batch;
 
 // `masked_id` is as in ModelSpec, or -1.

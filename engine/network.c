@@ -68,16 +68,16 @@ static Norm load_norm(Loader *loader, const char *stem, const char *name) {
                 load_floats(loader, model_tensor(model, "%s.%s.bias", stem, name))};
 }
 
-static const Matrix *load_matrix(Loader *loader, const Tensor *const *parts, int count,
-                                 bool gated) {
+static const Matrix *load_matrix(Loader *loader, const Tensor *const *parts, int count, bool gated,
+                                 int experts) {
   DType quantize = model_stack_quantization(loader->model, parts, count, loader->asked);
-  return arena_matrix(loader->arena, &(MatrixSource){parts, count, gated, quantize});
+  return arena_matrix(loader->arena, &(MatrixSource){parts, count, gated, quantize, experts});
 }
 
 // Stacks products that share an input. Where only some have a bias, the others get zeros.
 static Product stack_products(Loader *loader, const Tensor *const *weights,
-                              const Tensor *const *biases, int count, bool gated) {
-  Product product = {load_matrix(loader, weights, count, gated), NULL};
+                              const Tensor *const *biases, int count, bool gated, int experts) {
+  Product product = {load_matrix(loader, weights, count, gated, experts), NULL};
   int64_t outputs = 0;
   bool biased = false;
   for (int i = 0; i < count; i++) {
@@ -101,7 +101,7 @@ static Product load_products(Loader *loader, const char *stem, const char *const
     biases[count] = model_tensor(loader->model, "%s.%s.bias", stem, *names);
     count += weights[count] != NULL;
   }
-  return count ? stack_products(loader, weights, biases, count, count == 2) : (Product){0};
+  return count ? stack_products(loader, weights, biases, count, count == 2, 0) : (Product){0};
 }
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -116,6 +116,34 @@ static Sublayer load_sublayer(Loader *loader, const char *side, int layer, const
   sublayer.query_norm = load_norm(loader, stem, "q_norm");
   sublayer.key_norm = load_norm(loader, stem, "k_norm");
   sublayer.out_norm = load_norm(loader, stem, "out_norm");
+  return sublayer;
+}
+
+// As load_products, for each expert in turn.
+static Product load_experts(Loader *loader, const char *stem, int experts,
+                            const char *const *names) {
+  const Tensor **weights = arena_host(loader->arena, 4 * (size_t)experts, sizeof(const Tensor *));
+  if (!weights) return (Product){0};
+  const Tensor **biases = weights + 2 * (size_t)experts;
+  int count = 0;
+  for (int e = 0; e < experts; e++) {
+    for (const char *const *name = names; *name; name++) {
+      weights[count] = model_tensor(loader->model, "%s.%d.%s.weight", stem, e, *name);
+      biases[count] = model_tensor(loader->model, "%s.%d.%s.bias", stem, e, *name);
+      count += weights[count] != NULL;
+    }
+  }
+  return stack_products(loader, weights, biases, count, count == 2 * experts, experts);
+}
+
+static Sublayer load_feed_forward(Loader *loader, const char *side, int layer, int experts) {
+  if (!experts) return load_sublayer(loader, side, layer, "ff", NAMES("gate", "up"), "down");
+  char stem[64];
+  snprintf(stem, sizeof stem, "%s.%d.ff", side, layer);
+  Sublayer sublayer = {.norm = load_norm(loader, stem, "norm")};
+  sublayer.router = load_products(loader, stem, NAMES("router"));
+  sublayer.in = load_experts(loader, stem, experts, NAMES("gate", "up"));
+  sublayer.out = load_experts(loader, stem, experts, NAMES("down"));
   return sublayer;
 }
 
@@ -150,7 +178,7 @@ static void load_stack(Loader *loader, Stack *stack, const StackSpec *spec, cons
   const Model *model = loader->model;
   const Tensor *embedding = model_tensor(model, "%s.embedding", side);
   stack->spec = *spec;
-  if (embedding) stack->embedding = load_matrix(loader, &embedding, 1, false);
+  if (embedding) stack->embedding = load_matrix(loader, &embedding, 1, false, 0);
   stack->embedding_bias = load_floats(loader, model_tensor(model, "%s.embedding_bias", side));
   stack->positions = load_positions(loader, side);
   stack->relative_bias = load_relative_bias(loader, model_tensor(model, "%s.relative_bias", side),
@@ -162,7 +190,7 @@ static void load_stack(Loader *loader, Stack *stack, const StackSpec *spec, cons
   for (int i = 0; loader->arena->ok && i < spec->layers; i++) {
     stack->layers[i].self = load_sublayer(loader, side, i, "self", NAMES("q", "k", "v"), "out");
     stack->layers[i].cross = load_sublayer(loader, side, i, "cross", NAMES("q"), "out");
-    stack->layers[i].ff = load_sublayer(loader, side, i, "ff", NAMES("gate", "up"), "down");
+    stack->layers[i].ff = load_feed_forward(loader, side, i, spec->layer[i].experts);
   }
 }
 
@@ -175,7 +203,7 @@ static Product load_memory(Loader *loader) {
     tensors[count + i] =
         model_tensor(loader->model, "decoder.%d.cross.%c.bias", i / 2, "kv"[i % 2]);
   }
-  return stack_products(loader, tensors, tensors + count, count, false);
+  return stack_products(loader, tensors, tensors + count, count, false, 0);
 }
 
 void network_load(Network *network, const Model *model, DType asked, Arena *arena) {
@@ -198,6 +226,6 @@ void network_load(Network *network, const Model *model, DType asked, Arena *aren
   if (stack_exists(&model->spec.encoder)) network->memory = load_memory(&loader);
   const Tensor *output = model_tensor(model, "decoder.output.weight");
   network->output.weight =
-      output ? load_matrix(&loader, &output, 1, false) : network->decoder.embedding;
+      output ? load_matrix(&loader, &output, 1, false, 0) : network->decoder.embedding;
   network->output.bias = load_floats(&loader, model_tensor(model, "decoder.output.bias"));
 }

@@ -14,6 +14,7 @@ typedef struct {
   Norm norm;
   Product in, out;  // `in` is q, k and v for self-attention, q alone for cross-attention
   Norm query_norm, key_norm, out_norm;
+  Product router;  // with one, `in` and `out` hold all the experts
 } Sublayer;
 
 typedef struct {

@@ -17,7 +17,8 @@ typedef struct {
 
   const Stack *stack;
   Heads heads;
-  Rows stream, wide, attended;
+  const float *rotations[MAX_ROTATIONS];
+  Rows stream, wide, attended, scores;
   // In a post-norm model the stream holds a sub-layer's sum, and its norm waits here to be fused
   // into whatever reads the stream next.
   Norm pending;
@@ -95,16 +96,50 @@ static void leave(Builder *b, const Sublayer *sublayer, Rows in, const char *lab
   if (b->network->spec.post_norm) b->pending = sublayer->norm;
 }
 
+static void mix_experts(Builder *b, const Sublayer *ff, int chosen) {
+  const ModelSpec *spec = &b->network->spec;
+  Norm norm = spec->post_norm ? b->pending : ff->norm;
+  emit(b, (Op){OP_LINEAR, "router", .linear = linear(b->stream, norm, ff->router, b->scores)});
+  emit(b, (Op){OP_EXPERTS, "experts",
+               .experts = {b->stream, norm, b->pending, b->scores, chosen,
+                           b->stack->spec.chosen_sum_to_one, ff->in.weight, ff->out.weight,
+                           ff->in.bias, ff->out.bias, spec->activation}});
+  if (spec->post_norm) b->pending = ff->norm;
+}
+
+static void feed_forward(Builder *b, int layer) {
+  const Sublayer *ff = &b->stack->layers[layer].ff;
+  if (ff->router.weight) {
+    mix_experts(b, ff, b->stack->spec.layer[layer].chosen);
+    return;
+  }
+  enter(b, ff, b->network->spec.activation, "ff up");
+  leave(b, ff, b->wide, "ff down");
+}
+
 static Heads layer_heads(const Builder *b, int layer) {
   Heads heads = b->heads;
   if (b->network->spec.attention_scale_by_layer) heads.scale /= (float)(layer + 1);
   return heads;
 }
 
+static Heads self_heads(const Builder *b, int layer) {
+  const LayerSpec *spec = &b->stack->spec.layer[layer];
+  Heads heads = layer_heads(b, layer);
+  heads.bias = b->stack->relative_bias;
+  heads.window = spec->window;
+  heads.query_norm = b->stack->layers[layer].self.query_norm;
+  heads.key_norm = b->stack->layers[layer].self.key_norm;
+  if (spec->rotation == NO_ROTATION || !b->stack->rotary_frequencies) return heads;
+  heads.rotation = b->rotations[spec->rotation];
+  heads.rotary_size = 2 * (int)b->stack->rotary_frequencies->columns;
+  return heads;
+}
+
 static void attend_to_self(Builder *b, int layer) {
   const StackSpec *spec = &b->stack->spec;
   int width = kv_width(spec);
-  Heads heads = layer_heads(b, layer);
+  Heads heads = self_heads(b, layer);
   Rows k = columns_from(b->wide, (int64_t)spec->heads * spec->head_size);
   Rows v = columns_from(k, width), keys = columns_from(b->cache, 2 * (int64_t)layer * width);
   AttendOp op = {heads, b->wide, k, v, b->attended};
@@ -128,7 +163,6 @@ static void attend_to_self(Builder *b, int layer) {
 static void attend_to_source(Builder *b, int layer) {
   int width = kv_width(&b->stack->spec);
   Heads heads = layer_heads(b, layer);
-  heads.bias = heads.rotation = NULL;
   Rows keys = columns_from(b->step ? b->cache : b->memory, 2 * (int64_t)layer * width);
   Rows values = columns_from(keys, width);
   AttendOp op = {.heads = heads, .q = b->wide, .out = b->attended};
@@ -144,7 +178,8 @@ static void attend_to_source(Builder *b, int layer) {
   emit(b, (Op){OP_ATTEND, "cross-attention", .attend = op});
 }
 
-static const float *tabulate_rotation(Builder *b, const Tensor *frequencies, int positions) {
+static const float *tabulate_rotation(Builder *b, const Tensor *frequencies, int row,
+                                      int positions) {
   int64_t pairs = frequencies->columns;
   float *table = malloc(((size_t)positions * 2 + 1) * (size_t)pairs * sizeof *table);
   if (!table) {
@@ -152,7 +187,7 @@ static const float *tabulate_rotation(Builder *b, const Tensor *frequencies, int
     return NULL;
   }
   float *radians = table + 2 * pairs * positions, scale = b->network->spec.rotary_scale;
-  tensor_read_rows(frequencies, 0, 1, radians);
+  tensor_read_rows(frequencies, row, 1, radians);
   for (int64_t position = 0; position < positions; position++)
     for (int64_t i = 0; i < pairs; i++) {
       table[2 * position * pairs + i] = cosf((float)position * radians[i]) * scale;
@@ -171,18 +206,23 @@ static void prepare_stack(Builder *b, const Stack *stack) {
   b->stack = stack;
   b->stream = buffer(b, spec->width, DTYPE_F32);
   if (spec->layers == 0) return;
-  b->wide =
-      buffer(b, qkv_width > spec->ff_size ? qkv_width : spec->ff_size, b->arena->backend->type);
+  int widest = qkv_width, experts = 0;
+  for (int i = 0; i < spec->layers; i++) {
+    if (spec->layer[i].experts > experts) experts = spec->layer[i].experts;
+    if (!spec->layer[i].experts && stack_ff_size(spec, i) > widest) widest = stack_ff_size(spec, i);
+  }
+  if (experts) b->scores = buffer(b, experts, DTYPE_F32);
+  b->wide = buffer(b, widest, b->arena->backend->type);
   b->attended = buffer(b, query_width, b->arena->backend->type);
   b->heads = (Heads){.count = spec->heads,
                      .kv_count = spec->kv_heads,
                      .size = spec->head_size,
                      .scale = spec->attention_scale,
-                     .bias = stack->relative_bias,
-                     .bias_reach = model->relative_max_distance};
-  if (!stack->rotary_frequencies) return;
-  b->heads.rotation = tabulate_rotation(b, stack->rotary_frequencies, b->capacity.longest);
-  b->heads.rotary_size = 2 * (int)stack->rotary_frequencies->columns;
+                     .bias_reach = model->relative_max_distance,
+                     .cap = spec->attention_cap,
+                     .norm_after_rotation = model->norm_after_rotation};
+  for (int row = 0; stack->rotary_frequencies && row < stack->rotary_frequencies->rows; row++)
+    b->rotations[row] = tabulate_rotation(b, stack->rotary_frequencies, row, b->capacity.longest);
 }
 
 static void embed(Builder *b) {
@@ -231,7 +271,6 @@ static bool align_by_head(Builder *b, int layer, Heads heads, Rows keys) {
 // ones. Returns whether this is the last layer that counts.
 static bool align(Builder *b, int layer) {
   Heads heads = layer_heads(b, layer);
-  heads.bias = heads.rotation = NULL;
   Rows keys = columns_from(b->memory, 2 * (int64_t)layer * kv_width(&b->stack->spec));
   if (b->network->spec.speech.alignment_heads.count) return align_by_head(b, layer, heads, keys);
   emit(b, (Op){OP_ALIGN, "align",
@@ -257,8 +296,7 @@ static void run_stack(Builder *b, const Stack *stack) {
       attend_to_source(b, i);
       leave(b, &layer->cross, b->attended, "attention out");
     }
-    enter(b, &layer->ff, b->network->spec.activation, "ff up");
-    leave(b, &layer->ff, b->wide, "ff down");
+    feed_forward(b, i);
   }
   if (stack->final_norm.kind == NORM_NONE) return;
   settle(b);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/lane.h"
+#include "engine/model/language_pair.h"
 #include "engine/rules.h"
 
 enum { DEFAULT_NEW_TOKENS = 128, LIKELY_CONTINUATION = 256 };
@@ -107,7 +108,8 @@ int pages_for(const Need *need, int width, int steps) {
 void request_measure(const Model *model, Request *request) {
   const Settings *settings = request_settings(model, request);
   Need *need = &request->ticket.need;
-  *need = (Need){.source = has_encoder(model) ? source_length(request) : 0};
+  *need = (Need){
+      .source = has_encoder(model) ? source_length(request) + has_leading_row(&model->spec) : 0};
   if (request_head_reads_decoder(&model->spec, request->kind))
     need->prompt = prompt_length(model, request);
   if (request->kind == REQUEST_EMBED || request->kind == REQUEST_CLASSIFY) return;
@@ -151,7 +153,8 @@ static bool check_source(const ModelSpec *spec, IdList input, Error *error) {
   int kept = 0;
   for (int i = 0; i < input.count; i++) kept += input.ids[i] != spec->masked_id;
   return check_ids(input, &spec->encoder, spec->masked_id, error) &&
-         check_length(input.count, &spec->encoder, "input", error) &&
+         check_length((int64_t)input.count + has_leading_row(spec), &spec->encoder, "input",
+                      error) &&
          (kept > 0 || FAIL(error, "the input holds only padding"));
 }
 
@@ -188,6 +191,7 @@ static bool check_prompt(const Model *model, const Request *request, Error *erro
 }
 
 bool request_kind_check(const Model *model, RequestKind kind, Error *error) {
+  if (model->spec.languages && !language_pair_check(model, NULL, NULL, error)) return false;
   if (kind == REQUEST_EMBED)
     return has_encoder(model) || FAIL_USAGE(error, "this model has no encoder to embed with");
   if (kind == REQUEST_CLASSIFY)

@@ -78,6 +78,8 @@ const char *results_read(const Model *model, Request *request, const float *rows
   request->value_columns = columns;
   request->values = calloc((size_t)request->value_rows * (size_t)columns + 1, sizeof(float));
   if (!request->values) return NO_MEMORY_MESSAGE;
+  if (has_leading_row(&model->spec))
+    rows += request->kind == REQUEST_ALIGN ? 1 : per_token * stride;
   bool finite = true;
   for (int row = 0; row < request->value_rows; row++) {
     if (is_masked(model, request, per_token, row)) continue;

@@ -29,7 +29,8 @@ TEXTS = vocabularies.SENTENCES[:5]
 
 def random_ids(model: Any, lengths: tuple[int, ...], seed: int) -> list[list[int]]:
     draw = random.Random(seed)
-    rows = [draw.choices(range(6, model.config.vocab_size - 1), k=length) for length in lengths]
+    words = range(6, checkpoints.text_config(model).vocab_size - 1)
+    rows = [draw.choices(words, k=length) for length in lengths]
     if model.config.model_type in ("roberta", "xlm-roberta", "m2m_100") and seed == 0:
         rows[0][2] = model.config.pad_token_id  # it has a position of its own in these families
     return rows

@@ -1,5 +1,6 @@
 #include "tasks/model.h"
 
+#include "engine/model/language_pair.h"
 #include "text/language.h"
 #include "weights/load.h"
 #include "weights/native/description.h"
@@ -75,7 +76,9 @@ static Model *load(const char *name, const xfrun_settings *settings, Miss *miss,
   Model *model = model_load(name, &options, error);
   ImageSpec *image = model ? &model->spec.image : NULL;
   if (model && set_channels(model, "image_mean", wishes->image_mean, false, image->mean, error) &&
-      set_channels(model, "image_std", wishes->image_std, true, image->deviation, error))
+      set_channels(model, "image_std", wishes->image_std, true, image->deviation, error) &&
+      (!model->spec.languages || (!wishes->from && !wishes->to) ||
+       language_pair_choose(model, wishes->from, wishes->to, error)))
     return model;
   model_destroy(model);
   return NULL;

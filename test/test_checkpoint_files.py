@@ -214,15 +214,6 @@ def test_zip64(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     check_same_as("mbart", variant("mbart", tmp_path, {PICKLED: archive}))
 
 
-def test_sequences_end_at_a_sliding_window(tmp_path: Path) -> None:
-    model = variant("mistral", tmp_path, {CONFIG: {"sliding_window": 40}})
-    check_same_as("mistral", model)
-    assert "sliding_window" in warnings(model)
-    done = run("score", "-m", model, "--ids", stdin=id_lines([[7] * 50]), status=None)
-    assert done.returncode in (1, 3)
-    assert "line 1" in done.stderr
-
-
 def module(kind: str) -> dict[str, str]:
     return {"path": "", "type": f"sentence_transformers.models.{kind}"}
 
@@ -256,7 +247,8 @@ def module(kind: str) -> dict[str, str]:
         ("marian", CONFIG, {"max_position_embeddings": 1 << 24}, "positions"),
         ("bert", CONFIG, {"add_cross_attention": True}, "add_cross_attention"),
         ("gpt2", CONFIG, {"tie_word_embeddings": False}, "lm_head.weight"),
-        ("llama", CONFIG, {"rope_scaling": {"rope_type": "longrope"}}, "longrope"),
+        ("llama", CONFIG, {"rope_scaling": {"rope_type": "longrope"}}, "short_factor"),
+        ("llama", CONFIG, {"rope_scaling": {"rope_type": "spiral"}}, "spiral"),
         ("llama", CONFIG, {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", CONFIG, {"quantization_config": {"bits": 4}}, "quantization_config"),
         (

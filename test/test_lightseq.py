@@ -30,10 +30,11 @@ SETTING_NUMBERS = {
 
 def samples(only: str = "*", first_only: bool = False) -> list[Any]:
     """Parameters (weight file, expected results)."""
-    outside = os.environ.get("XFRUN_LIGHTSEQ_DIR")
+    outside = [Path(x) for x in os.environ.get("XFRUN_LIGHTSEQ_DIR", "").split(":") if x]
     found = []
-    for source, folder in (("own", LIGHTSEQ), ("outside", Path(outside) if outside else None)):
-        paths = sorted(folder.glob(f"{only}.json")) if folder else []
+    for source, folders in (("own", [LIGHTSEQ]), ("outside", outside)):
+        paths = sorted(path for folder in folders for path in folder.glob(f"{only}.json"))
+        paths = [path for path in paths if not path.name.startswith("vit")]  # which take images
         if not paths:
             skip = pytest.mark.skip(reason="XFRUN_LIGHTSEQ_DIR does not name the sample files")
             found.append(pytest.param(None, None, id=source, marks=skip))
@@ -44,7 +45,17 @@ def samples(only: str = "*", first_only: bool = False) -> list[Any]:
     return found
 
 
+def by_pair(results: Any) -> list[Any]:
+    """A run has one pair of languages, so a multilingual model's cases are split."""
+    pairs: dict[tuple[object, ...], list[Any]] = {}
+    for case in results["cases"]:
+        options = ("--from", case["from"], "--to", case["to"]) if "from" in case else ()
+        pairs.setdefault(options, []).append(case)
+    return [results | {"cases": cases, "options": options} for options, cases in pairs.items()]
+
+
 def run_cases(command: str, model: Path, results: Any, *options: object) -> list[Any]:
+    options += results.get("options", ())
     inputs = id_lines(case["input"] for case in results["cases"])
     records = run_jsonl(command, "-m", model, "--ids", "--dtype", "fp32", *options, stdin=inputs)
     assert len(records) == len(results["cases"]) > 0
@@ -117,25 +128,27 @@ def check_results(model: Path, results: Any, scratch: Path) -> None:
 @pytest.mark.parametrize(("model", "results"), samples())
 def test_results(model: Path, results: Any, tmp_path: Path) -> None:
     assert inspect(model)["family"] == f"LightSeq {results['schema']}"
-    check_results(model, results, tmp_path)
+    for some in by_pair(results):
+        check_results(model, some, tmp_path)
 
 
 @pytest.mark.device
 @pytest.mark.parametrize(("model", "results"), samples(first_only=True))
 def test_main_result(model: Path, results: Any, tmp_path: Path) -> None:
     """One process for each model, which is what a GPU can be spared for."""
+    results = by_pair(results)[-1]
     kind = next(x for x in ("beam", "greedy", "hidden", "tags") if x in results["cases"][0])
     if kind == "greedy":
         check_greedy(model, results)
     else:
         cases = [{key: case[key] for key in ("input", kind)} for case in results["cases"]]
-        check_results(model, {"cases": cases}, tmp_path)
+        check_results(model, results | {"cases": cases}, tmp_path)
 
 
 @pytest.mark.parametrize(("model", "results"), samples(first_only=True))
 def test_results_after_convert(model: Path, results: Any, tmp_path: Path) -> None:
     through_both = convert(convert(model, tmp_path / "a.h5"), tmp_path / "b.pb")
-    check_results(through_both, results, tmp_path)
+    check_results(through_both, by_pair(results)[-1], tmp_path)
 
 
 @pytest.mark.parametrize(("model", "results"), samples(only="*int8"))
@@ -255,19 +268,17 @@ def test_a_tokenizer_can_be_attached_and_converted_along(tmp_path: Path) -> None
     assert direct.strip() and run("generate", "-m", converted, "the").stdout == direct
 
 
-@pytest.mark.parametrize(
-    ("name", "word"),
-    [("moe", "MoE"), ("llama", "Llama"), ("vit", "ViT"), ("multilingual", "multilingual")],
-)
-def test_other_schemas_are_named_in_hdf5(name: str, word: str) -> None:
-    assert word in refusal(LIGHTSEQ / "refused" / f"{name}.hdf5")
+def test_a_vit_is_named_in_hdf5() -> None:
+    assert "ViT" in refusal(LIGHTSEQ / "refused" / "vit.hdf5")
 
 
 @pytest.mark.parametrize(
     ("name", "number", "item", "words"),
     [
-        ("post-norm.pb", SETTINGS, (17, 4), "MoE"),
-        ("post-norm.pb", SETTINGS, (15, 1), "multilingual"),
+        ("post-norm.pb", SETTINGS, (21, b"\0"), "model_conf/expert_num_decoder"),
+        ("post-norm.pb", SETTINGS, (22, 1), "a hard gate needs languages"),
+        ("post-norm.pb", SETTINGS, (15, 1), "src_embedding/lang_emb is missing"),
+        ("post-norm.pb", SETTINGS, (15, 4), "model_conf/multilg_type"),
         ("bert.pb", 3, (5, 1), "multilingual"),
         ("bert.pb", 1, (5, bytes(4)), "ViT"),
         ("post-norm.pb", SETTINGS, (1, 5), "5 heads do not divide"),

@@ -76,7 +76,9 @@ static void randomise_spec(ModelSpec *spec) {
   randomise_flag(&spec->post_norm);
   randomise_flag(&spec->attention_scale_by_layer);
   randomise_flag(&spec->norm_after_rotation);
-  randomise_flag(&spec->chosen_sum_to_one);
+  randomise_flag(&spec->encoder.chosen_sum_to_one);
+  randomise_flag(&spec->decoder.chosen_sum_to_one);
+  spec->languages = (LanguageRows)below(LANGUAGES_TARGET_LEADS + 1);
   randomise_flag(&spec->normalize);
   randomise_flag(&spec->regression);
   randomise_flag(&spec->head_reads_mean);

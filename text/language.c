@@ -2,6 +2,7 @@
 // templates, or as a tag in front of the text, which a model for one pair does without.
 #include "text/language.h"
 
+#include "engine/model/language_pair.h"
 #include "text/language_codes.h"
 #include "text/tokenizer/recipe.h"
 
@@ -220,6 +221,7 @@ static bool direct_by_task(const Model *model, const char *from, const char *to,
 static bool direct(const Model *model, const Tokenizer *tokenizer, const char *from, const char *to,
                    bool decoding, Direction *direction, Error *error) {
   *direction = language_none();
+  if (model->spec.languages) return language_pair_check(model, from, to, error);
   if (!language_translates(tokenizer))
     return (!from && !to) || direct_by_task(model, from, to, direction, error);
   const Languages *languages = &tokenizer->languages;
@@ -240,7 +242,7 @@ bool language_input_direction(const Model *model, const Tokenizer *tokenizer, co
 bool language_check(const Model *model, const Tokenizer *tokenizer, const char *from,
                     const char *to, Error *error) {
   Direction direction = language_none();
-  if (!language_translates(tokenizer))
+  if (model->spec.languages || !language_translates(tokenizer))
     return direct(model, tokenizer, from, to, false, &direction, error) || direction.preset;
   const Languages *languages = &tokenizer->languages;
   if (languages->use == TARGET_TAG) return direct_by_tag(languages, from, to, &direction, error);

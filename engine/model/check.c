@@ -46,6 +46,22 @@ __attribute__((format(printf, 5, 6))) static const Tensor *expect(Check *check, 
   return check->ok ? tensor : NULL;
 }
 
+// Some optional parts come only with another: a norm on k with one on q, and an expert's gate with
+// the first expert's.
+static bool check_company(const Model *model, const Parameter *part, Error *error) {
+  const char *side = part->stack == &model->spec.encoder ? "encoder" : "decoder";
+  const char *other = !strcmp(part->role, "self.k_norm")                   ? "self.q_norm.scale"
+                      : part->expert > 0 && !strcmp(part->role, "ff.gate") ? "ff.0.gate.weight"
+                                                                           : NULL;
+  if (other &&
+      !parameter_tensor(model, part) != !model_tensor(model, "%s.%d.%s", side, part->layer, other))
+    return FAIL(error, "%s and %s.%d.%s must come together", part->name, side, part->layer, other);
+  bool of_heads = !strcmp(part->role, "self.q_norm") || !strcmp(part->role, "self.k_norm");
+  return !of_heads || !parameter_tensor(model, part) ||
+         (model->spec.norm == NORM_RMS && !model_tensor(model, "%s.bias", part->name)) ||
+         FAIL(error, "%s must be an RMS norm without a bias", part->name);
+}
+
 static bool expect_part(void *context, const Parameter *part) {
   Check *check = context;
   const Tensor *tensor = expect(check, part->required ? REQUIRED : OPTIONAL, part->rows,
@@ -53,7 +69,7 @@ static bool expect_part(void *context, const Parameter *part) {
   if (tensor && part->kind != PARAMETER_TABLE)
     expect(check, OPTIONAL, 1, part->kind == PARAMETER_NORM ? tensor->columns : tensor->rows,
            "%s.bias", part->name);
-  return check->ok;
+  return check->ok = check->ok && check_company(check->model, part, check->error);
 }
 
 // Returns the number of outputs, or 0.
@@ -181,6 +197,20 @@ static void check_image(Check *check) {
           "model", "images need an encoder alone, with a position for each patch");
 }
 
+static void check_languages(Check *check) {
+  const Model *model = check->model;
+  const ModelSpec *spec = &model->spec;
+  if (!check->ok || !spec->languages) return;
+  require(check,
+          spec->encoder.vocabulary > 1 &&
+              within(model->search.start_id, 0, spec->decoder.vocabulary - 1),
+          "model", "languages need two stacks of tokens, and a start token");
+  const Tensor *experts = model_tensor(model, "encoder.language_experts");
+  if (check->ok && experts)
+    require(check, experts->columns == model_tensor(model, "encoder.languages")->rows, "model",
+            "experts by language are not as many as its languages");
+}
+
 static void expect_head(Check *check) {
   const ModelSpec *spec = &check->model->spec;
   if (spec->head == HEAD_NONE) return;
@@ -240,6 +270,7 @@ bool model_check(const Model *model, Error *error) {
   check_positions(&check, &spec->encoder, "encoder");
   check_positions(&check, &spec->decoder, "decoder");
   check_segments(&check);
+  check_languages(&check);
   expect_head(&check);
   for (int i = 0; check.ok && i < model->tensor_count; i++)
     if (!check.seen[i])

@@ -218,9 +218,10 @@ bool model_turn_into_encoder(Model *model, Error *error) {
   return ok;
 }
 
-// Heads are tiny and decide the answer directly, so they keep their precision.
+// Heads and routers are tiny and decide the answer directly, so they keep their precision.
 bool model_tensor_quantizes(const Tensor *tensor) {
   return strncmp(tensor->name, "head.", 5) != 0 &&
+         !name_ends_with(tensor->name, ".router.weight") &&
          (name_ends_with(tensor->name, ".weight") || name_ends_with(tensor->name, ".embedding"));
 }
 

@@ -10,6 +10,8 @@
 //   [S.positions]                  [position_offset + max_positions, D]; sinusoids are tabulated
 //   [S.relative_bias]              [buckets, heads], T5's, for every layer's self-attention
 //   [S.rotary_frequencies]         radians a position for each rotated pair; a row a rotation
+//   S.languages                    with spec.languages: [languages, D]
+//   [encoder.language_experts]     each source language's expert in every layer, or -1
 //   [S.embedding_norm] [S.final_norm]       norms: NAME.scale and [NAME.bias]
 //   S.N.self.norm  S.N.ff.norm              before the sub-layer, or after it with `post_norm`;
 //                                           before the first there may be none
@@ -55,6 +57,7 @@ typedef struct {
   float attention_scale;  // multiplies q.k
   float attention_cap;    // scores become cap * tanh(score / cap); 0: none
   int long_after;  // a sequence of more positions takes the last rotation throughout; 0: none
+  bool chosen_sum_to_one;  // the weights of a token's experts are scaled so that they do
   InputKind input;
   LayerSpec layer[MAX_LAYERS];
 } StackSpec;
@@ -75,6 +78,19 @@ typedef enum {
   HEAD_CRF,       // the same, then the best path
 } HeadKind;
 
+// What becomes of the rows of S.languages; see language_pair.h.
+typedef enum {
+  LANGUAGES_NONE,
+  LANGUAGES_ADDED,         // to every row of their side
+  LANGUAGES_LEAD,          // as a row before the input's, and in place of the decoder's start token
+  LANGUAGES_TARGET_LEADS,  // the same, with the target language on both sides
+} LanguageRows;
+
+typedef struct {
+  bool chosen;
+  int from, to;
+} LanguagePair;
+
 typedef struct {
   StackSpec encoder, decoder;
   NormKind norm;
@@ -85,7 +101,6 @@ typedef struct {
   float output_scale;             // multiplies the logits, before their bias
   float output_cap;               // logits become cap * tanh(logit / cap); 0: none
   bool norm_after_rotation;       // of q and k, which otherwise have their norms first
-  bool chosen_sum_to_one;         // the weights of a token's experts are scaled so that they do
   int relative_max_distance;      // with S.relative_bias
   float rotary_scale;             // multiplies the cosines and sines
   // This token takes the row of S.positions with its own number, and uses up no position
@@ -93,6 +108,7 @@ typedef struct {
   int32_t position_pad_id;
   // This token is left out of an encoder's input but uses up a position (LightSeq). -1: none.
   int32_t masked_id;
+  LanguageRows languages;
   HeadKind head;
   Activation head_activation;  // after head.dense
   Activation later_activations[MAX_DENSE - 1];
@@ -110,6 +126,13 @@ typedef struct {
   bool overflows_fp16;   // so that half precision means bf16
   bool dequantize;       // stored 8-bit weights are widened unless quantisation is asked for
 } ModelSpec;
+
+static inline bool has_leading_row(const ModelSpec *spec) {
+  return spec->languages >= LANGUAGES_LEAD;
+}
+
+// That row is made from this token, whose embedding the position table then cancels.
+static inline int32_t leading_id(const ModelSpec *spec) { return spec->masked_id == 0; }
 
 // After "head.".
 static inline const char *dense_name(int i) {
@@ -140,6 +163,7 @@ typedef struct Model {
   const char *family;  // for people: nothing in the engine looks at it
   ModelSpec spec;
   Settings search;
+  LanguagePair pair;  // of a model with spec.languages
   Tensor *tensors;
   Asset *assets;
   Preset *presets;

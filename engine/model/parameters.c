@@ -82,6 +82,8 @@ static void list_input(Walk *w, const StackSpec *s) {
     product(w, REQUIRED, "convolution.0", s->width, CONVOLUTION_TAPS * w->spec->speech.bands);
     product(w, REQUIRED, "convolution.1", s->width, CONVOLUTION_TAPS * s->width);
   }
+  if (w->spec->languages) table(w, REQUIRED, "languages", ANY_SIZE, s->width);
+  if (w->spec->languages && s == encoder) table(w, OPTIONAL, "language_experts", 1, ANY_SIZE);
   if (s == encoder && w->spec->image.patch)
     table(w, REQUIRED, "patches.weight", s->width, image_patch_bytes(&w->spec->image));
 }
@@ -91,7 +93,7 @@ static void list_stack(Walk *w, const StackSpec *s, const char *side) {
   w->side = side;
   w->part = (Parameter){.stack = s, .layer = -1, .expert = -1};
   list_input(w, s);
-  table(w, OPTIONAL, "positions", s->position_offset + s->max_positions, s->width);
+  table(w, w->spec->languages, "positions", s->position_offset + s->max_positions, s->width);
   table(w, OPTIONAL, "relative_bias", ANY_SIZE, s->heads);
   table(w, OPTIONAL, "rotary_frequencies", ANY_SIZE, ANY_SIZE);
   table(w, OPTIONAL, "embedding_bias", 1, s->width);

@@ -117,10 +117,7 @@ def write_refused(folder: Path) -> None:
 
     table = "src_embedding/token_embedding"
     extras: dict[str, Values] = {
-        "moe": {"model_conf/expert_num_encoder": 4, "trg_embedding/norm_scale": [1.0]},
-        "llama": {"decoder_layers/0/attention_norm_scale": [1.0]},
         "vit": {"src_embedding/conv_weight": [1.0]},
-        "multilingual": {"model_conf/multilg_type": 1, "trg_embedding/lang_emb": [1.0]},
         "external-link": {table: h5py.ExternalLink("other.hdf5", "/table")},
         "soft-link": {table: h5py.SoftLink("/model_conf/head_num")},
     }

@@ -67,6 +67,17 @@ void config_refuse_if_set(Config *config, const char *const *keys) {
   }
 }
 
+void config_assume(Config *config, const char *defaults) {
+  if (config->failed) return;
+  char *text = strdup(defaults);
+  for (char *quote = text; quote && (quote = strchr(quote, '\''));) *quote = '"';
+  json_t *values = text ? json_loads(text, JSON_DECODE_INT_AS_REAL, NULL) : NULL;
+  if (json_object_update_missing(config->json, values) != 0)
+    config->failed = !FAIL_MEMORY(config->error);
+  json_decref(values);
+  free(text);
+}
+
 json_t *config_get(const Config *config, const char *key) {
   json_t *value = json_object_get(config->json, key);
   return json_is_null(value) ? NULL : value;

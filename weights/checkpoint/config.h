@@ -32,6 +32,10 @@ void config_refuse(Config *, const char *key);
 // Refuses each of the keys, a list that ends with NULL, unless it is false, 0 or empty.
 void config_refuse_if_set(Config *, const char *const *keys);
 
+// Gives the keys that are absent, but not those that are null, their values in `defaults`: a JSON
+// object written with single quotes.
+void config_assume(Config *, const char *defaults);
+
 json_t *config_get(const Config *, const char *key);
 // `value` as a whole number from `least` to `most`; `key` names it in the message.
 int config_whole(Config *, const json_t *value, const char *key, int least, int most);

@@ -7,8 +7,9 @@
 #include <stdio.h>
 #include <string.h>
 
-static const Family *const GROUPS[] = {T5_FAMILIES, BART_FAMILIES, GPT2_FAMILIES, LLAMA_FAMILIES,
-                                       BERT_FAMILIES};
+static const Family *const GROUPS[] = {T5_FAMILIES,      BART_FAMILIES,    GPT2_FAMILIES,
+                                       LLAMA_FAMILIES,   HUNYUAN_FAMILIES, PHI3_FAMILIES,
+                                       MIXTURE_FAMILIES, BERT_FAMILIES};
 
 // The first ending that matches counts.
 static const struct {
@@ -48,7 +49,8 @@ static const Family *find_family(Config *config) {
 // Whether a class's name is the model type's, as "XLMRobertaModel" is that of "xlm-roberta".
 static bool is_family_class(const Family *family, const char *name) {
   static const char *const RESTS[] = {"For", "Model", "EncoderModel", "MTModel", "LMHeadModel"};
-  for (const char *letter = family->model_type; *letter; letter++)
+  const char *stem = family->class_stem ? family->class_stem : family->model_type;
+  for (const char *letter = stem; *letter; letter++)
     if (isalnum((unsigned char)*letter) && tolower((unsigned char)*name++) != *letter) return false;
   for (size_t i = 0; i < sizeof RESTS / sizeof *RESTS; i++)
     if (strncmp(name, RESTS[i], strlen(RESTS[i])) == 0) return true;
@@ -114,4 +116,24 @@ void family_split_heads(StackSpec *stack, Config *config, const char *heads_key)
     config_fail(config, "%s is %d, which does not divide the width, %d", heads_key, stack->heads,
                 stack->width);
   stack->attention_scale = (float)(1 / sqrt(stack->head_size));
+}
+
+int family_layers(Config *config, const char *key) {
+  return config_whole(config, config_get(config, key), key, 1, MAX_LAYERS);
+}
+
+void family_read_layer_types(StackSpec *stack, Config *config, int window) {
+  const json_t *types = config_get(config, "layer_types");
+  if (types && json_array_size(types) != (size_t)stack->layers)
+    config_fail(config, "layer_types must be a list with an entry for each of the %d layers",
+                stack->layers);
+  for (int i = 0; types && !config->failed && i < stack->layers; i++) {
+    const char *type = json_string_value(json_array_get(types, (size_t)i));
+    bool slides = type && strcmp(type, "sliding_attention") == 0;
+    if (!slides && (!type || strcmp(type, "full_attention") != 0))
+      config_fail(config, "xfrun does not implement '%.80s' in layer_types", type ? type : "");
+    if (slides && !window)
+      config_fail(config, "layer_types has sliding_attention, but no sliding_window is in use");
+    stack->layer[i].window = slides ? window : 0;
+  }
 }

@@ -21,11 +21,12 @@ typedef struct {
   unsigned traits;
   void (*describe)(ModelSpec *, Config *, ModelClass, unsigned traits);
   void (*import)(Import *, Config *, unsigned traits);
+  const char *class_stem;  // how its classes' names begin, if not as model_type does; may be NULL
 } Family;
 
 // Each ends with an empty row.
 extern const Family T5_FAMILIES[], BART_FAMILIES[], GPT2_FAMILIES[], LLAMA_FAMILIES[],
-    BERT_FAMILIES[];
+    GEMMA_FAMILIES[], HUNYUAN_FAMILIES[], PHI3_FAMILIES[], MIXTURE_FAMILIES[], BERT_FAMILIES[];
 
 // Finds the family of a config.json, and sets the model's description and labels. NULL on failure.
 const Family *family_describe(Model *, Config *);
@@ -33,3 +34,8 @@ const Family *family_describe(Model *, Config *);
 // For the usual case, in which the heads share the width evenly and each has its own keys. Sets the
 // stack's heads and attention scale; its width must be set.
 void family_split_heads(StackSpec *, Config *, const char *heads_key);
+
+// A number of layers for which a StackSpec has room, even after a failure.
+int family_layers(Config *, const char *key);
+// If there is a list layer_types, it decides which layers have the window.
+void family_read_layer_types(StackSpec *, Config *, int window);

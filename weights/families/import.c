@@ -126,6 +126,28 @@ void import_row(Import *import, const char *ours, const char *theirs, int64_t ro
   add_view(import, ours, &view);
 }
 
+void import_stacked(Import *import, const char *ours, const char *theirs, int index, int count,
+                    int64_t rows) {
+  StoredTensor view;
+  if (!require(import, theirs, &view)) return;
+  int64_t size = view.rows * view.columns;
+  if (!is_row_major(&view) || size % (count * rows)) {
+    IMPORT_FAIL(import, "tensor %s is not %d matrices of %lld rows, stored row by row", view.name,
+                count, (long long)rows);
+    return;
+  }
+  view.data += index * (size / count) * (int64_t)dtype_size(view.type);
+  view.rows = rows;
+  view.columns = view.row_stride = size / count / rows;
+  view.column_stride = 1;
+  add_view(import, ours, &view);
+}
+
+void import_pass_over(Import *import, const char *part) {
+  for (int i = 0; i < import->dict->count; i++)
+    import->dict->tensors[i].used |= strstr(import->dict->tensors[i].name, part) != NULL;
+}
+
 static void add_plus_one(Import *import, const char *ours, const StoredTensor *view) {
   Tensor stored = {.name = ours};
   if (!make_row_major(import, view, &stored)) return;

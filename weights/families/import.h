@@ -39,6 +39,11 @@ StoredTensor *import_find(Import *, const char *theirs);
 void import_tensor(Import *, const char *ours, const char *theirs);
 // One row of their matrix, if it has that many.
 void import_row(Import *, const char *ours, const char *theirs, int64_t row);
+// One of `count` matrices of `rows` rows that their tensor holds, one after the other.
+void import_stacked(Import *, const char *ours, const char *theirs, int index, int count,
+                    int64_t rows);
+// Says that the tensors with this in their names belong to a part that xfrun leaves out.
+void import_pass_over(Import *, const char *part);
 void import_module(Import *, Module);
 // For each layer N, the table's modules from "`theirs`.N." to "`stack`.N.".
 void import_layers(Import *, const char *stack, const char *theirs, int layers,

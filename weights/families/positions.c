@@ -56,30 +56,70 @@ static void read_llama3(Config *rope, Rotation *r) {
   r->fast_turns = config_positive(rope, "high_freq_factor", REQUIRED);
 }
 
-Rotation positions_read_rotation(Config *config) {
-  const char *key = config_get(config, "rope_scaling") ? "rope_scaling" : "rope_parameters";
-  const char *trained = "original_max_position_embeddings", *partial = "partial_rotary_factor";
-  Rotation r = {.base = config_positive(config, "rope_theta", 10000), .factor = 1, .scale = 1};
+static void read_long(Config *rope, Rotation *r) {
+  static const char *const KEYS[] = {"short_factor", "long_factor"};
+  static const char *const UNUSED[] = {"short_mscale", "long_mscale", NULL};
+  r->scaling = SCALING_LONG;
+  config_refuse_if_set(rope, UNUSED);
+  double factor = config_positive(rope, "factor", (double)r->positions / r->trained_positions);
+  r->scale = config_positive(rope, "attention_factor",
+                             factor > 1 ? sqrt(1 + log(factor) / log(r->trained_positions)) : 1);
+  for (int i = 0; i < 2; i++) {
+    r->divisors[i] = config_get(rope, KEYS[i]);
+    bool right = json_array_size(r->divisors[i]) > 0;
+    for (size_t pair = 0; pair < json_array_size(r->divisors[i]); pair++)
+      right &= json_number_value(json_array_get(r->divisors[i], pair)) >= 1e-6;
+    if (!right) config_fail(rope, "%s must be a list of numbers above 0", KEYS[i]);
+  }
+}
+
+static void read_scaling(Config *rope, Rotation *r, RotationKeys keys) {
+  const char *type = config_string(rope, "rope_type", config_string(rope, "type", "default"));
+  if (keys.as_phi && (strcmp(type, "su") == 0 || strcmp(type, "yarn") == 0)) type = "longrope";
+  if (strcmp(type, "linear") == 0) {
+    r->scaling = SCALING_LINEAR;
+    r->factor = config_positive(rope, "factor", REQUIRED);
+  } else if (strcmp(type, "llama3") == 0) {
+    read_llama3(rope, r);
+  } else if (strcmp(type, "yarn") == 0) {
+    read_yarn(rope, r);
+  } else if (strcmp(type, "longrope") == 0) {
+    read_long(rope, r);
+  } else if (strcmp(type, "dynamic") == 0) {
+    // Without an alpha it begins only past max_position_embeddings, where sequences end anyway.
+    if (config_number(rope, "alpha", 0) != 0) r->alpha = config_positive(rope, "alpha", REQUIRED);
+    if (r->alpha != 1 && !keys.takes_alpha) config_refuse(rope, "alpha");
+  } else if (strcmp(type, "default") != 0) {
+    config_fail(rope, "xfrun does not implement the rope_type '%.80s'", type);
+  }
+}
+
+static void read_share(Config *config, Rotation *r, RotationKeys keys) {
+  const char *key = "partial_rotary_factor";
+  r->share = config_positive(config, key, r->share);
+  if (r->share > 1 || (r->share < 1 && !keys.as_phi)) config_refuse(config, key);
+}
+
+Rotation positions_read_rotation(Config *config, RotationKeys keys) {
+  const char *trained = "original_max_position_embeddings";
+  Rotation r = {.factor = 1, .scale = 1, .share = 1, .alpha = 1};
+  r.base = config_positive(config, keys.base_key ? keys.base_key : "rope_theta", 10000);
   r.positions = config_size(config, "max_position_embeddings", 2048);
   r.trained_positions = config_size(config, trained, 0);
-  if (config_number(config, partial, 1) != 1) config_refuse(config, partial);
+  read_share(config, &r, keys);
 
-  Config rope = config_enter(config, config_get(config, key), key);
+  Config own = config_enter(config, config_get(config, "rope_parameters"), "rope_parameters");
+  if (keys.layer_type && (config_get(&own, "rope_type") || config_get(&own, "rope_theta")))
+    config_fail(&own, "rope_parameters must have an entry for each type of layer");
+  if (keys.layer_type) own = config_enter(&own, config_get(&own, keys.layer_type), keys.layer_type);
+  json_t *older = keys.unscaled ? NULL : config_get(config, "rope_scaling");
+  // The older key replaces the newer, but only adds to the entry for a type of layer.
+  if (!older || keys.layer_type) r.base = config_positive(&own, "rope_theta", r.base);
+  Config rope = older ? config_enter(&own, older, "rope_scaling") : own;
   r.base = config_positive(&rope, "rope_theta", r.base);
   if (!r.trained_positions) r.trained_positions = config_size(&rope, trained, r.positions);
-  if (config_number(&rope, partial, 1) != 1) config_refuse(&rope, partial);
-  const char *type = config_string(&rope, "rope_type", config_string(&rope, "type", "default"));
-  if (strcmp(type, "linear") == 0) {
-    r.scaling = SCALING_LINEAR;
-    r.factor = config_positive(&rope, "factor", REQUIRED);
-  } else if (strcmp(type, "llama3") == 0) {
-    read_llama3(&rope, &r);
-  } else if (strcmp(type, "yarn") == 0) {
-    read_yarn(&rope, &r);
-  } else if (strcmp(type, "default") != 0 && strcmp(type, "dynamic") != 0) {
-    // Dynamic scaling begins only past max_position_embeddings, where sequences end anyway.
-    config_fail(&rope, "xfrun does not implement the rope_type '%.80s'", type);
-  }
+  read_share(&rope, &r, keys);
+  read_scaling(&rope, &r, keys);
   config_leave(config, &rope);
   return r;
 }
@@ -105,13 +145,29 @@ static double slowed_share(const Rotation *r, int pair, double frequency, int he
   return clamp_to_unit((pair - first) / (first == last ? 0.001 : last - first));
 }
 
-void positions_add_rotation(Import *import, const char *ours, const Rotation *r, int head_size) {
-  if (head_size % 2 && !import->failed)
-    import->failed = !FAIL(import->error, "a head of odd size, %d, cannot be rotated", head_size);
-  float *frequencies = import_computed(import, ours, 1, head_size / 2);
-  for (int pair = 0; frequencies && pair < head_size / 2; pair++) {
-    float plain = 1 / powf((float)r->base, (float)(2 * pair) / (float)head_size);
-    double share = slowed_share(r, pair, plain, head_size);
-    frequencies[pair] = (float)(plain * (1 - share + share / r->factor));
-  }
+static float frequency_of(const Rotation *r, int row, int pair, int size) {
+  double base = r->alpha == 1 ? r->base : r->base * pow(r->alpha, size / (size - 2.0));
+  float period = powf((float)base, (float)(2 * pair) / (float)size), plain = 1 / period;
+  if (r->scaling == SCALING_LONG)
+    return 1 / ((float)json_number_value(json_array_get(r->divisors[row], (size_t)pair)) * period);
+  double share = slowed_share(r, pair, plain, size);
+  return (float)(plain * (1 - share + share / r->factor));
+}
+
+void positions_add_rotations(Import *import, const char *ours, const Rotation *r, int count,
+                             int head_size) {
+  if (import->failed) return;
+  int size = (int)(head_size * r->share), pairs = size / 2;
+  bool is_long = r->scaling == SCALING_LONG;
+  if (size % 2 || size == 0)
+    import->failed = !FAIL(import->error, "a head of odd size, %d, cannot be rotated", size);
+  for (int i = 0; is_long && i < 2; i++)
+    if (json_array_size(r->divisors[i]) != (size_t)pairs)
+      import->failed =
+          !FAIL(import->error, "short_factor and long_factor must have %d numbers each", pairs);
+  int rows = is_long ? 2 : count;
+  float *frequencies = import_computed(import, ours, rows, pairs);
+  for (int row = 0; frequencies && row < rows; row++)
+    for (int pair = 0; pair < pairs; pair++)
+      frequencies[row * pairs + pair] = frequency_of(is_long ? r : r + row, row, pair, size);
 }

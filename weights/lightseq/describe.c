@@ -1,6 +1,6 @@
 // A LightSeq file's sizes and settings as a description and search defaults. The file has no
 // reliable shapes, so sizes come from element counts.
-#include "weights/lightseq/source.h"
+#include "weights/lightseq/cut.h"
 
 #include <limits.h>
 #include <math.h>
@@ -9,18 +9,9 @@
 
 static const Place MODEL_CONF = {PART_SETTINGS, 0};
 
-// How many times `unit` goes into a tensor's count.
 static bool measure(Source *source, Part part, const char *name, int unit, int *size,
                     Error *error) {
-  Place place = {part, 0};
-  Array array;
-  if (!source_numbers(source, place, name, &array, error)) return false;
-  if (array.count == 0) return FAIL(error, "%s is missing", value_path(place, name).text);
-  if (array.count % unit != 0 || array.count / unit > INT_MAX / 4)
-    return FAIL(error, "%s has %lld values, which does not fit the width %d",
-                value_path(place, name).text, (long long)array.count, unit);
-  *size = (int)(array.count / unit);
-  return true;
+  return source_measure(source, (Place){part, 0}, name, unit, size, error);
 }
 
 // `embedding` is PART_SOURCE or PART_TARGET; its layers are the next part.
@@ -57,6 +48,50 @@ static bool read_flag(Source *source, const char *name, bool *flag, Error *error
   return true;
 }
 
+// `side` is "encoder" or "decoder".
+static bool describe_experts(Source *source, const char *side, StackSpec *stack, Error *error) {
+  Name name = name_of("moe_list_%s", side);
+  Array list;
+  LayerSpec layer = {.chosen = source->hard_gate};
+  if (!source_numbers(source, MODEL_CONF, name.text, &list, error)) return false;
+  if (list.count == 0) return true;
+  if (!source_integer(source, name_of("expert_num_%s", side).text, 1, MOST_EXPERTS, &layer.experts,
+                      error) ||
+      (!source->hard_gate && !source_integer(source, name_of("moe_topk_%s", side).text, 1,
+                                             layer.experts > 1 ? 2 : 1, &layer.chosen, error)))
+    return false;
+  for (int64_t i = 0; i < list.count; i++) {
+    double index = array_value(&list, i);
+    if (!is_index(index, stack->layers))
+      return FAIL(error, "model_conf/%s names layer %g of %d", name.text, index, stack->layers);
+    stack->layer[(int)index] = layer;
+  }
+  stack->chosen_sum_to_one = layer.chosen == 2;
+  if (stack->layer[0].experts) stack->ff_size /= layer.experts;
+  return stack->ff_size > 0 || FAIL(error, "ffn_first_kernel is too short for its experts");
+}
+
+static bool describe_gates(Source *source, ModelSpec *spec, Error *error) {
+  int type = 0;
+  if (!source_integer(source, "gate_type", 0, 1, &type, error)) return false;
+  source->hard_gate = type == 1;
+  if (source->hard_gate && !spec->languages)
+    return FAIL(error, "a hard gate needs languages, but model_conf/multilg_type is 0");
+  return describe_experts(source, "encoder", &spec->encoder, error) &&
+         describe_experts(source, "decoder", &spec->decoder, error);
+}
+
+// In a MoE, LightSeq's kernels treat type 3 as type 2.
+static bool describe_languages(Source *source, ModelSpec *spec, Error *error) {
+  static const LanguageRows TYPES[] = {LANGUAGES_NONE, LANGUAGES_ADDED, LANGUAGES_LEAD,
+                                       LANGUAGES_TARGET_LEADS};
+  int type = 0;
+  if (!source_integer(source, "multilg_type", 0, 3, &type, error)) return false;
+  spec->languages = TYPES[source->schema == SCHEMA_MOE && type == 3 ? 2 : type];
+  return !type || (source->schema <= SCHEMA_MOE && !source->quantized) ||
+         FAIL(error, "only a Transformer or a MoE can be multilingual");
+}
+
 static bool describe_layers(Source *source, const StackSpec *stack, ModelSpec *spec, Error *error) {
   Schema schema = source->schema;
   bool gelu = schema == SCHEMA_GPT, post_norm = false, unscaled = false;
@@ -65,7 +100,7 @@ static bool describe_layers(Source *source, const StackSpec *stack, ModelSpec *s
       !read_flag(source, "no_scale_embedding", &unscaled, error))
     return false;
   spec->activation = gelu || schema == SCHEMA_MT5 ? ACTIVATION_GELU_TANH : ACTIVATION_RELU;
-  if (schema == SCHEMA_T5 || (schema == SCHEMA_TRANSFORMER && !unscaled && !source->quantized))
+  if (schema == SCHEMA_T5 || (schema <= SCHEMA_MOE && !unscaled && !source->quantized))
     spec->output_scale = 1 / sqrtf((float)stack->width);
   if (source_is_t5(source)) {  // whose exporters set is_post_ln, and whose engines ignore it
     spec->norm = NORM_RMS;
@@ -90,18 +125,22 @@ static bool describe_padding(Source *source, ModelSpec *spec, Error *error) {
   return true;
 }
 
-// In GPT's settings, 0 stands for the default.
+static bool continues_text(const Source *source) {
+  return source->schema == SCHEMA_GPT || source->schema == SCHEMA_LLAMA;
+}
+
+// In GPT's and Llama's settings, 0 stands for the default.
 static bool read_real(Source *source, const char *name, float gpt_default, float *value,
                       Error *error) {
   double real = 0;
   if (!source_real(source, MODEL_CONF, name, &real, error)) return false;
-  *value = real == 0 && source->schema == SCHEMA_GPT ? gpt_default : (float)real;
+  *value = real == 0 && continues_text(source) ? gpt_default : (float)real;
   return true;
 }
 
 static bool read_count(Source *source, const char *name, int gpt_default, int most, int *value,
                        Error *error) {
-  bool gpt = source->schema == SCHEMA_GPT;
+  bool gpt = continues_text(source);
   *value = 0;
   if (!source_integer(source, name, !gpt, most, value, error)) return false;
   if (*value == 0) *value = gpt_default;
@@ -110,10 +149,11 @@ static bool read_count(Source *source, const char *name, int gpt_default, int mo
 
 static bool read_method(Source *source, char *method, size_t size, Error *error) {
   Array codes;
-  if (!source->find(source, MODEL_CONF, "sampling_method", &codes, error)) return false;
+  const char *name = source->schema == SCHEMA_LLAMA ? "generate_method" : "sampling_method";
+  if (!source->find(source, MODEL_CONF, name, &codes, error)) return false;
   if (codes.count == 0) return true;
   if (codes.kind == ELEMENT_OTHER)
-    return FAIL(error, "model_conf/sampling_method is not an array of character codes");
+    return FAIL(error, "model_conf/%s is not an array of character codes", name);
   if (codes.kind == ELEMENT_TEXT) codes.kind = ELEMENT_UNSIGNED;
   size_t length = (size_t)codes.count < size ? (size_t)codes.count : size - 1;
   for (size_t i = 0; i < length; i++) {
@@ -140,7 +180,8 @@ static bool describe_method(Source *source, const char *method, Settings *search
   }
   if (strcmp(method, "topk") == 0) {
     int k;
-    if (!read_count(source, "topk", 4, INT_MAX, &k, error)) return false;
+    if (!read_count(source, "topk", source->schema == SCHEMA_LLAMA ? 1 : 4, INT_MAX, &k, error))
+      return false;
     search->sample = k > 1;
     if (search->sample) search->top_k = k;
     return true;
@@ -162,8 +203,9 @@ static bool describe_gpt_search(Source *source, Model *model, int32_t *end_id, E
       !describe_method(source, method, &model->search, error) ||
       !source_integer(source, "extra_decode_length", INT_MIN, INT_MAX, &extra, error))
     return false;
-  int most = model->spec.decoder.max_positions;
-  model->search.extra_length = extra > 0 && extra < most ? extra : most;
+  int most = model->spec.decoder.max_positions;  // a Llama may name none
+  if (most || extra > 0)
+    model->search.extra_length = extra > 0 && (extra < most || !most) ? extra : most;
   return source_integer(source, "eos_id", 0, INT_MAX, end_id, error);
 }
 
@@ -182,7 +224,7 @@ static bool describe_translation_search(Source *source, Model *model, int32_t *e
     return false;
   if (*end_id == 0) *end_id = last;
   if (strcmp(method, "beam_search") == 0)
-    search->extra_length = extra < most ? extra : most;
+    search->extra_length = (extra < most ? extra : most) + has_leading_row(&model->spec);
   else
     search->max_length = most;
   return true;
@@ -190,14 +232,15 @@ static bool describe_translation_search(Source *source, Model *model, int32_t *e
 
 static bool describe_search(Source *source, Model *model, Error *error) {
   int32_t end_id = 0;
-  return (source->schema == SCHEMA_GPT
-              ? describe_gpt_search(source, model, &end_id, error)
-              : describe_translation_search(source, model, &end_id, error)) &&
+  return (continues_text(source) ? describe_gpt_search(source, model, &end_id, error)
+                                 : describe_translation_search(source, model, &end_id, error)) &&
          model_copy_ids(model, &end_id, 1, &model->search.end_ids, error);
 }
 
 static bool name_family(const Source *source, Model *model, Error *error) {
   static const char *const NAMES[] = {[SCHEMA_TRANSFORMER] = "Transformer",
+                                      [SCHEMA_MOE] = "Moe",
+                                      [SCHEMA_LLAMA] = "Llama",
                                       [SCHEMA_T5] = "T5",
                                       [SCHEMA_MT5] = "MT5",
                                       [SCHEMA_GPT] = "Gpt",
@@ -212,23 +255,22 @@ static bool name_family(const Source *source, Model *model, Error *error) {
 }
 
 bool source_describe(Source *source, Model *model, Error *error) {
-  bool multilingual = false;
-  if (!read_flag(source, "multilg_type", &multilingual, error)) return false;
-  if (multilingual)
-    return FAIL(error, "this is a multilingual LightSeq file, which xfrun does not run");
   ModelSpec *spec = &model->spec;
+  if (!name_family(source, model, error) || !describe_languages(source, spec, error)) return false;
+  if (source->schema == SCHEMA_LLAMA)
+    return source_describe_llama(source, spec, error) && describe_search(source, model, error);
   // Our 8-bit products round their inputs differently from LightSeq's, which would add a second,
   // unrelated error. The dequantised model is what both approximate.
   spec->dequantize = source->quantized;
   StackSpec *first = source->schema == SCHEMA_GPT ? &spec->decoder : &spec->encoder;
-  if (!name_family(source, model, error) || !describe_stack(source, PART_SOURCE, first, error))
-    return false;
+  if (!describe_stack(source, PART_SOURCE, first, error)) return false;
   if (source_has_two_stacks(source)) {
     if (!describe_stack(source, PART_TARGET, &spec->decoder, error)) return false;
     if (spec->decoder.width != first->width)
       return FAIL(error, "src_embedding/norm_scale has %d values but trg_embedding/norm_scale %d",
                   first->width, spec->decoder.width);
   }
+  if (source->schema == SCHEMA_MOE && !describe_gates(source, spec, error)) return false;
   return describe_layers(source, first, spec, error) && describe_padding(source, spec, error) &&
          (spec->decoder.vocabulary == 0 || describe_search(source, model, error));
 }

@@ -85,8 +85,8 @@ static bool choose_with_one_stack(ProtobufSource *source, Error *error) {
   Fields embedding = fields_of(source->file, 1), settings = fields_of(source->file, 3);
   Source *base = &source->base;
   if (!(embedding.any & FIELD(2)))
-    base->schema = SCHEMA_LLAMA;
-  else if (embedding.any & FIELD(9))
+    return FAIL(error, "this is a LightSeq Llama in protobuf, a form that has no output matrix");
+  if (embedding.any & FIELD(9))
     base->schema = SCHEMA_BERT_CRF;
   else if (embedding.by_type[WIRE_BYTES] & FIELD(5))
     base->schema = SCHEMA_VIT;
@@ -161,9 +161,10 @@ static bool unpack(ProtobufSource *source, Place place, Error *error) {
 static Array array_of_field(const ProtobufCMessage *message,
                             const ProtobufCFieldDescriptor *field) {
   const void *member = (const char *)message + field->offset;
+  ElementKind kind = field->type == PROTOBUF_C_TYPE_FLOAT ? ELEMENT_FLOAT : ELEMENT_SIGNED;
   if (field->label == PROTOBUF_C_LABEL_REPEATED) {
     size_t count = *(const size_t *)((const char *)message + field->quantifier_offset);
-    return (Array){ELEMENT_FLOAT, 4, (int64_t)count, *(const float *const *)member, false};
+    return (Array){kind, 4, (int64_t)count, *(const void *const *)member, false};
   }
   if (field->type == PROTOBUF_C_TYPE_BYTES) {
     const ProtobufCBinaryData *bytes = member;
@@ -172,8 +173,13 @@ static Array array_of_field(const ProtobufCMessage *message,
   // The rest are floats, integers and booleans, all of four bytes. Zero is how absence shows.
   uint32_t bits;
   memcpy(&bits, member, sizeof bits);
-  return (Array){field->type == PROTOBUF_C_TYPE_FLOAT ? ELEMENT_FLOAT : ELEMENT_SIGNED, 4,
-                 bits != 0, member, false};
+  return (Array){kind, 4, bits != 0, member, false};
+}
+
+// A MoE has two fields under numbers that T5 and MT5 use for others.
+static const char *field_name(Place place, const char *name) {
+  if (strcmp(name, "expert_num_encoder") == 0) return "max_step";
+  return place.part == PART_DECODER && strcmp(name, "gate_kernel") == 0 ? "ffn_third_kernel" : name;
 }
 
 static bool find(Source *base, Place place, const char *name, Array *array, Error *error) {
@@ -181,7 +187,7 @@ static bool find(Source *base, Place place, const char *name, Array *array, Erro
   if (!unpack(source, place, error)) return false;
   const ProtobufCMessage *message = source->messages[place.part];
   const ProtobufCFieldDescriptor *field =
-      protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
+      protobuf_c_message_descriptor_get_field_by_name(message->descriptor, field_name(place, name));
   *array = field ? array_of_field(message, field) : (Array){0};
   return true;
 }

@@ -1,10 +1,12 @@
 #include "weights/lightseq/source.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 
 const char *const PART_NAMES[PART_COUNT] = {"src_embedding", "encoder_stack", "trg_embedding",
-                                            "decoder_stack", "model_conf"};
+                                            "decoder_stack", "model_conf",    "lang2gate",
+                                            "decoder_layers"};
 
 ValuePath value_path(Place place, const char *name) {
   ValuePath path;
@@ -42,12 +44,19 @@ bool source_integer(Source *source, const char *name, int least, int most, int *
   return true;
 }
 
+bool source_measure(Source *source, Place place, const char *name, int unit, int *size,
+                    Error *error) {
+  Array array;
+  if (!source_numbers(source, place, name, &array, error)) return false;
+  if (array.count == 0) return FAIL(error, "%s is missing", value_path(place, name).text);
+  if (array.count % unit != 0 || array.count / unit > INT_MAX / 4)
+    return FAIL(error, "%s has %lld values, which does not fit the width %d",
+                value_path(place, name).text, (long long)array.count, unit);
+  *size = (int)(array.count / unit);
+  return true;
+}
+
 bool source_check_supported(const Source *source, Error *error) {
-  static const char *const REFUSED[] = {[SCHEMA_MOE] = "MoE (mixture of experts)",
-                                        [SCHEMA_LLAMA] = "Llama",
-                                        [SCHEMA_VIT] = "ViT (image)"};
-  if (!REFUSED[source->schema]) return true;
-  return FAIL(error, "this is a LightSeq %s file, which xfrun does not run%s",
-              REFUSED[source->schema],
-              source->schema == SCHEMA_LLAMA ? "; the Hugging Face checkpoint works as it is" : "");
+  return source->schema != SCHEMA_VIT ||
+         FAIL(error, "this is a LightSeq ViT (image) file, which xfrun does not run");
 }

@@ -6,15 +6,14 @@
 
 typedef enum {
   SCHEMA_TRANSFORMER,
+  SCHEMA_MOE,
   SCHEMA_T5,
   SCHEMA_MT5,
   SCHEMA_GPT,
   SCHEMA_BERT,
   SCHEMA_BERT_CRF,
-  // Recognised only to be refused by name.
-  SCHEMA_MOE,
   SCHEMA_LLAMA,
-  SCHEMA_VIT,
+  SCHEMA_VIT,  // recognised only to be refused by name
 } Schema;
 
 typedef enum {
@@ -23,6 +22,8 @@ typedef enum {
   PART_TARGET,
   PART_DECODER,
   PART_SETTINGS,
+  PART_GATES,  // of a MoE
+  PART_LLAMA,  // its layers
   PART_COUNT
 } Part;
 
@@ -35,7 +36,7 @@ typedef struct {
 } Place;
 
 static inline bool part_has_layers(Part part) {
-  return part == PART_ENCODER || part == PART_DECODER;
+  return part == PART_ENCODER || part == PART_DECODER || part == PART_LLAMA;
 }
 
 // The path of a value in an HDF5 file, by which messages name it for both containers.
@@ -47,7 +48,7 @@ ValuePath value_path(Place, const char *name);
 typedef struct Source {
   const char *format;
   Schema schema;
-  bool quantized;
+  bool quantized, hard_gate;
   int layers[PART_COUNT];
   // An absent value has a count of 0. The array lasts until another layer of its part is asked for.
   bool (*find)(struct Source *, Place, const char *name, Array *, Error *);
@@ -68,8 +69,19 @@ bool source_real(Source *, Place, const char *name, double *value, Error *);
 // A number of the settings, which must be whole and in the range even when it is absent.
 bool source_integer(Source *, const char *name, int least, int most, int *value, Error *);
 
+// How many times `unit` goes into a tensor's count.
+bool source_measure(Source *, Place, const char *name, int unit, int *size, Error *);
+
+static inline bool is_index(double value, int count) {
+  return value >= 0 && value < count && value == (int)value;
+}
+
 bool source_check_supported(const Source *, Error *);
 
 // Fills the model's description and search settings, then its tensors.
 bool source_describe(Source *, Model *, Error *);
 bool source_add_tensors(Source *, Model *, Error *);
+
+// llama.c: its sizes, and its tensors, have nothing in common with the other schemas'.
+bool source_describe_llama(Source *, ModelSpec *, Error *);
+bool source_add_llama(Source *, Model *, Error *);

@@ -1,137 +1,10 @@
-// A LightSeq file's tensors under the names of engine/model/model.h. LightSeq stores a product's
-// matrix as [inputs, outputs], often several side by side, so each is cut out and transposed.
-#include "weights/lightseq/source.h"
+// A LightSeq file's tensors under the names of engine/model/model.h.
+#include "weights/lightseq/cut.h"
 
-#include "base/machine.h"
-
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
-typedef struct {
-  Source *source;
-  Model *model;
-  Error *error;
-  const StackSpec *spec;
-  const char *stack;  // "encoder" or "decoder"
-  Part embedding, layers;
-} Mapper;
-
-typedef struct {
-  char text[96];
-} Name;
-
-static __attribute__((format(printf, 1, 2))) Name name_of(const char *format, ...) {
-  Name name;
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(name.text, sizeof name.text, format, arguments);
-  va_end(arguments);
-  return name;
-}
-
-// A stored tensor and its shape, and which of its columns to take.
-typedef struct {
-  Place place;
-  const char *name;
-  int64_t rows, columns;
-  int64_t first, count;
-  bool transpose;
-  const char *range;  // in an int8 file the value that holds its clip_max; NULL if it stays float
-  int range_index;    // which element of that
-} Cut;
-
-static Cut whole(Place place, const char *name, int64_t rows, int64_t columns) {
-  return (Cut){.place = place, .name = name, .rows = rows, .columns = columns, .count = columns};
-}
-
-static bool find(Mapper *m, const Cut *cut, Array *array) {
-  if (!source_numbers(m->source, cut->place, cut->name, array, m->error)) return false;
-  const char *name = cut->name;
-  if (array->count == 0) return FAIL(m->error, "%s is missing", value_path(cut->place, name).text);
-  if (array->count % cut->columns != 0 || array->count / cut->columns != cut->rows)
-    return FAIL(m->error, "%s has %lld values, not %lld x %lld", value_path(cut->place, name).text,
-                (long long)array->count, (long long)cut->rows, (long long)cut->columns);
-  return true;
-}
-
-enum { TILE = 32 };
-
-// Copies a tile, or returns false if it has a byte that no int8 weight is stored as.
-static bool copy_tile(const Array *array, const Cut *cut, int64_t row, int64_t column, DType type,
-                      void *out) {
-  int64_t rows = cut->rows - row < TILE ? cut->rows - row : TILE;
-  int64_t columns = cut->count - column < TILE ? cut->count - column : TILE;
-  float tile[TILE][TILE];
-  for (int64_t r = 0; r < rows; r++)
-    array_read_floats(array, (row + r) * cut->columns + cut->first + column, columns, tile[r]);
-  int64_t row_step = cut->transpose ? 1 : cut->count, column_step = cut->transpose ? cut->rows : 1;
-  for (int64_t c = 0; c < columns; c++) {
-    for (int64_t r = 0; r < rows; r++) {
-      int64_t at = (row + r) * row_step + (column + c) * column_step;
-      if (type == DTYPE_F32)
-        ((float *)out)[at] = tile[r][c];
-      else if (tile[r][c] >= 0 && tile[r][c] <= 254)
-        ((int8_t *)out)[at] = (int8_t)(tile[r][c] - 127);
-      else
-        return false;
-    }
-  }
-  return true;
-}
-
-static int thread_count(const Cut *cut) {
-  int threads = cut->rows * cut->count >= 1 << 18 ? machine_threads() : 1;
-  return threads < 8 ? threads : 8;
-}
-
-static bool copy_values(const Array *array, const Cut *cut, DType type, void *out) {
-  bool ok = true;
-#pragma omp parallel for collapse(2) reduction(&& : ok) num_threads(thread_count(cut))
-  for (int64_t column = 0; column < cut->count; column += TILE)
-    for (int64_t row = 0; row < cut->rows; row += TILE)
-      ok = copy_tile(array, cut, row, column, type, out) && ok;
-  return ok;
-}
-
-// LightSeq has one range for a tensor, and xfrun a scale for each row.
-static bool add_scales(Mapper *m, const Cut *cut, Tensor *tensor) {
-  Array ranges;
-  if (!source_numbers(m->source, cut->place, cut->range, &ranges, m->error)) return false;
-  if (cut->range_index >= ranges.count)
-    return FAIL(m->error, "%s is missing or too short", value_path(cut->place, cut->range).text);
-  float *scales = model_allocate(m->model, (size_t)tensor->rows * sizeof *scales, m->error);
-  float scale = (float)(array_value(&ranges, cut->range_index) / 127);
-  for (int64_t row = 0; scales && row < tensor->rows; row++) scales[row] = scale;
-  tensor->scales = scales;
-  return scales != NULL;
-}
-
-static bool take(Mapper *m, const Cut *cut, Tensor *tensor) {
-  Array array;
-  if (!find(m, cut, &array)) return false;
-  bool quantized = m->source->quantized && cut->range;
-  *tensor = (Tensor){.type = quantized ? DTYPE_I8 : DTYPE_F32,
-                     .rows = cut->transpose ? cut->count : cut->rows,
-                     .columns = cut->transpose ? cut->rows : cut->count};
-  void *data = model_allocate(m->model, tensor_bytes(tensor), m->error);
-  if (!data) return false;
-  tensor->data = data;
-  if (!copy_values(&array, cut, tensor->type, data))
-    return FAIL(m->error, "%s has values outside 0 to 254", value_path(cut->place, cut->name).text);
-  if (cut->first + cut->count == cut->columns) array_evict(&array);
-  return !quantized || add_scales(m, cut, tensor);
-}
-
-static bool add(Mapper *m, Cut cut, Name name) {
-  Tensor tensor;
-  if (!take(m, &cut, &tensor)) return false;
-  tensor.name = name.text;
-  return model_add_tensor(m->model, tensor, m->error);
-}
-
 static bool add_vector(Mapper *m, Place place, const char *stored, int size, Name name) {
-  return add(m, whole(place, stored, 1, size), name);
+  return cut_add(m, cut_whole(place, stored, 1, size), name);
 }
 
 // `stored` is the norm's name up to "norm_scale".
@@ -146,22 +19,25 @@ static bool add_norm(Mapper *m, Place place, const char *stored, Name name) {
 typedef struct {
   const char *stem, *tail;
   int inputs, outputs, index, count;
+  int expert, experts;  // as in a Cut
 } Product;
 
 static bool add_product(Mapper *m, Place place, Product p, Name name) {
   Name kernel = name_of("%s_kernel%s", p.stem, p.tail), range = name_of("%s_clip_max", kernel.text);
   Name bias = name_of("%s_bias%s", p.stem, p.tail);
-  Cut vector = whole(place, bias.text, 1, (int64_t)p.count * p.outputs);
+  Cut vector = cut_whole(place, bias.text, 1, (int64_t)p.count * p.outputs);
   vector.first = (int64_t)p.index * p.outputs;
   vector.count = p.outputs;
+  vector.expert = p.expert;
+  vector.experts = p.experts;
   Cut matrix = vector;
   matrix.name = kernel.text;
   matrix.rows = p.inputs;
   matrix.transpose = true;
   matrix.range = range.text;
   matrix.range_index = place.part == PART_TARGET ? p.index / 2 : 0;  // a layer's K and V share one
-  return add(m, matrix, name_of("%s.weight", name.text)) &&
-         (source_is_t5(m->source) || add(m, vector, name_of("%s.bias", name.text)));
+  return cut_add(m, matrix, name_of("%s.weight", name.text)) &&
+         (source_is_t5(m->source) || cut_add(m, vector, name_of("%s.bias", name.text)));
 }
 
 // LightSeq runs every norm before the sub-layer that it is stored with, and the embedding message's
@@ -207,14 +83,34 @@ static bool add_cross_attention(Mapper *m, Place place, Name *pending) {
                      in_layer(m, place, "cross.out"));
 }
 
+// A hard gate becomes a router of zeros, whose bias will pick the expert of the source language.
+static bool add_experts(Mapper *m, Place place) {
+  int width = m->spec->width, size = m->spec->ff_size;
+  int experts = m->spec->layer[place.layer].experts;
+  Cut router = cut_whole(place, "gate_kernel", width, experts);
+  router.transpose = true;
+  Name name = in_layer(m, place, "ff.router.weight");
+  bool ok = m->source->hard_gate
+                ? cut_add_zeros(m, name, experts, width) &&
+                      cut_add_zeros(m, in_layer(m, place, "ff.router.bias"), 1, experts)
+                : cut_add(m, router, name);
+  for (int e = 0; ok && e < experts; e++)
+    ok = add_product(m, place, (Product){"ffn_first", "", width, size, 0, 1, e, experts},
+                     in_layer(m, place, name_of("ff.%d.up", e).text)) &&
+         add_product(m, place, (Product){"ffn_second", "", size, width, 0, 1, e, experts},
+                     in_layer(m, place, name_of("ff.%d.down", e).text));
+  return ok;
+}
+
 static bool add_feed_forward(Mapper *m, Place place, Name *pending) {
   bool gated = m->source->schema == SCHEMA_MT5;
   int width = m->spec->width, size = m->spec->ff_size;
   Product gate = {"ffn_first", "", width, size, 0, 1};
   Product up = {gated ? "ffn_second" : "ffn_first", "", width, size, 0, 1};
   Product down = {gated ? "ffn_third" : "ffn_second", "", size, width, 0, 1};
-  return add_slot(m, place, "ffn_", in_layer(m, place, "ff.norm"), pending) &&
-         (!gated || add_product(m, place, gate, in_layer(m, place, "ff.gate"))) &&
+  if (!add_slot(m, place, "ffn_", in_layer(m, place, "ff.norm"), pending)) return false;
+  if (m->spec->layer[place.layer].experts) return add_experts(m, place);
+  return (!gated || add_product(m, place, gate, in_layer(m, place, "ff.gate"))) &&
          add_product(m, place, up, in_layer(m, place, "ff.up")) &&
          add_product(m, place, down, in_layer(m, place, "ff.down"));
 }
@@ -226,8 +122,8 @@ static bool same_values(const Tensor *a, const Tensor *b) {
 
 static Cut table(const Mapper *m, const char *name, bool transposed) {
   Place place = {m->embedding, 0};
-  Cut cut = transposed ? whole(place, name, m->spec->width, m->spec->vocabulary)
-                       : whole(place, name, m->spec->vocabulary, m->spec->width);
+  Cut cut = transposed ? cut_whole(place, name, m->spec->width, m->spec->vocabulary)
+                       : cut_whole(place, name, m->spec->vocabulary, m->spec->width);
   cut.transpose = transposed;
   cut.range = "emb_clip_max";
   return cut;
@@ -240,7 +136,7 @@ static bool add_token_table(Mapper *m) {
             m->embedding == PART_TARGET || (source->schema == SCHEMA_GPT && source->quantized));
   Name name = name_of("%s.embedding", m->stack);
   Tensor tensor;
-  if (!take(m, &cut, &tensor)) return false;
+  if (!cut_take(m, &cut, &tensor)) return false;
   tensor.name = name.text;
   // A table that both sides share is stored twice, but needs only one place on the device.
   const Tensor *encoders = model_tensor(m->model, "encoder.embedding");
@@ -252,15 +148,45 @@ static bool add_positions(Mapper *m) {
   enum { BUCKETS = 32 };
   Place place = {m->embedding, 0};
   if (source_is_t5(m->source))
-    return add(m, whole(place, "position_embedding", BUCKETS, m->spec->heads),
-               name_of("%s.relative_bias", m->stack));
-  return add(m, whole(place, "position_embedding", m->spec->max_positions, m->spec->width),
-             name_of("%s.positions", m->stack));
+    return cut_add(m, cut_whole(place, "position_embedding", BUCKETS, m->spec->heads),
+                   name_of("%s.relative_bias", m->stack));
+  return cut_add(m, cut_whole(place, "position_embedding", m->spec->max_positions, m->spec->width),
+                 name_of("%s.positions", m->stack));
+}
+
+static bool add_languages(Mapper *m) {
+  int count;
+  return source_measure(m->source, (Place){m->embedding, 0}, "lang_emb", m->spec->width, &count,
+                        m->error) &&
+         cut_add(m, cut_whole((Place){m->embedding, 0}, "lang_emb", count, m->spec->width),
+                 name_of("%s.languages", m->stack));
+}
+
+// For each source language its expert, or -1.
+static bool add_language_experts(Mapper *m) {
+  Array languages, experts;
+  Place place = {PART_GATES, 0};
+  int count = (int)model_tensor(m->model, "encoder.languages")->rows;
+  if (!source_numbers(m->source, place, "langs", &languages, m->error) ||
+      !source_numbers(m->source, place, "gates", &experts, m->error))
+    return false;
+  if (languages.count == 0 || languages.count != experts.count)
+    return FAIL(m->error, "a hard gate needs lang2gate/langs and lang2gate/gates, of one length");
+  float *table = cut_add_zeros(m, name_of("encoder.language_experts"), 1, count);
+  for (int i = 0; table && i < count; i++) table[i] = -1;
+  for (int64_t i = 0; table && i < languages.count; i++) {
+    double language = array_value(&languages, i), expert = array_value(&experts, i);
+    if (!is_index(language, count) || !is_index(expert, MOST_EXPERTS) || table[(int)language] >= 0)
+      return FAIL(m->error, "lang2gate cannot give language %g the expert %g", language, expert);
+    table[(int)language] = (float)expert;
+  }
+  return table != NULL;
 }
 
 static bool add_stack(Mapper *m) {
   Name pending = name_of("%s.embedding_norm", m->stack);
-  bool ok = add_token_table(m) && add_positions(m);
+  bool ok =
+      add_token_table(m) && add_positions(m) && (!m->model->spec.languages || add_languages(m));
   for (Place place = {m->layers, 0}; ok && place.layer < m->spec->layers; place.layer++)
     ok = add_self_attention(m, place, &pending) &&
          (m->layers != PART_DECODER || add_cross_attention(m, place, &pending)) &&
@@ -271,7 +197,7 @@ static bool add_stack(Mapper *m) {
 
 static bool add_output(Mapper *m) {
   if (m->source->schema == SCHEMA_MT5)
-    return add(m, table(m, "lm_head", true), name_of("decoder.output.weight"));
+    return cut_add(m, table(m, "lm_head", true), name_of("decoder.output.weight"));
   return m->source->schema == SCHEMA_T5 ||
          add_vector(m, (Place){PART_TARGET, 0}, "shared_bias", m->spec->vocabulary,
                     name_of("decoder.output.bias"));
@@ -284,15 +210,17 @@ static bool add_crf(Mapper *m) {
   if (starts.count == 0 || starts.count > INT32_MAX)
     return FAIL(m->error, "src_embedding/crf_start_transitions is missing");
   int tags = (int)starts.count;
-  return add(m, whole(place, "classifier_kernel", tags, m->spec->width),
-             name_of("head.output.weight")) &&
+  return cut_add(m, cut_whole(place, "classifier_kernel", tags, m->spec->width),
+                 name_of("head.output.weight")) &&
          add_vector(m, place, "classifier_bias", tags, name_of("head.output.bias")) &&
          add_vector(m, place, "crf_start_transitions", tags, name_of("head.crf.start")) &&
          add_vector(m, place, "crf_end_transitions", tags, name_of("head.crf.end")) &&
-         add(m, whole(place, "crf_transitions", tags, tags), name_of("head.crf.transitions"));
+         cut_add(m, cut_whole(place, "crf_transitions", tags, tags),
+                 name_of("head.crf.transitions"));
 }
 
 bool source_add_tensors(Source *source, Model *model, Error *error) {
+  if (source->schema == SCHEMA_LLAMA) return source_add_llama(source, model, error);
   const ModelSpec *spec = &model->spec;
   Mapper first = {source, model, error, &spec->encoder, "encoder", PART_SOURCE, PART_ENCODER};
   Mapper second = {source, model, error, &spec->decoder, "decoder", PART_TARGET, PART_DECODER};
@@ -300,7 +228,7 @@ bool source_add_tensors(Source *source, Model *model, Error *error) {
     first.spec = second.spec;
     first.stack = second.stack;
   }
-  if (!add_stack(&first)) return false;
+  if (!add_stack(&first) || (source->hard_gate && !add_language_experts(&first))) return false;
   if (source->schema == SCHEMA_BERT_CRF) return add_crf(&first);
   return !source_has_two_stacks(source) || (add_stack(&second) && add_output(&second));
 }

@@ -44,6 +44,11 @@ static const char *const HEADS[] = {
     [HEAD_TOKEN] = "token", [HEAD_CRF] = "crf",       NULL};
 static const char *const POOLINGS[] = {
     [POOL_NONE] = "none", [POOL_MEAN] = "mean", [POOL_FIRST] = "first", [POOL_MAX] = "max", NULL};
+static const char *const LANGUAGES[] = {[LANGUAGES_NONE] = "none",
+                                        [LANGUAGES_ADDED] = "added",
+                                        [LANGUAGES_LEAD] = "lead",
+                                        [LANGUAGES_TARGET_LEADS] = "target_leads",
+                                        NULL};
 static const char *const INPUTS[] = {[INPUT_TOKENS] = "tokens", [INPUT_AUDIO] = "audio", NULL};
 static const char *const FILTERS[] = {[FILTER_NONE] = "none",
                                       [FILTER_BILINEAR] = "bilinear",
@@ -83,6 +88,7 @@ static const Row STACK_ROWS[] = {
     REAL(StackSpec, attention_scale, "1"),
     REAL(StackSpec, attention_cap, "0"),
     INTEGER(StackSpec, long_after, "0"),
+    FLAG(StackSpec, chosen_sum_to_one),
     WORD(StackSpec, input, "tokens", INPUTS),
     LAYERS("windows", window),
     LAYERS("rotations", rotation),
@@ -101,7 +107,7 @@ static const Row SPEC_ROWS[] = {
     REAL(ModelSpec, output_scale, "1"),
     REAL(ModelSpec, output_cap, "0"),
     FLAG(ModelSpec, norm_after_rotation),
-    FLAG(ModelSpec, chosen_sum_to_one),
+    WORD(ModelSpec, languages, "none", LANGUAGES),
     INTEGER(ModelSpec, relative_max_distance, "0"),
     REAL(ModelSpec, rotary_scale, "1"),
     INTEGER(ModelSpec, position_pad_id, "-1"),
@@ -146,7 +152,7 @@ static const Row SPEC_ROWS[] = {
 };
 
 _Static_assert(sizeof(LayerSpec) == 20 &&
-                   sizeof(ModelSpec) - 2 * sizeof(LayerSpec[MAX_LAYERS]) == 336,
+                   sizeof(ModelSpec) - 2 * sizeof(LayerSpec[MAX_LAYERS]) == 344,
                "a new member needs a row above, or `convert` would lose it");
 
 // A table's rows, for one struct inside a Model or a Preset.

@@ -30,8 +30,10 @@ static const TokenizerClass *find_class(Slice name, bool by_model_type) {
 
 // NULL for a class that follows tokenizer.json, or is not known here.
 static const TokenizerClass *stated_class(Draft *draft, const char *name, const char *model_type) {
-  // The reference overrules the class that the checkpoints of these two types state.
-  if (strcmp(model_type, "mistral") == 0 && draft_has(draft, "tokenizer.json")) return NULL;
+  // The reference overrules the class that the checkpoints of these types state.
+  static const char *const FOLLOW_THE_FILE[] = {"mistral", "ministral", "mixtral", "phi3", NULL};
+  for (const char *const *type = FOLLOW_THE_FILE; *type; type++)
+    if (strcmp(model_type, *type) == 0 && draft_has(draft, "tokenizer.json")) return NULL;
   if (!*name || strcmp(model_type, "qwen2") == 0) return find_class(slice_of(model_type), true);
   const char *suffix = strstr(name, "Tokenizer");
   return suffix ? find_class((Slice){name, (size_t)(suffix - name)}, false) : NULL;

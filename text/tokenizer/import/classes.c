@@ -186,14 +186,13 @@ static bool build_qwen2(Draft *draft) {
          saved_template(draft, false);
 }
 
-// Llama 2
+// Llama 2, Gemma
 
 static bool read_llama(Draft *draft, const char *file) {
   return pieces_read(draft, file, 0) && tables_index(draft);
 }
 
-static bool build_llama(Draft *draft) {
-  bool prefix_space = field_flag(draft->config, "add_prefix_space", true);
+static bool build_pieces(Draft *draft, bool prefix_space) {
   const char *scheme = field_flag(draft->config, "legacy", false) ? "always" : "first";
   return draft_set(draft, "words", "{ss sb}", "type", "BPE", "byte_fallback", true) &&
          (draft->file ? tables_read_merges(draft) : tables_derive_merges(draft)) &&
@@ -204,6 +203,12 @@ static bool build_llama(Draft *draft) {
          (!prefix_space || steps_replace(draft, "decode", "\\A ", "")) &&
          saved_template(draft, true);
 }
+
+static bool build_llama(Draft *draft) {
+  return build_pieces(draft, field_flag(draft->config, "add_prefix_space", true));
+}
+
+static bool build_gemma(Draft *draft) { return build_pieces(draft, false); }
 
 // BERT, DistilBERT, MPNet
 
@@ -242,10 +247,12 @@ const TokenizerClass GENERAL_CLASSES[] = {
      {.bos = END_OF_TEXT, .eos = END_OF_TEXT, .unk = END_OF_TEXT}},
     {" Roberta Bart ", " roberta bart ", "BPE", "vocab.json", read_byte_level, NULL, build_roberta,
      FAIRSEQ_SPECIALS},
-    {" Qwen2 ", " qwen2 qwen3 ", "BPE", "vocab.json", read_byte_level, NULL, build_qwen2,
+    {" Qwen2 ", " qwen2 qwen3 qwen3_moe ", "BPE", "vocab.json", read_byte_level, NULL, build_qwen2,
      {.eos = END_OF_TEXT, .unk = END_OF_TEXT, .pad = END_OF_TEXT}},
     {" Llama ", "", "BPE", "tokenizer.model", read_llama, NULL, build_llama,
      {.bos = "<s>", .eos = "</s>", .unk = "<unk>"}},
+    {" Gemma ", " gemma2 gemma3 gemma3_text ", "BPE", "tokenizer.model", read_llama, NULL, build_gemma,
+     {.bos = "<bos>", .eos = "<eos>", .unk = "<unk>", .pad = "<pad>", .mask = "<mask>"}},
     {" Bert DistilBert ", " bert distilbert ", "WordPiece", "vocab.txt", read_bert, NULL, build_bert,
      {.unk = "[UNK]", .sep = "[SEP]", .pad = "[PAD]", .cls = "[CLS]", .mask = "[MASK]"}},
     {" MPNet ", " mpnet ", "WordPiece", "vocab.txt", read_bert, NULL, build_mpnet,
