@@ -35,6 +35,13 @@ test-models:
 	@$(MAKE) all
 	XFRUN=$(BUILD)/xfrun scripts/with_python.sh reference python3 -m pytest test/models $(PYTEST_FLAGS)
 
+# Other people's clients, and a browser, drive the server.
+.PHONY: test-clients
+test-clients:
+	@$(DEPENDENCIES) install build clients python
+	@$(MAKE) all
+	XFRUN=$(BUILD)/xfrun scripts/with_python.sh clients python3 -m pytest test/clients $(PYTEST_FLAGS)
+
 # Other people's readers judge what becomes of the samples, and of any further DOCUMENTS.
 .PHONY: test-documents
 test-documents:

@@ -37,6 +37,8 @@ test    python3-pytest        pytest         program pytest
 test    protobuf-compiler     protoc         program protoc
 test    hdf5-tools            h5dump         program h5dump
 documents gettext             msgfmt         program msgfmt
+clients chromium              Chromium       program chromium
+clients chromium-driver       chromedriver   program chromedriver
 python  python3-venv          Python-venv    python3 -c __import__('ensurepip')
 lint    clang-format          clang-format   program clang-format
 lint    clang-tidy            clang-tidy     program clang-tidy

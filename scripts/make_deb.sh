@@ -26,5 +26,9 @@ Description: transformer inference on NVIDIA GPUs and CPUs
  from protobuf, HDF5 or Hugging Face files. To use a card it also needs the
  NVIDIA driver and cuBLAS.
 END
+# No script of the package enables the service.
+install -D -m 644 -t "$root/lib/systemd/system" "$(dirname "$0")/systemd/xfrun.service"
+install -D -m 644 "$(dirname "$0")/systemd/default" "$root/etc/default/xfrun"
+echo /etc/default/xfrun >"$root/DEBIAN/conffiles"
 chmod -R u=rwX,go=rX "$root"
 dpkg-deb --root-owner-group --build "$root" "$out/xfrun_${version}_$architecture.deb"

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Runs a command with the Python packages of scripts/requirements/SET.txt at hand.
-# Usage: with_python.sh lint|reference|documents COMMAND...
+# Usage: with_python.sh SET COMMAND...
 # They go into an environment of their own in the user's cache. For the reference set, a python3
 # that already has PyTorch and transformers is used as it is: GPU hosts often have no network.
 set -euo pipefail

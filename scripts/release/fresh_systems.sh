@@ -44,11 +44,21 @@ translates_a_file() {
   printf 'Das Haus ist wunderbar.\n\nDas Haus ist wunderbar.\n' | cmp - "$root/tmp/out.de"
 }
 
+serves_a_translation() {
+  inside 'apt-get -q install -y --no-install-recommends curl
+    xfrun serve -m google-t5/t5-small --port 0 2>/tmp/log &
+    trap "kill $! || true" EXIT
+    until url=$(grep -o "http://127[0-9.:]*" /tmp/log); do kill -0 $!; sleep 1; done
+    curl -s "$url/translate" -d "q=The house is wonderful.&source=en&target=de" | grep "Das Haus"
+    kill $!; wait $!'
+}
+
 check_fresh_run() {
   fresh_clone
   inside 'cd /root/xfrun; make run >/tmp/said; tail -1 /tmp/said | grep -x "Das Haus ist wunderbar."'
   inside 'make -C /root/xfrun install; rm -r /root/xfrun /srv/xfrun.git'
   translates_a_file
+  serves_a_translation
 }
 
 check_fresh_test() {
@@ -72,5 +82,7 @@ check_deb() {
   fresh_system
   cp "$work"/xfrun_*.deb "$root/tmp/xfrun.deb"
   inside 'apt-get -q install -y --no-install-recommends /tmp/xfrun.deb; xfrun doctor'
+  inside 'test -f /lib/systemd/system/xfrun.service; test -z "$(find /etc -name xfrun.service)"'
   translates_a_file
+  serves_a_translation
 }
