@@ -57,6 +57,15 @@ const Command COMMANDS[COMMAND_COUNT] = {
          "xfrun tokenize -m google-t5/t5-small --from en --to de \"The house is wonderful.\"\n"
          "xfrun tokenize -m google-t5/t5-small --decode \"644 4598 229 19250 5 1\"\n",
          true, command_input},
+    [COMMAND_TRANSCRIBE] =
+        {"transcribe", "-m MODEL [OPTION]... [RECORDING]...", "Turn speech into text",
+         "Prints one line for each recording: WAV, FLAC, MP3, Ogg or Opus, of any rate\n"
+         "and length (- is standard input). --input is a list with a path, or a key and\n"
+         "a path, on each line. The language is detected unless --from names it, and\n"
+         "--to en translates. An output named *.srt or *.vtt gets subtitles.\n",
+         "xfrun transcribe -m openai/whisper-small talk.mp3 -o talk.srt\n"
+         "xfrun transcribe -m openai/whisper-base -i wav.scp -o out.jsonl --timestamps word\n",
+         true, command_transcribe},
     [COMMAND_BENCH] =
         {"bench", "(-m MODEL | --shape NAME) [OPTION]... | decoding ARGUMENT...",
          "Time a sweep of batch sizes, lengths and beam widths",

@@ -20,6 +20,7 @@ ExitStatus command_input(const Options *);  // lines, or a document
 ExitStatus command_lines(const Options *);  // every command that reads lines
 ExitStatus command_chat(const Options *);
 ExitStatus command_serve(const Options *);
+ExitStatus command_transcribe(const Options *);
 ExitStatus command_bench(const Options *);
 ExitStatus command_convert(const Options *);
 ExitStatus command_inspect(const Options *);

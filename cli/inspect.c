@@ -22,7 +22,7 @@ static void print_line(const char *name, const char *value) {
 }
 
 static const char *kind_of(const ModelSpec *spec) {
-  if (spec->decoder.vocabulary) return spec->encoder.vocabulary ? "encoder-decoder" : "decoder";
+  if (spec->decoder.vocabulary) return stack_exists(&spec->encoder) ? "encoder-decoder" : "decoder";
   return "encoder";
 }
 

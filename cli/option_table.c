@@ -13,14 +13,16 @@ enum {
   EMBED = 1 << COMMAND_EMBED,
   CLASSIFY = 1 << COMMAND_CLASSIFY,
   TOKENIZE = 1 << COMMAND_TOKENIZE,
+  TRANSCRIBE = 1 << COMMAND_TRANSCRIBE,
   BENCH = 1 << COMMAND_BENCH,
   SERVE = 1 << COMMAND_SERVE,
   CONVERT = 1 << COMMAND_CONVERT,
   INSPECT = 1 << COMMAND_INSPECT,
   ALL = (1 << COMMAND_COUNT) - 1,
   SEARCH = TRANSLATE | GENERATE | CHAT,
-  JOBS = SEARCH | SCORE | EMBED | CLASSIFY,
+  JOBS = SEARCH | SCORE | EMBED | CLASSIFY | TRANSCRIBE,
   LINES = JOBS | TOKENIZE,
+  TEXTS = LINES & ~TRANSCRIBE,
   MODEL = LINES | BENCH | CONVERT | INSPECT,
   MAX_BATCH = 1 << 30,
 };
@@ -43,7 +45,7 @@ static const Option OWN[] = {
     {"Model", "shape", 0, BENCH,
      WORD(VALUE_TEXT, shape, "NAME",
           "seeded random weights: transformer-big, transformer-base, opus-mt, nllb-600m, "
-          "bart-base, t5-base, gpt2, bert-base, llama-1b, llama-8b or tiny")},
+          "bart-base, t5-base, gpt2, bert-base, llama-1b, llama-8b, whisper-turbo or tiny")},
 
     {"Model", "model", 'm', SERVE,
      WORD(VALUE_PATHS, models, "[NAME=]MODEL",
@@ -67,13 +69,18 @@ static const Option OWN[] = {
     {"Server", "idle-timeout", 0, SERVE,
      INTEGER(idle_timeout, 1, 86400, "seconds that a client may stay silent (default: 60)")},
 
-    {"Input", "input", 'i', LINES,
+    {"Input", "input", 'i', TRANSCRIBE,
+     WORD(VALUE_PATH, input, "FILE",
+          "a list of recordings, such as Kaldi's wav.scp (- is standard input)")},
+    {"Input", "input-format", 0, TRANSCRIBE,
+     WORD(VALUE_CHOICE, input_format, "text|jsonl", "of the list; default: by its extension")},
+    {"Input", "input", 'i', TEXTS,
      WORD(VALUE_PATH, input, "FILE",
           "read this file, which may be gzipped (- is standard input); translate also takes a "
           "folder")},
     {"Input", "input", 'i', BENCH,
      WORD(VALUE_PATH, input, "FILE", "cut the rows from this text, not from random ids")},
-    {"Input", "input-format", 0, LINES,
+    {"Input", "input-format", 0, TEXTS,
      WORD(VALUE_CHOICE, input_format,
           "text|jsonl|openai|md|html|srt|vtt|po|xliff|json|docx|csv|tsv|paragraphs|whole",
           "default: by the file's extension")},
@@ -87,7 +94,9 @@ static const Option OWN[] = {
 
     {"Output", "output", 'o', LINES,
      WORD(VALUE_PATH, output, "FILE", "write this file, gzipped if it is named *.gz")},
-    {"Output", "format", 0, LINES,
+    {"Output", "format", 0, TRANSCRIBE,
+     WORD(VALUE_CHOICE, format, "text|jsonl|srt|vtt", "default: by the file's extension")},
+    {"Output", "format", 0, TEXTS,
      WORD(VALUE_CHOICE, format, "text|jsonl", "default: by the file's extension")},
     {"Output", "output", 'o', CONVERT,
      WORD(VALUE_PATH, output, "FILE", "the file to write: *.pb, *.pb.gz, *.h5 or *.hdf5")},
@@ -150,6 +159,8 @@ static unsigned commands_taking(const Setting *row) {
   unsigned commands = row->kinds ? 0 : SEARCH;
   for (int i = 0; row->kinds && i < COMMAND_COUNT; i++)
     commands |= (unsigned)has_word(row->kinds, COMMANDS[i].name) << i;
+  if (!row->kinds && !has_word(" n_best top_logprobs stop target_prefix ", row->name))
+    commands |= TRANSCRIBE;
   if (!strcmp(row->group, "Device") || has_word(" prefix from to seed ", row->name))
     commands |= BENCH;
   bool is_default = row->kinds ? has_word(

@@ -99,8 +99,8 @@ ReadResult source_next(Source *source, SourceLine *line, double deadline, Error 
   }
 }
 
-bool source_survey(Source *source, Error *error) {
-  uLong checksum = 0;
+bool source_survey(Source *source, SourceInspector *inspect, const void *context, Error *error) {
+  uint32_t checksum = 0;
   SourceLine line;
   ReadResult result;
   while ((result = source_next(source, &line, 0, error)) != READ_END) {
@@ -108,9 +108,10 @@ bool source_survey(Source *source, Error *error) {
     if (result != READ_SOME) continue;
     checksum = crc32_z(checksum, (const Bytef *)line.text, line.length);
     checksum = crc32_z(checksum, (const Bytef *)"\n", 1);
+    if (inspect && !inspect(context, line, &checksum, error)) return false;
   }
   source->total = source->count;
-  source->checksum = (uint32_t)checksum;
+  source->checksum = checksum;
   source->count = 0;
   source->start = source->searched = source->end = 0;
   source->ended = source->skipping = false;

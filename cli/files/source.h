@@ -42,4 +42,6 @@ bool source_is_file(const Source *, const struct stat *);
 ReadResult source_next(Source *, SourceLine *, double deadline, Error *);
 
 // Reads a whole source through to count and checksum its lines, then goes back to the start.
-bool source_survey(Source *, Error *);
+// `inspect`, unless it is NULL, sees each line and may add to the checksum.
+typedef bool SourceInspector(const void *context, SourceLine, uint32_t *checksum, Error *);
+bool source_survey(Source *, SourceInspector *inspect, const void *context, Error *);

@@ -6,6 +6,7 @@
 #include "cli/files/paths.h"
 #include "cli/lines/fields.h"
 #include "cli/lines/fingerprint.h"
+#include "cli/lines/media.h"
 #include "cli/lines/mistakes.h"
 #include "cli/lines/replica.h"
 #include "cli/model_files.h"
@@ -97,9 +98,10 @@ static bool survey_inputs(Run *run, Error *error) {
   bool needed = output_is_file(options->output) || options->shard.count || options->target ||
                 (!options->quiet && isatty(STDERR_FILENO));
   if (!needed || !source_is_whole(input)) return true;
-  if (!source_survey(input, error)) return false;
+  if (!source_survey(input, run->work.reads_files ? media_survey_line : NULL, &run->work, error))
+    return false;
   if (options->target && source_is_whole(target)) {
-    if (!source_survey(target, error)) return false;
+    if (!source_survey(target, NULL, NULL, error)) return false;
     if (target->total != input->total)
       return FAIL(error, "%s has %" PRId64 " lines, but the input has %" PRId64,
                   bytes_name(target->bytes), target->total, input->total);
@@ -139,6 +141,7 @@ static void size_windows(Run *run) {
   pipeline->replica_windows = MAX(FEWEST_REPLICA_WINDOWS, MIN(behind, MOST_REPLICA_WINDOWS));
   // The CPU engine wants every core, and one thread tokenizes far faster than it computes.
   pipeline->text_threads = on_cpu ? 1 : MAX(1, MIN(machine_threads() / 2, MOST_TEXT_THREADS));
+  if (run->work.reads_files) media_size_windows(pipeline, on_cpu);
 }
 
 static bool open_output(Run *run, Error *error) {
@@ -246,6 +249,7 @@ ExitStatus command_lines(const Options *options) {
   bool ok = work_begin(&run.work, options, &error) && mistakes_check_names(options, &error) &&
             open_inputs(&run, &error) && setup_begin(&run.setup, options, &error) &&
             setup_load(&run.setup, &error) && work_set_model(&run.work, run.setup.held, &error) &&
+            (run.work.reads_files || mistakes_check_arguments(options, &error)) &&
             survey_inputs(&run, &error) && open_replicas(&run, &error) &&
             open_output(&run, &error) && run_lines(&run, &error);
   ExitStatus status = run.pipeline.destination.first_failed ? EXIT_SOME_LINES_FAILED : EXIT_DONE;

@@ -2,6 +2,7 @@
 
 #include "base/names.h"
 #include "base/text.h"
+#include "cli/media/entry.h"
 #include "cli/report.h"
 
 #include <ctype.h>
@@ -42,6 +43,7 @@ static bool is_language(const Work *work, Meaning meaning, const json_t *value) 
 static bool applies(const Work *work, Meaning meaning, const json_t *value) {
   const char *name = meaning.name;
   if (!strcmp(name, "from") || !strcmp(name, "to")) return is_language(work, meaning, value);
+  if (work->reads_files) return !strcmp(name, "id");
   if (!strcmp(name, "target"))
     return work->options->command == COMMAND_SCORE && !work->options->target;
   if (!strcmp(name, "text_pair") || !strcmp(name, "token_type_ids")) return work->takes_pairs;
@@ -50,6 +52,8 @@ static bool applies(const Work *work, Meaning meaning, const json_t *value) {
 }
 
 static Meaning find_meaning(const Work *work, const char *typed, const json_t *value) {
+  if (work->reads_files && entry_is_path_field(typed)) return (Meaning){typed};
+  if (work->reads_files && !strcmp(typed, "key")) return (Meaning){"id", 1};
   for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++)
     for (int j = 0; j < 3 && NAMES[i][j]; j++) {
       if (!names_alike(typed, NAMES[i][j])) continue;

@@ -40,7 +40,12 @@ bool fingerprint_run(const Work *work, const Source *input, const Source *target
   print_sum(out, model, "the ", "model");
   print_sum(out, add_text(0, precision), "the ", "precision");
   print_sum(out, work->input_format, "the ", "input format");
-  print_sum(out, work->output_format, "the ", "output format");
+  print_sum(out,
+            add_text(work->output_format,
+                     option_is(options->format, "srt") || option_is(options->format, "vtt")
+                         ? options->format
+                         : NULL),
+            "the ", "output format");
   for (int i = 0; i < OPTION_COUNT; i++) {
     const Option *option = &OPTIONS[i];
     if (!option_applies(option, options->command) || may_differ(option)) continue;

@@ -36,7 +36,7 @@ static bool names_a_file(const char *word) {
   return !S_ISDIR(file.st_mode) || (strchr(word, '/') && word[strspn(word, "./")]);
 }
 
-static bool check_arguments(const Options *options, Error *error) {
+bool mistakes_check_arguments(const Options *options, Error *error) {
   for (int i = 0; i < options->argument_count - options->literal_count; i++) {
     const char *word = options->arguments[i];
     if (names_a_file(word) || !strcmp(word, "-"))
@@ -56,7 +56,11 @@ bool mistakes_check_names(const Options *options, Error *error) {
                       options->input);
   if (options->encoding && options->argument_count && !options->target && !options->from_document)
     return FAIL_USAGE(error, "--encoding is for files and standard input; arguments are UTF-8");
-  return check_arguments(options, error) && check_output_name(options, error);
+  // For these, only the model says whether arguments are files.
+  bool may_read_files = options->command == COMMAND_TRANSCRIBE ||
+                        options->command == COMMAND_EMBED || options->command == COMMAND_CLASSIFY;
+  return (may_read_files || mistakes_check_arguments(options, error)) &&
+         check_output_name(options, error);
 }
 
 // Prose and code begin with brackets too: "{name} is here", "[1] A note". So the line must parse,

@@ -10,3 +10,5 @@ bool mistakes_check_names(const Options *, Error *);
 
 // For the first line with content of a source that is about to be read as text.
 bool mistakes_check_first_line(const Source *, SourceLine, bool is_target, Error *);
+// Refuses an argument that names a file, where arguments are text.
+bool mistakes_check_arguments(const Options *, Error *);

@@ -32,7 +32,8 @@ typedef struct {
 
   double start_time;
   atomic_int_fast64_t lines_done;
-  Tally tally;        // the writer's
+  atomic_int_fast64_t lines_read, audio_read, audio_done;  // of recordings; audio in milliseconds
+  Tally tally;                                             // the writer's
   Error input_error;  // the reader's; the lines before it are still answered
 
   pthread_mutex_t lock;

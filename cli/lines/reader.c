@@ -1,5 +1,6 @@
 // The reader's thread: cuts the input into windows, and makes them ready for an engine.
 #include "base/machine.h"
+#include "cli/lines/media.h"
 #include "cli/lines/mistakes.h"
 #include "cli/lines/pipeline.h"
 #include "cli/lines/record.h"
@@ -11,8 +12,7 @@
 #include <string.h>
 
 enum {
-  WINDOW_BYTES_A_LINE = 1024,  // so that a window of long lines has fewer of them
-  BULK_BYTES = 16384,          // a pipe that brings this much at once is no conversation
+  BULK_BYTES = 16384,  // a pipe that brings this much at once is no conversation
   LINES_A_TASK = 64,
 };
 // How long a window waits for the rest of a bulk writer's lines, and how often a reader with
@@ -100,7 +100,10 @@ static bool add_line(Reader *reader, Window *window, SourceLine input, SourceLin
     report_warning("line %" PRId64 " has a CR inside it; only LF ends a line", line->number);
     reader->warned_of_cr = true;
   }
-  if (!set_target(reader, line, target)) return false;
+  if (!set_target(reader, line, target) ||
+      (pipeline->work->reads_files &&
+       !media_add_line(reader->pipeline, window, line, input, reader->error)))
+    return false;
   if (line->failed && pipeline->work->input_format == FORMAT_JSONL)
     line->id = record_id_salvage(input.text, input.length);
   return line_text_set(&line->text, input.text, input.length, reader->error);
@@ -157,6 +160,7 @@ static bool prepare_first_lines(Reader *reader, Window *window, int *prepared, E
 static bool prepare_window(Reader *reader, Window *window, Error *error) {
   const Pipeline *pipeline = reader->pipeline;
   int prepared = 0;
+  if (pipeline->work->reads_files) return media_prepare_window(reader->pipeline, window), true;
   if (!prepare_first_lines(reader, window, &prepared, error)) return false;
 #pragma omp parallel for schedule(static, LINES_A_TASK) \
     num_threads(window->count > 4 * LINES_A_TASK ? pipeline->text_threads : 1)

@@ -73,6 +73,7 @@ static bool add_json(Draft *draft, const char *name, Error *error) {
 
 static bool add_content(Draft *draft, Error *error) {
   const Work *work = draft->work;
+  if (work->reads_files) return true;
   bool has_text = json_object_get(draft->fields, "text");
   if (json_object_get(draft->fields, "text_pair") && work->options->target)
     return FAIL(error, "the record has a \"text_pair\", and so has --pair");
@@ -132,8 +133,16 @@ static bool read_line(Draft *draft, Line *line, Error *error) {
   const Work *work = draft->work;
   Slice text = text_slice(&line->text);
   add(draft, (xfrun_value){"number", XFRUN_INTEGER, .number = (double)line->number}, NULL);
-  if (work->streams) add(draft, (xfrun_value){"streams", XFRUN_FLAG, .number = 1}, NULL);
+  if (work->streams || work->reads_files)
+    add(draft, (xfrun_value){"streams", XFRUN_FLAG, .number = 1}, NULL);
   if (work->options->target) add_text(draft, "second_line", text_slice(&line->target_text));
+  if (work->reads_files) {
+    add(draft, (xfrun_value){"threads", XFRUN_INTEGER, .number = line->threads}, NULL);
+    if (line->path) add_text(draft, "path", slice_of(line->path));
+    return work->input_format != FORMAT_JSONL || (line->path && !*line->path) ||
+           (read_json(draft, line, error) &&
+            (line->path || FAIL(error, "the record has no \"path\"")));
+  }
   bool ok = check_encoding(&line->text, error);
   if (work->input_format != FORMAT_JSONL) {
     add_text(draft,
@@ -189,6 +198,8 @@ Fault record_make_task(const Work *work, Line *line) {
     *xfrun_task_user(line->task) = line;
   } else {
     quote_fields(draft.fields, error.message);
+    if (line->path && *line->path)
+      error_prepend(&error, "%s", strcmp(line->path, "-") ? line->path : "standard input");
     line_fail(line, error.message);
   }
   for (size_t i = 0; i < draft.count; i++) free(draft.owned[i]);

@@ -1,6 +1,7 @@
 #include "cli/lines/replica.h"
 
 #include "base/printing.h"
+#include "cli/lines/media.h"
 #include "cli/lines/results.h"
 #include "cli/report.h"
 
@@ -44,7 +45,9 @@ static bool step(Replica *replica, Error *error) {
   if (!xfrun_step(replica->engine, &events, &count, error)) return false;
   for (const xfrun_event *event = events; event < events + count; event++) {
     Line *line = *xfrun_task_user(event->task);
-    if (!event->done && !stream(replica->pipeline, line, error)) return false;
+    if (replica->pipeline->work->reads_files) media_count_progress(replica->pipeline, line);
+    if (!event->done && replica->pipeline->work->streams && !stream(replica->pipeline, line, error))
+      return false;
     replica->pipeline->lines_done += event->done;
     if (event->done) count_down(replica, line->window_slot);
   }

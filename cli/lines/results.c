@@ -2,6 +2,7 @@
 
 #include "cli/escape.h"
 #include "cli/json_values.h"
+#include "cli/media/subtitles.h"
 #include "cli/serve/openai/batch.h"
 
 #include <inttypes.h>
@@ -106,6 +107,17 @@ static bool print_id(const Line *line, FILE *out) {
                           : json_print_exact(line->id, out);
 }
 
+// As in Kaldi's lists, a key without a result stands alone.
+static bool print_key(const Line *line, const xfrun_value *result, FILE *out) {
+  const xfrun_value *text = result ? xfrun_get(result, "text") : NULL;
+  if (json_is_string(line->id))
+    escape_print(out, (Slice){json_string_value(line->id), json_string_length(line->id)},
+                 ESCAPE_LINE | ESCAPE_TABS | ESCAPE_CONTROLS);
+  else if (!print_id(line, out))
+    return false;
+  return !result || (text && !text->count) || fputc(' ', out) != EOF;
+}
+
 // `line` and `id` are printed apart from the rest, whose nine digits would change an id.
 static bool print_record(const Line *line, const xfrun_value *result, FILE *out) {
   json_t *record = result ? json_of_value(result)
@@ -128,6 +140,14 @@ bool line_print_result(const Work *work, Line *line, FILE *out) {
     write_array_row(work, result, out);
     return !ferror(out);
   }
+  const char *format = work->options->format;
+  if (option_is(format, "srt") || option_is(format, "vtt")) {
+    if (result) subtitles_print(result, option_is(format, "vtt"), out);
+    return !ferror(out);
+  }
+  if (work->reads_files && work->output_format == FORMAT_TEXT && line->id &&
+      !print_key(line, result, out))
+    return false;
   if (work->output_format == FORMAT_OPENAI) {
     if (!batch_print(&(BatchLine){line->number, line->id, line->task}, work->model,
                      work->options->model, result ? NULL : line_failure(line), out))

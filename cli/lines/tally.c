@@ -19,6 +19,7 @@ void tally_add(Tally *tally, const Work *work, const Line *line) {
   tally->answered += xfrun_task_count(task, "blank") == 0;
   tally->tokens += (int64_t)xfrun_task_count(task, writes ? "output_tokens" : "input_tokens");
   tally->unknown += (int64_t)xfrun_task_count(task, "unknown_tokens");
+  tally->seconds += xfrun_task_count(task, "seconds");
   tally->logprob += xfrun_task_count(task, "logprob");
   count_case(&tally->split, xfrun_task_count(task, "split") != 0, line);
   count_case(&tally->truncated, xfrun_task_count(task, "truncated") != 0, line);
@@ -40,7 +41,25 @@ static void warn_of(const Cases *cases, const char *what) {
                    cases->count == 1 ? " was" : "s were", what, cases->first);
 }
 
+static void report_recordings(const Tally *tally, bool quiet, double seconds, const char *device) {
+  if (quiet) warn_of(&tally->cut_short, "stopped by length (--max-tokens)");
+  char text[1024] = "";
+  FILE *out = fmemopen(text, sizeof text, "w");
+  if (!out) return;
+  bool is_long = tally->seconds >= 360;
+  fprintf(out, "%" PRId64 " recording%s, %.2f %s of audio, %.2f s, %.1f times real time on %s;",
+          tally->lines, plural(tally->lines), tally->seconds / (is_long ? 3600 : 1),
+          is_long ? "hours" : "s", seconds, tally->seconds / fmax(seconds, 1e-9), device);
+  print_cases(out, &tally->cut_short, "stopped by length");
+  print_cases(out, &tally->warned, "with warnings");
+  print_cases(out, &tally->failed, "failed");
+  fclose(out);
+  report_note("%.*s", (int)strlen(text) - 1, text);
+}
+
 void tally_report(const Tally *tally, const Work *work, double seconds, const char *device) {
+  if (work->options->command == COMMAND_TRANSCRIBE)
+    return report_recordings(tally, work->options->quiet, seconds, device);
   char truncated[64];
   snprintf(truncated, sizeof truncated, "truncated to %d tokens",
            (int)work_fact(work, "input_limit"));

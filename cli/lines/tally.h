@@ -11,6 +11,7 @@ typedef struct {
   int64_t lines, unknown;
   int64_t answered;  // lines that were neither blank nor failed
   int64_t tokens;    // those generated or scored; for other commands, those read
+  double seconds;    // of recordings
   double logprob;    // score
   Cases split, truncated, cut_short, warned, failed;
 } Tally;

@@ -19,6 +19,7 @@ void window_free(Window *window) {
     json_decref(line->id);
     free(line->text.bytes);
     free(line->target_text.bytes);
+    free(line->path);
     free(line->failure);
   }
   free(window->lines);

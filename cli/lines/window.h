@@ -8,6 +8,9 @@
 typedef struct {
   int64_t number;          // in the whole input, from 1
   Text text, target_text;  // as given, until the task is made
+  char *path;              // where lines name files
+  int threads;             // that may share the reading of its file
+  int64_t audio_done;      // milliseconds that have been counted as progress
   json_t *id;              // a record's, to be echoed
   bool id_is_huge;         // it is an integer's digits, held as a string
   xfrun_task *task;        // NULL if the line failed before it had one; its user is this line
@@ -16,6 +19,8 @@ typedef struct {
   int window_slot;  // where its replica keeps its window
   size_t streamed;  // bytes of its result that have been written already
 } Line;
+
+enum { WINDOW_BYTES_A_LINE = 1024 };  // so that a window of long lines has fewer of them
 
 typedef struct {
   Line *lines;

@@ -51,7 +51,9 @@ bool work_begin(Work *work, const Options *options, Error *error) {
       (!options->from_document || option_is(option_value(options, "input-format"), "whole")) &&
       work->output_format == FORMAT_TEXT && !options->output;
   work->streams = work->verbatim && !work->takes_ids &&
-                  (command == COMMAND_GENERATE || command == COMMAND_CHAT);
+                  (command == COMMAND_GENERATE || command == COMMAND_CHAT ||
+                   (command == COMMAND_TRANSCRIBE && !option_is(options->format, "srt") &&
+                    !option_is(options->format, "vtt")));
   if (options->target && command != COMMAND_SCORE && (!work->takes_pairs || work->takes_ids))
     return FAIL_USAGE(error,
                       "--pair takes a second text, and does not go with --ids, --decode or --chat");
@@ -69,18 +71,21 @@ bool work_set_model(Work *work, xfrun_model *model, Error *error) {
   work->job = xfrun_job_open(model, kind, options->settings, error);
   if (!work->job) return false;
   work->searches = work_fact(work, "searches") != 0;
+  work->reads_files = work_fact(work, "reads_files") != 0;
   work->writes_text = work_fact(work, "writes_text") != 0;
   work->keeps_layout = work_fact(work, "keeps_layout") != 0;
   work->vector_width = (int)work_fact(work, "vector_width");
   work->has_languages =
-      work->input_format == FORMAT_JSONL && xfrun_job_is_language(work->job, "en");
+      work->input_format == FORMAT_JSONL &&
+      (options->command == COMMAND_TRANSCRIBE || xfrun_job_is_language(work->job, "en"));
   if (options->command == COMMAND_SCORE && work_fact(work, "has_encoder") != 0 &&
       !options->target && work->input_format != FORMAT_JSONL)
     return FAIL_USAGE(error, "an encoder-decoder needs --target: the text to score for each line");
   if (options->target && work->takes_pairs && !xfrun_job_check_pairs(work->job, error))
     return false;
   // Records may bring their own languages, or ids.
-  return work->input_format == FORMAT_JSONL || xfrun_job_check_text(work->job, error);
+  return work->input_format == FORMAT_JSONL || work->reads_files ||
+         xfrun_job_check_text(work->job, error);
 }
 
 void work_end(Work *work) {

@@ -25,6 +25,7 @@ typedef struct {
 
   xfrun_model *model;
   xfrun_job *job;
+  bool reads_files;  // its lines name recordings or pictures
   bool searches, writes_text, keeps_layout, has_languages;
   int vector_width;
   Ignored *ignored;

@@ -2,7 +2,7 @@
 #include "base/machine.h"
 #include "base/printing.h"
 #include "cli/interrupt.h"
-#include "cli/lines/pipeline.h"
+#include "cli/lines/media.h"
 #include "cli/lines/results.h"
 #include "cli/report.h"
 
@@ -33,6 +33,8 @@ static void show_progress(const Pipeline *pipeline) {
   double seconds = machine_seconds() - pipeline->start_time;
   int64_t done = MAX(pipeline->lines_done, pipeline->tally.lines);
   if (seconds < QUIET_SECONDS) return;
+  if (pipeline->work->options->command == COMMAND_TRANSCRIBE)
+    return media_show_progress(pipeline, seconds);
   double rate = (double)done / seconds;
   if (pipeline->last_line == INT64_MAX || !done) {
     report_status(-1, "%" PRId64 " lines, %.1f lines/s", done, rate);
@@ -61,6 +63,7 @@ static bool write_chunk(Pipeline *pipeline, Chunk chunk, const Line *lines, int 
   if (!chunk.ok) return FAIL_MEMORY(error);
   for (const Line *line = lines; line < lines + count; line++) {
     tally_add(&pipeline->tally, pipeline->work, line);
+    if (pipeline->work->reads_files) media_report_warnings(pipeline->work, line);
     if (!line->failed) continue;
     Error failure;
     error_format(&failure, FAULT_FAILED, "line %" PRId64 ": %s", line->number, line_failure(line));
