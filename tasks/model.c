@@ -30,7 +30,7 @@ static void tell_download(void *settings, const char *file, int64_t done, int64_
 // to a task or to a text's own tag is not missed here.
 static bool check_languages(void *settings, const Model *model, Error *error) {
   const Wishes *wishes = &((const xfrun_settings *)settings)->wishes;
-  if (!wishes->from && !wishes->to) return true;
+  if ((!wishes->from && !wishes->to) || model_hears(model)) return true;
   Tokenizer *tokenizer = tokenizer_present(model) ? tokenizer_open(model, error) : NULL;
   bool ok = (tokenizer || !tokenizer_present(model)) &&
             language_check(model, tokenizer, wishes->from, wishes->to, error);

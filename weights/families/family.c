@@ -9,7 +9,7 @@
 
 static const Family *const GROUPS[] = {T5_FAMILIES,      BART_FAMILIES,    GPT2_FAMILIES,
                                        LLAMA_FAMILIES,   HUNYUAN_FAMILIES, PHI3_FAMILIES,
-                                       MIXTURE_FAMILIES, BERT_FAMILIES};
+                                       MIXTURE_FAMILIES, BERT_FAMILIES,    WHISPER_FAMILIES};
 
 // The first ending that matches counts.
 static const struct {

@@ -243,7 +243,7 @@ const TokenizerClass GENERAL_CLASSES[] = {
      build_pegasus, {.eos = "</s>", .unk = "<unk>", .pad = "<pad>", .mask = "<mask_2>"}},
     {" XLMRoberta ", " xlm-roberta ", "Unigram", "sentencepiece.bpe.model", read_xlm_roberta, NULL,
      build_xlm_roberta, FAIRSEQ_SPECIALS},
-    {" GPT2 ", " gpt2 ", "BPE", "vocab.json", read_byte_level, NULL, build_gpt2,
+    {" GPT2 Whisper ", " gpt2 whisper ", "BPE", "vocab.json", read_byte_level, NULL, build_gpt2,
      {.bos = END_OF_TEXT, .eos = END_OF_TEXT, .unk = END_OF_TEXT}},
     {" Roberta Bart ", " roberta bart ", "BPE", "vocab.json", read_byte_level, NULL, build_roberta,
      FAIRSEQ_SPECIALS},
