@@ -8,7 +8,8 @@ typedef struct {
   Request **requests;
   int *starts;  // of each request's rows in `results`, and the end of the last
   int count;
-  float *results;  // shared memory
+  float *results;   // shared memory
+  uint8_t *pixels;  // the same, so that a card copies them while the host goes on
   uint64_t mark;
 } Turn;
 
@@ -21,7 +22,7 @@ typedef struct {
   int columns;
 
   bool aligns;
-  Program prefill;  // score and align
+  Program prefill;  // score and align, and classify with a decoder
   Plan *score;
   int score_rows;
   int32_t *rows, *targets;  // for each scored token, on the host
@@ -32,8 +33,7 @@ typedef struct {
   int next;
 } Pass;
 
-// These return how many floats a batch's results take.
-static size_t create_decoding(Pass *p, Arena *arena) {
+static void create_prefill(Pass *p, Arena *arena) {
   const Network *network = &p->lane->engine->network;
   Capacity c = p->capacity;
   bool has_source = c.largest.source > 0;
@@ -45,12 +45,16 @@ static size_t create_decoding(Pass *p, Arena *arena) {
   p->target = batch_create(
       arena, (Extent){max_int(c.prompt_rows, 1), c.requests, max_int(c.largest.prompt, 1)},
       network->spec.position_pad_id, -1);
-  if (p->aligns) {
-    p->prefill = program_align(arena, network, &p->target, &p->source, &p->encoder);
-    return (size_t)p->target.capacity.rows * (size_t)p->prefill.rows.stride;
-  }
-  p->prefill = program_prefill(arena, network, &p->target, has_source ? &p->source : NULL,
-                               &p->encoder, (Rows){0});
+  p->prefill = p->aligns ? program_align(arena, network, &p->target, &p->source, &p->encoder)
+                         : program_prefill(arena, network, &p->target,
+                                           has_source ? &p->source : NULL, &p->encoder, (Rows){0});
+}
+
+// These return how many floats a batch's results take.
+static size_t create_decoding(Pass *p, Arena *arena) {
+  const Network *network = &p->lane->engine->network;
+  create_prefill(p, arena);
+  if (p->aligns) return (size_t)p->target.capacity.rows * (size_t)p->prefill.rows.stride;
   p->score_rows = min_int(p->target.capacity.rows, arena->backend->limits.score_rows);
   size_t rows = (size_t)p->target.capacity.rows, chunk = (size_t)p->score_rows;
   p->rows = arena_host(arena, rows + chunk, sizeof *p->rows);
@@ -63,21 +67,28 @@ static size_t create_decoding(Pass *p, Arena *arena) {
   return rows;
 }
 
+static Pooling head_pooling(const ModelSpec *spec) {
+  if (spec->head != HEAD_SEQUENCE) return POOL_NONE;
+  return stack_exists(&spec->decoder) ? POOL_LAST : spec->head_reads_mean ? POOL_MEAN : POOL_FIRST;
+}
+
 static size_t create_encoding(Pass *p, Arena *arena) {
   const Network *network = &p->lane->engine->network;
   bool classify = p->lane->key.kind == REQUEST_CLASSIFY;
-  Pooling pooling = p->lane->key.pooling;
-  if (classify) pooling = network->spec.head == HEAD_SEQUENCE ? POOL_FIRST : POOL_NONE;
+  Pooling pooling = classify ? head_pooling(&network->spec) : p->lane->key.pooling;
   p->per_token = pooling == POOL_NONE;
   int rows = p->per_token ? p->source.capacity.rows : p->source.capacity.sequences;
-  p->encoder = program_encode(arena, network, &p->source);
-  p->pool = program_pool(arena, network, &p->source, p->encoder.rows, pooling);
+  if (request_head_reads_decoder(&network->spec, p->lane->key.kind)) {
+    create_prefill(p, arena);
+    p->pool = program_pool(arena, network, &p->target, &p->prefill, pooling);
+  } else {
+    p->encoder = program_encode(arena, network, &p->source);
+    p->pool = program_pool(arena, network, &p->source, &p->encoder, pooling);
+  }
   p->head.rows = p->pool.rows;
   p->columns = network->spec.encoder.width;
-  if (classify || (network->spec.head == HEAD_VECTOR && !p->per_token)) {
-    p->head = program_head(arena, network, p->pool.rows, rows, classify);
-    p->columns = (classify ? network->head_output : network->head_dense).weight->outputs;
-  }
+  if (classify || (network->spec.head == HEAD_VECTOR && !p->per_token))
+    p->head = program_head(arena, network, &p->pool, rows, &p->columns);
   return (size_t)rows * (size_t)p->head.rows.stride;
 }
 
@@ -90,6 +101,8 @@ static void *create(Lane *lane, Capacity c, Arena *arena) {
   if (c.largest.source)
     p->source =
         batch_create_source(arena, (Extent){c.source_rows, c.requests, c.largest.source}, spec);
+  size_t patch = (size_t)image_patch_bytes(&spec->image), rows = (size_t)p->source.capacity.rows;
+  if (patch) p->source.pixels = arena_device(arena, rows, patch);
   p->aligns = lane->key.kind == REQUEST_ALIGN;
   bool decodes = p->aligns || lane->key.kind == REQUEST_SCORE;
   size_t floats = decodes ? create_decoding(p, arena) : create_encoding(p, arena);
@@ -97,6 +110,7 @@ static void *create(Lane *lane, Capacity c, Arena *arena) {
     turn->requests = arena_host(arena, (size_t)c.requests, sizeof(Request *));
     turn->starts = arena_host(arena, (size_t)c.requests + 1, sizeof *turn->starts);
     turn->results = arena_shared(arena, floats, sizeof *turn->results);
+    if (patch) turn->pixels = arena_shared(arena, rows, patch);
   }
   return p;
 }
@@ -110,6 +124,16 @@ static void add_source(Pass *p, const Request *request) {
   batch_add(&p->source, request->input.ids, first);
   p->source.position += encoder->position_offset + encoder->max_positions;
   batch_add(&p->source, request->input.ids + first, request->input.count - first);
+}
+
+static size_t pixel_bytes(const Pass *p, int rows) {
+  return (size_t)rows * (size_t)image_patch_bytes(&p->lane->engine->model->spec.image);
+}
+
+// The class token's row stays unused.
+static void add_pixels(const Pass *p, Turn *turn, const Request *request) {
+  memcpy(turn->pixels + pixel_bytes(p, batch_last_start(&p->source) + 1), request->pixels,
+         pixel_bytes(p, request->input.count - 1));
 }
 
 // Each token but the last is fed, and each of the target's is scored by the row before it.
@@ -155,6 +179,8 @@ static void fill(Pass *p, Turn *turn) {
   while (next_fits(p, turn)) {
     Request *request = lane_take(p->lane, 0);
     if (p->encoder.plan) add_source(p, request);
+    if (turn->pixels) add_pixels(p, turn, request);
+    if (p->prefill.plan && p->head.plan) add_whole_target(p, request);
     int start = turn->starts[turn->count];
     turn->requests[turn->count++] = request;
     turn->starts[turn->count] = p->score       ? add_target(p, request, start)
@@ -168,15 +194,19 @@ static bool run(Pass *p, Plan *plan, Extent extent, Error *error) {
   return !plan || engine_run(p->lane->engine, plan, extent, RUN_PASS, error);
 }
 
+static bool run_prefill(Pass *p, Extent *extent, Error *error) {
+  if (!batch_upload(&p->target, p->lane->engine->backend, extent, error)) return false;
+  extent->longest = max_int(extent->longest, p->source.size.longest);
+  return run(p, p->prefill.plan, *extent, error);
+}
+
 static bool run_decoder(Pass *p, Turn *turn, Error *error) {
   Backend *backend = p->lane->engine->backend;
   const BackendCalls *calls = backend->calls;
   int total = turn->starts[turn->count];
   Extent extent;
   if (total == 0) return true;
-  if (!batch_upload(&p->target, backend, &extent, error)) return false;
-  extent.longest = max_int(extent.longest, p->source.size.longest);
-  if (!run(p, p->prefill.plan, extent, error)) return false;
+  if (!run_prefill(p, &extent, error)) return false;
   if (p->aligns)
     return calls->get(backend, turn->results, p->prefill.rows.data,
                       (size_t)total * (size_t)p->prefill.rows.stride * sizeof(float), error);
@@ -198,10 +228,14 @@ static bool launch(Pass *p, Turn *turn, Error *error) {
   Backend *backend = p->lane->engine->backend;
   Extent extent = {0};
   if (!engine_rejoin(p->lane->engine, error)) return false;  // passes share a workspace
+  if (turn->pixels && !backend->calls->put(backend, p->source.pixels, turn->pixels,
+                                           pixel_bytes(p, p->source.size.rows), error))
+    return false;
   if (p->encoder.plan && !(batch_upload(&p->source, backend, &extent, error) &&
                            run(p, p->encoder.plan, extent, error)))
     return false;
-  if (p->prefill.plan) return run_decoder(p, turn, error);
+  if (p->prefill.plan && !p->head.plan) return run_decoder(p, turn, error);
+  if (p->prefill.plan && !run_prefill(p, &extent, error)) return false;
   size_t floats = (size_t)turn->starts[turn->count] * (size_t)p->head.rows.stride;
   return run(p, p->pool.plan, extent, error) &&
          run(p, p->head.plan, (Extent){p->per_token ? extent.rows : extent.sequences, 1, 1},

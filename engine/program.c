@@ -45,7 +45,8 @@ static void emit(Builder *b, Op op) {
 }
 
 static Program finish(Builder *b, Rows rows) {
-  return (Program){arena_plan(b->arena, b->ops, b->count, b->capacity), rows, b->pending};
+  return (Program){arena_plan(b->arena, b->ops, b->count, b->capacity), rows, b->pending,
+                   b->stack ? b->stack->spec.width : 0};
 }
 
 static Rows buffer(Builder *b, int64_t width, DType type) {
@@ -155,7 +156,7 @@ static void attend_to_self(Builder *b, int layer) {
   BatchTables tables = b->batch->device;
   op.query_starts = op.key_starts = tables.starts;
   op.positions = tables.positions;
-  op.causal = b->stack == &b->network->decoder;
+  op.causal = b->stack == &b->network->decoder || b->network->spec.causal_encoder;
   emit(b, (Op){OP_ATTEND, "self-attention", .attend = op});
   if (keys.data) emit(b, (Op){OP_MOVE, "store", .move = {k, keys, NULL, tables.cells, 2 * width}});
 }
@@ -225,6 +226,21 @@ static void prepare_stack(Builder *b, const Stack *stack) {
     b->rotations[row] = tabulate_rotation(b, stack->rotary_frequencies, row, b->capacity.longest);
 }
 
+static void add_patches(Builder *b) {
+  const ImageSpec *image = &b->network->spec.image;
+  PixelsOp pixels = {b->batch->pixels, b->batch->device.tokens, image->channels,
+                     image->patch * image->patch,
+                     .out = buffer(b, image_patch_bytes(image), b->arena->backend->type)};
+  for (int i = 0; i < image->channels; i++) {
+    pixels.scale[i] = 1 / (255 * image->deviation[i]);
+    pixels.shift[i] = -image->mean[i] / image->deviation[i];
+  }
+  emit(b, (Op){OP_PIXELS, "patches", .pixels = pixels});
+  LinearOp op = linear(pixels.out, (Norm){0}, b->network->patches, b->stream);
+  op.residual = true;
+  emit(b, (Op){OP_LINEAR, "patches", .linear = op});
+}
+
 static void embed(Builder *b) {
   const Stack *stack = b->stack;
   EmbedOp op = {.table = stack->embedding,
@@ -238,6 +254,7 @@ static void embed(Builder *b) {
   op.tokens = b->step ? b->step->search->tokens : b->batch->device.tokens;
   op.positions = b->step ? b->step->search->lengths : b->batch->device.positions;
   emit(b, (Op){OP_EMBED, "embed", .embed = op});
+  if (b->network->patches.weight) add_patches(b);
   b->pending = stack->embedding_norm;
   if (!b->network->spec.post_norm) settle(b);
 }
@@ -337,30 +354,41 @@ Program program_encode(Arena *arena, const Network *network, const Batch *source
   return finish(&b, b.stream);
 }
 
-Program program_pool(Arena *arena, const Network *network, const Batch *source, Rows encoded,
-                     Pooling pooling) {
-  if (pooling == POOL_NONE) return (Program){.rows = encoded};
+Program program_pool(Arena *arena, const Network *network, const Batch *source,
+                     const Program *stack, Pooling pooling) {
+  if (pooling == POOL_NONE) return (Program){.rows = stack->rows};
   Builder b = begin(arena, network, source->capacity);
-  int width = network->spec.encoder.width;
+  int width = stack->width;
+  b.pending = stack->norm;
   Rows pooled = arena_rows(arena, source->capacity.sequences, width, DTYPE_F32);
-  emit(&b, (Op){OP_POOL, "pool", .pool = {encoded, pooled, source->device.starts, pooling, width}});
+  emit(&b,
+       (Op){OP_POOL, "pool", .pool = {stack->rows, pooled, source->device.starts, pooling, width}});
   return finish(&b, pooled);
 }
 
-static Rows apply_head(Builder *b, Rows in, Product product, Activation activation) {
-  if (!product.weight) return in;
-  LinearOp op = linear(in, (Norm){0}, product, buffer(b, product.weight->outputs, DTYPE_F32));
+static void apply_head(Builder *b, Product product, Activation activation, int *columns) {
+  if (!product.weight) return;
+  *columns = product.weight->outputs;
+  Rows out = buffer(b, *columns, DTYPE_F32);
+  LinearOp op = linear(b->stream, b->pending, product, out);
   op.activation = activation;
   emit(b, (Op){OP_LINEAR, "head", .linear = op});
-  return op.out;
+  b->stream = out;
+  b->pending = (Norm){0};
 }
 
-Program program_head(Arena *arena, const Network *network, Rows in, int capacity,
-                     bool with_output) {
+Program program_head(Arena *arena, const Network *network, const Program *pool, int capacity,
+                     int *columns) {
+  const ModelSpec *spec = &network->spec;
   Builder b = begin(arena, network, (Extent){capacity, 1, 1});
-  Rows rows = apply_head(&b, in, network->head_dense, network->spec.head_activation);
-  if (with_output) rows = apply_head(&b, rows, network->head_output, ACTIVATION_NONE);
-  return finish(&b, rows);
+  b.stream = pool->rows;
+  b.pending = pool->norm;
+  apply_head(&b, network->head_dense, spec->head_activation, columns);
+  for (int i = 0; i < MAX_DENSE - 1; i++)
+    apply_head(&b, network->later_dense[i], spec->later_activations[i], columns);
+  if (network->head_norm.kind) b.pending = network->head_norm;
+  apply_head(&b, network->head_output, ACTIVATION_NONE, columns);
+  return finish(&b, b.stream);
 }
 
 static Builder begin_decoder(Arena *arena, const Network *network, const Batch *target,

@@ -13,6 +13,7 @@ typedef struct {
   Plan *plan;
   Rows rows;  // the result
   Norm norm;  // which this norm has yet to be applied to
+  int width;  // of a stack's stream
 } Program;
 
 // The encoder, then the cross-attention keys and values of each source row, laid out as a cell.
@@ -21,10 +22,10 @@ Program program_memory(Arena *, const Network *, const Batch *source, Rows cache
 
 // The encoder, giving fp32 rows for each token.
 Program program_encode(Arena *, const Network *, const Batch *source);
-// What follows it: pooling, unless POOL_NONE, then those of the head's products that are asked for.
+// What follows it, or a prefill whose last row is taken: pooling, unless POOL_NONE, then the head.
 // Its rows are sequences after pooling, else tokens.
-Program program_pool(Arena *, const Network *, const Batch *source, Rows encoded, Pooling);
-Program program_head(Arena *, const Network *, Rows in, int capacity, bool with_output);
+Program program_pool(Arena *, const Network *, const Batch *, const Program *stack, Pooling);
+Program program_head(Arena *, const Network *, const Program *pool, int capacity, int *columns);
 
 // The decoder over whole sequences. `source` and `memory` are from program_memory, or NULL. With a
 // cache it only fills that; without, its result is the stream of each row.

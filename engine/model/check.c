@@ -246,7 +246,7 @@ static void check_description(Check *check) {
           "model", "norm is unknown, or its epsilon is not above 0");
   require(check,
           spec->activation <= ACTIVATION_TANH && spec->head_activation <= ACTIVATION_TANH &&
-              spec->head <= HEAD_CRF && spec->pooling <= POOL_MAX,
+              spec->head <= HEAD_CRF && spec->pooling <= POOL_LAST,
           "model", "activation, head or pooling is unknown");
   require(check,
           isfinite(spec->output_scale) && isfinite(spec->rotary_scale) && is_cap(spec->output_cap),

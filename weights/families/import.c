@@ -232,6 +232,7 @@ static bool add_if_different(Import *import, const char *ours, const StoredTenso
 }
 
 void import_embeddings(Import *import, Embeddings names) {
+  if (import->model->spec.causal_encoder) names.output = NULL;
   const StoredTensor *shared = import_find(import, names.shared);
   const StoredTensor *encoder = import_find(import, names.encoder);
   const StoredTensor *decoder = import_find(import, names.decoder);
@@ -271,6 +272,20 @@ float *import_computed(Import *import, const char *ours, int64_t rows, int64_t c
   tensor.data = values;
   add(import, tensor);
   return import->failed ? NULL : values;
+}
+
+void import_rows(Import *import, const char *ours, int width, const char *first,
+                 const char *second) {
+  float *rows = import_computed(import, ours, 2, width);
+  for (int64_t i = 0; rows && i < 2; i++) {
+    StoredTensor view;
+    Tensor row = {0};
+    if (!require(import, i ? second : first, &view) || !make_row_major(import, &view, &row)) return;
+    if (row.rows == 1 && row.columns == width)
+      tensor_read_rows(&row, 0, 1, rows + i * width);
+    else
+      IMPORT_FAIL(import, "tensor %s is not a vector of %d", view.name, width);
+  }
 }
 
 void import_alias(Import *import, const char *ours, const char *existing) {

@@ -44,6 +44,8 @@ void import_stacked(Import *, const char *ours, const char *theirs, int index, i
                     int64_t rows);
 // Says that the tensors with this in their names belong to a part that xfrun leaves out.
 void import_pass_over(Import *, const char *part);
+// Two of their vectors as the rows of a matrix.
+void import_rows(Import *, const char *ours, int width, const char *first, const char *second);
 void import_module(Import *, Module);
 // For each layer N, the table's modules from "`theirs`.N." to "`stack`.N.".
 void import_layers(Import *, const char *stack, const char *theirs, int layers,

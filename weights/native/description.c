@@ -43,7 +43,8 @@ static const char *const HEADS[] = {
     [HEAD_NONE] = "none",   [HEAD_VECTOR] = "vector", [HEAD_SEQUENCE] = "sequence",
     [HEAD_TOKEN] = "token", [HEAD_CRF] = "crf",       NULL};
 static const char *const POOLINGS[] = {
-    [POOL_NONE] = "none", [POOL_MEAN] = "mean", [POOL_FIRST] = "first", [POOL_MAX] = "max", NULL};
+    [POOL_NONE] = "none", [POOL_MEAN] = "mean", [POOL_FIRST] = "first",
+    [POOL_MAX] = "max",   [POOL_LAST] = "last", NULL};
 static const char *const LANGUAGES[] = {[LANGUAGES_NONE] = "none",
                                         [LANGUAGES_ADDED] = "added",
                                         [LANGUAGES_LEAD] = "lead",
