@@ -103,7 +103,15 @@ typedef struct {
   Rows in, out;
   Norm norm;
   int width;
+  bool adds;  // out += norm(in) instead, and never in place
 } NormOp;
+
+// rows = cap * tanh(rows / cap). What is not finite becomes NaN, so that the search still sees it.
+typedef struct {
+  Rows rows;  // stream
+  int width;
+  float cap;
+} CapOp;
 
 // Query head h reads key head h / (count / kv_count). With `distance` the key's position less the
 // query's, score = capped(scale * q.k) + bias[h][bias_reach + clamp(distance, +-bias_reach)].
@@ -228,6 +236,7 @@ typedef enum {
   OP_LINEAR,
   OP_EXPERTS,
   OP_NORM,
+  OP_CAP,
   OP_ATTEND,
   OP_MOVE,
   OP_PIXELS,
@@ -246,6 +255,7 @@ typedef struct {
     LinearOp linear;
     ExpertsOp experts;
     NormOp norm;
+    CapOp cap;
     AttendOp attend;
     MoveOp move;
     PixelsOp pixels;

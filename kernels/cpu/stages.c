@@ -41,6 +41,26 @@ static void norm_rows(Work *work, int first, int end) {
     work->kernels->normalize(&op->norm, row_at(op->in, r), row_at(op->out, r), op->width);
 }
 
+static void add_normed_rows(Work *work, int first, int end) {
+  const NormOp *op = &work->op->norm;
+  float *normed = work->scratch;
+  for (int r = first; r < end; r++) {
+    float *out = row_at(op->out, r);
+    work->kernels->normalize(&op->norm, row_at(op->in, r), normed, op->width);
+#pragma omp simd
+    for (int i = 0; i < op->width; i++) out[i] += normed[i];
+  }
+}
+
+static void cap_rows(Work *work, int first, int end) {
+  const CapOp *op = &work->op->cap;
+  for (int r = first; r < end; r++) {
+    float *row = row_at(op->rows, r);
+    for (int i = 0; i < op->width; i++)
+      row[i] = isfinite(row[i]) ? op->cap * tanhf(row[i] / op->cap) : NAN;
+  }
+}
+
 static void norm_residual(Work *work, int first, int end) {
   const LinearOp *op = &work->op->linear;
   for (int r = first; r < end; r++)
@@ -167,7 +187,8 @@ int op_stages(const Crew *crew, const Op *op, Extent extent, Stage *stages) {
     return count +
            set_stage(stages + count, op, kernels->linear, linear_items(crew, &op->linear, rows));
   case OP_EXPERTS: return set_experts_stages(stages, op, rows);
-  case OP_NORM: return set_stage(stages, op, norm_rows, rows);
+  case OP_NORM: return set_stage(stages, op, op->norm.adds ? add_normed_rows : norm_rows, rows);
+  case OP_CAP: return set_stage(stages, op, cap_rows, rows);
   case OP_ATTEND:
     if (op->attend.map.slots)
       return set_stage(stages, op, kernels->attend_step,
@@ -191,6 +212,7 @@ size_t op_scratch(const Op *op, Extent capacity) {
   case OP_EXPERTS: return experts_scratch(&op->experts, capacity.rows);
   case OP_LINEAR: return linear_scratch((const Packed *)op->linear.weight, capacity.rows);
   case OP_ATTEND: return attend_scratch(&op->attend, capacity.longest);
+  case OP_NORM: return (size_t)op->norm.width * sizeof(float);
   case OP_ALIGN: return (size_t)capacity.longest * sizeof(float);
   case OP_SELECT: return select_scratch(op->search.search);
   case OP_ADVANCE: return advance_scratch();
@@ -201,10 +223,11 @@ size_t op_scratch(const Op *op, Extent capacity) {
 // Only products are costed: what attention reads depends on tables that the run has since changed.
 void op_profile(const Op *op, Extent extent, double seconds, Profile *profile) {
   static const char *const KINDS[] = {
-      [OP_EMBED] = "embed", [OP_LINEAR] = "linear", [OP_EXPERTS] = "experts",
-      [OP_NORM] = "norm",   [OP_ATTEND] = "attend", [OP_MOVE] = "move",
-      [OP_POOL] = "pool",   [OP_PIXELS] = "pixels", [OP_SCORE] = "score",
-      [OP_ALIGN] = "align", [OP_SELECT] = "select", [OP_ADVANCE] = "advance",
+      [OP_EMBED] = "embed",     [OP_LINEAR] = "linear", [OP_EXPERTS] = "experts",
+      [OP_NORM] = "norm",       [OP_CAP] = "cap",       [OP_ATTEND] = "attend",
+      [OP_MOVE] = "move",       [OP_POOL] = "pool",     [OP_PIXELS] = "pixels",
+      [OP_SCORE] = "score",     [OP_ALIGN] = "align",   [OP_SELECT] = "select",
+      [OP_ADVANCE] = "advance",
   };
   double bytes = 0, operations = 0;
   if (op->kind == OP_LINEAR) {

@@ -303,7 +303,12 @@ struct Lowering {
           launcher, op.experts,
           use(plan.experts, experts_scratch_bytes(*launcher.card, op.experts, extent.rows)),
           request_shadow(step.reader), extent.rows);
+    case OP_CAP: wrote(op.cap.rows); return launch_cap(launcher, op.cap, extent.rows);
     case OP_NORM:
+      if (op.norm.adds) {
+        wrote(op.norm.out);
+        return launch_branch(launcher, op.norm, request_shadow(step.reader), extent.rows);
+      }
       return update_stream({op.norm.in, op.norm.norm, {}, nullptr, op.norm.out, op.norm.width},
                            step.reader);
     case OP_ATTEND: return attend(step);

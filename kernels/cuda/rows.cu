@@ -58,6 +58,18 @@ void launch_activate(Launcher &launcher, const LinearOp &op, Rows sums, Rows out
                   *op.weight, op.bias, op.activation, sums, out);
 }
 
+static __global__ void cap_kernel(Stage stage, CapOp op) {
+  stage.begin();
+  stage.wait();
+  float *row = row_of<float>(op.rows, blockIdx.x);
+  for_span(op.width,
+           [&](int i) { row[i] = isfinite(row[i]) ? op.cap * tanhf(row[i] / op.cap) : NAN; });
+}
+
+void launch_cap(Launcher &launcher, const CapOp &op, int rows) {
+  launcher.launch(cap_kernel, span_grid(rows, op.width), {"cap", 8.0 * rows * op.width}, op);
+}
+
 static __global__ void convert_kernel(Stage stage, Rows from, Rows to, int width) {
   stage.begin();
   stage.wait();

@@ -21,10 +21,14 @@ struct StreamUpdate {
 
   Rows stream;
   int width;
+  bool adds;  // the stream's old value is one more term
 };
 
 void launch_embed(Launcher &, const EmbedOp &, const ShadowRequest &, int rows);
 void launch_stream_update(Launcher &, const StreamUpdate &, const ShadowRequest &, int rows);
+// For an op that `adds`.
+void launch_branch(Launcher &, const NormOp &, const ShadowRequest &, int rows);
+void launch_cap(Launcher &, const CapOp &, int rows);
 
 // Bias, activation and gate of an op, from sums in the order of the matrix's rows.
 void launch_activate(Launcher &, const LinearOp &, Rows sums, Rows out, int rows);

@@ -58,6 +58,7 @@ static __global__ void __launch_bounds__(MOST_THREADS, 3)
       Pack<float, V> y = u.addend.data && i != V * threadIdx.x ? load_pack<V>(addends + i)
                                                                : load_pack<V>(raw.values);
       if (u.bias) y += load_pack<V>(u.bias + i);
+      if (u.adds) y += load_pack<V>(row_of<float>(u.stream, blockIdx.x) + i);
       y += normalize<V>(u.norm, moments, true, i);
       store_pack(values + i, y);
       store_pack(row_of<float>(u.stream, blockIdx.x) + i, y);

@@ -82,6 +82,27 @@ static void build_norm(Rig *rig, const void *data) {
   rig_add(rig, (Op){.kind = OP_NORM, .norm = op});
 }
 
+static void build_branch(Rig *rig, const void *data) {
+  const RowShape *shape = data;
+  NormOp op = {
+      .norm = rig_norm(rig, shape->variant, shape->width), .width = shape->width, .adds = true};
+  op.in = rig_rows(rig, "in", DTYPE_F32, shape->rows, shape->width + 8);
+  rig_fill(rig, op.in, shape->rows, shape->width, 20, 30);
+  op.out = rig_random_rows(rig, "out", DTYPE_F32, shape->rows, shape->width);
+  rig->extent = (Extent){shape->rows, 1, shape->rows};
+  rig_add(rig, (Op){.kind = OP_NORM, .norm = op});
+}
+
+static void build_cap(Rig *rig, const void *data) {
+  const RowShape *shape = data;
+  CapOp op = {.width = shape->width, .cap = (float)shape->variant};
+  op.rows = rig_rows(rig, "rows", DTYPE_F32, shape->rows, padded_to_64(shape->width));
+  rig_fill(rig, op.rows, shape->rows, shape->width, 0, 20);
+  if (shape->rows > 1) *(float *)rows_from(op.rows, 1, 3).data = INFINITY;
+  rig->extent = (Extent){shape->rows, 1, shape->rows};
+  rig_add(rig, (Op){.kind = OP_CAP, .cap = op});
+}
+
 enum { MOVE_GATHER = 1, MOVE_SCATTER = 2, MOVE_STREAM = 4 };
 
 static const int32_t *make_index(Rig *rig, int rows) {
@@ -172,6 +193,11 @@ static const RowShape NORMS[] = {
     {CASE_SMALL, 5, 37, NORM_LAYER}, {CASE_SMALL, 4, 512, NORM_RMS}, {0, 1, 1024, NORM_LAYER},
     {0, 300, 768, NORM_LAYER},       {0, 33, 8192, NORM_RMS},        {0, 6, 7, NORM_RMS},
 };
+static const RowShape BRANCHES[] = {
+    {CASE_SMALL, 5, 37, NORM_RMS}, {CASE_SMALL, 4, 648, NORM_RMS}, {0, 1, 2560, NORM_RMS},
+    {0, 70, 8192, NORM_RMS},       {0, 3, 8200, NORM_RMS},         {0, 6, 512, NORM_LAYER},
+};
+static const RowShape CAPS[] = {{CASE_SMALL, 3, 37, 2}, {0, 1, 5003, 30}};
 static const RowShape MOVES[] = {
     {CASE_SMALL, 9, 37, MOVE_GATHER | MOVE_SCATTER},
     {CASE_SMALL, 20, 512, MOVE_SCATTER},
@@ -198,6 +224,8 @@ static void add_shapes(Cases *table, const char *name, int flags, CaseBuilder *b
 void add_row_cases(Cases *table) {
   add_shapes(table, "embed", CASE_WEIGHTS, build_embed, EMBEDS, COUNT_OF(EMBEDS));
   add_shapes(table, "norm", CASE_TYPELESS, build_norm, NORMS, COUNT_OF(NORMS));
+  add_shapes(table, "branch", CASE_TYPELESS, build_branch, BRANCHES, COUNT_OF(BRANCHES));
+  add_shapes(table, "cap", CASE_TYPELESS, build_cap, CAPS, COUNT_OF(CAPS));
   add_shapes(table, "move", 0, build_move, MOVES, COUNT_OF(MOVES));
   add_shapes(table, "pixels", 0, build_pixels, PIXELS, COUNT_OF(PIXELS));
   add_shapes(table, "pool", CASE_TYPELESS, build_pool, POOLS, COUNT_OF(POOLS));

@@ -8,7 +8,7 @@ typedef struct {
   bool post_norm, biases, gated, cross;
   Activation activation;
   int bias_reach, sharing;
-  bool rotary;
+  bool rotary, branch_norms;
 } Style;
 
 static const Style MARIAN = {"post-norm", NORM_LAYER,      true, true, false,
@@ -21,6 +21,9 @@ static const Style FLAN = {"rms-bias-gated",     NORM_RMS, false, false, true, t
                            ACTIVATION_GELU_TANH, 16,       1,     false};
 static const Style LLAMA = {"rotary-gated", NORM_RMS,        false, false, true,
                             false,          ACTIVATION_SILU, 0,     2,     true};
+
+static const Style GEMMA = {"branch-norms",       NORM_RMS, false, false, true, false,
+                            ACTIVATION_GELU_TANH, 0,        2,     true,  true};
 
 typedef struct {
   int flags;
@@ -41,7 +44,7 @@ typedef struct {
   const Style *style;
   int width, key_width, longest;
   bool transient;
-  Rows stream, qkv, mixed, hidden;
+  Rows stream, branch, qkv, mixed, hidden;
   Norm pending;  // post-norm: what the stream still lacks
   Packing packing;
   RowMap map;
@@ -67,7 +70,19 @@ static void read_stream(Chain *chain, Rows out, int outputs, Activation activati
   rig_add(chain->rig, (Op){.kind = OP_LINEAR, .linear = op});
 }
 
+static void add_through_norm(Chain *chain, Rows in, int inputs) {
+  LinearOp product = make_linear(chain, in, inputs, chain->branch, chain->width, false);
+  NormOp norm = {chain->branch, chain->stream, rig_norm(chain->rig, NORM_RMS, chain->width),
+                 chain->width, true};
+  rig_add(chain->rig, (Op){.kind = OP_LINEAR, .linear = product});
+  rig_add(chain->rig, (Op){.kind = OP_NORM, .norm = norm});
+}
+
 static void add_to_stream(Chain *chain, Rows in, int inputs) {
+  if (chain->style->branch_norms) {
+    add_through_norm(chain, in, inputs);
+    return;
+  }
   LinearOp op = make_linear(chain, in, inputs, chain->stream, chain->width, false);
   op.residual = true;
   if (chain->shape->magnitude > 1)
@@ -171,6 +186,7 @@ static void build_chain(Rig *rig, const void *data) {
   chain.heads.scale /= 2;  // sharp attention would multiply rounding errors from layer to layer
   int rows = rig->extent.rows;
   chain.stream = rig_rows(rig, "stream", DTYPE_F32, rows, width);
+  if (style->branch_norms) chain.branch = rig_rows(rig, "branch", DTYPE_F32, rows, width);
   chain.qkv = rig_rows(rig, "qkv", rig->type, rows, width + 2L * chain.key_width);
   chain.mixed = rig_random_rows(rig, "mixed", rig->type, rows, width);
   chain.hidden = rig_rows(rig, "hidden", rig->type, rows, 2L * width);
@@ -213,6 +229,10 @@ static const ChainShape CHAINS[] = {
     {0, &T5, 3, 7, 5, 0},
     {0, &GPT2, 2, 32, 30, 0},
     {CASE_SMALL, &LLAMA, 2, 64, 4, 0},
+    {CASE_SMALL | CASE_REPEAT, &GEMMA, 2, 256, 1, 1},
+    {0, &GEMMA, 2, 64, 24, 2},
+    {0, &GEMMA, 2, 6, 4, 1},
+    {MIXED, &GEMMA, 4, 64, 300, 0},
 };
 
 enum { FUSED = CASE_BIG | CASE_FUSED };

@@ -40,6 +40,7 @@ static void relocate_op(const Device *device, const Rig *rig, Op *op) {
     RELOCATE(&x->stream, &x->norm.scale, &x->norm.bias, &x->residual_norm.scale,
              &x->residual_norm.bias, &x->scores, &x->up, &x->down, &x->up_bias, &x->down_bias);
     break;
+  case OP_CAP: RELOCATE(&op->cap.rows); break;
   case OP_NORM:
     RELOCATE(&op->norm.in, &op->norm.out, &op->norm.norm.scale, &op->norm.norm.bias);
     break;
@@ -65,9 +66,10 @@ static void relocate_op(const Device *device, const Rig *rig, Op *op) {
 }
 
 static void relocate_search(const Device *device, const Rig *rig, Search *s) {
-  RELOCATE(&s->texts, &s->text_starts, &s->special, &s->lists, &s->slots, &s->pages, &s->live,
-           &s->lengths, &s->tokens, &s->history, &s->cells, &s->saved_logits, &s->candidates,
-           &s->pool, &s->pool_ids, &s->outcomes, &s->results, &s->result_ids, &s->tops, &s->links);
+  RELOCATE(&s->silences, &s->texts, &s->text_starts, &s->special, &s->lists, &s->slots, &s->pages,
+           &s->live, &s->lengths, &s->tokens, &s->history, &s->cells, &s->saved_logits,
+           &s->candidates, &s->pool, &s->pool_ids, &s->outcomes, &s->results, &s->result_ids,
+           &s->tops, &s->links);
 }
 
 static Matrix *pack(Backend *backend, const Rig *rig, const RigMatrix *matrix, Error *error) {

@@ -160,8 +160,18 @@ static void align_sequence(Rig *rig, const AlignOp *op, int s) {
 }
 
 static void norm_row(Rig *rig, const NormOp *op, int r) {
-  write_row(rig, op->out, r, normalized(op->norm, reference_read(op->in, r, op->width), op->width),
-            op->width);
+  double *values = normalized(op->norm, reference_read(op->in, r, op->width), op->width);
+  double *old = op->adds ? reference_read(op->out, r, op->width) : zeros(op->width);
+  for (int i = 0; i < op->width; i++) values[i] += old[i];
+  free(old);
+  write_row(rig, op->out, r, values, op->width);
+}
+
+static void cap_row(Rig *rig, const CapOp *op, int r) {
+  double *values = reference_read(op->rows, r, op->width);
+  for (int i = 0; i < op->width; i++)
+    values[i] = isfinite(values[i]) ? op->cap * tanh(values[i] / op->cap) : NAN;
+  write_row(rig, op->rows, r, values, op->width);
 }
 
 // Adds `weight` times what one expert makes of `in`.
@@ -217,6 +227,7 @@ static void run_by_rows(Rig *rig, const Op *op) {
     if (op->kind == OP_LINEAR) linear_row(rig, &op->linear, r);
     if (op->kind == OP_EXPERTS) experts_row(rig, &op->experts, r);
     if (op->kind == OP_NORM) norm_row(rig, &op->norm, r);
+    if (op->kind == OP_CAP) cap_row(rig, &op->cap, r);
     if (op->kind == OP_MOVE) move_row(rig, &op->move, r);
     if (op->kind == OP_PIXELS) pixels_row(rig, &op->pixels, r);
     if (op->kind == OP_POOL) pool_sequence(rig, &op->pool, r);
