@@ -41,11 +41,15 @@ static bool is_in_hub_cache(const char *name) {
 
 bool model_files_spare(const Options *options, const char *name, const struct stat *file, bool ours,
                        Error *error) {
-  const char *tokenizer = option_value(options, "tokenizer");
+  const char *tokenizer = option_value(options, "tokenizer"),
+             *draft = option_value(options, "draft");
+  if (option_is(draft, "ngram")) draft = NULL;
+  if (path_leads_to(draft, file)) return FAIL_USAGE(error, "%s is the draft model", name);
   if (path_leads_to(options->model, file) || path_leads_to(tokenizer, file))
     return FAIL_USAGE(error, "%s is the same file as the model itself or its tokenizer", name);
   if (ours || !S_ISREG(file->st_mode) || !file->st_size) return true;
-  if (!belongs_to(options->model, file) && !belongs_to(tokenizer, file) && !is_in_hub_cache(name))
+  if (!belongs_to(options->model, file) && !belongs_to(tokenizer, file) &&
+      !belongs_to(draft, file) && !is_in_hub_cache(name))
     return true;
   return FAIL_USAGE(error, "%s is a file in the model's folder; give another name, or remove it",
                     name);

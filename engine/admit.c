@@ -1,51 +1,24 @@
-// Starts requests: gives each a slot and pages, writes its first state to the device, and runs the
-// encoder and the prefill for all of them at once. A request numbers its cells from 0: the source,
-// the prompt, then a cell for each beam at each step.
+// Starts requests: gives each a slot and pages, and writes its first state to the device. With an
+// encoder, it also runs that and the prefill for all of them at once.
 #include "engine/generator.h"
 #include "engine/rules.h"
 
-static bool put(Generator *g, const void *to, const void *from, int count, size_t size,
-                Error *error) {
-  Backend *backend = backend_of(g);
-  return count == 0 || backend->calls->put(backend, (void *)to, from, (size_t)count * size, error);
-}
-
-static bool put_ints(Generator *g, const int32_t *to, const int32_t *from, int count,
-                     Error *error) {
-  return put(g, to, from, count, sizeof *from, error);
-}
-
-bool grant_pages(Generator *g, int slot, int count, Error *error) {
-  int64_t first = (int64_t)slot * g->search.page_capacity + g->seats[slot].page_count;
-  int added = count - g->seats[slot].page_count;
-  for (int i = 0; i < added; i++) g->seat_pages[first + i] = cache_take(&g->lane->engine->cache);
-  g->lane->pages_held += added;
-  g->seats[slot].page_count = count;
-  return put_ints(g, g->search.pages + first, g->seat_pages + first, added, error);
-}
-
-static int32_t place_cell(const Generator *g, int slot, int cell) {
-  int64_t page = (int64_t)slot * g->search.page_capacity + cell / PAGE_CELLS;
-  return g->seat_pages[page] * PAGE_CELLS + cell % PAGE_CELLS;
-}
-
-// Places the rows of the batch's last sequence in the slot's cells from `first`, and tells `table`.
-static bool place_rows(Generator *g, Batch *batch, int slot, int first, const int32_t *table,
-                       Error *error) {
+// Places the rows of the batch's last sequence in the slot's cells from `first`.
+static void place_rows(Generator *g, Batch *batch, int slot, int first) {
   int start = batch_last_start(batch), count = batch->size.rows - start;
   for (int i = 0; i < count; i++) batch->host.cells[start + i] = place_cell(g, slot, first + i);
-  return put_ints(g, table, batch->host.cells + start, count, error);
 }
 
 static bool seat_source(Generator *g, int slot, Error *error) {
   const Request *request = g->seats[slot].request;
-  if (!g->memory.plan) return true;
+  if (lane_chunks(g->lane)) return true;
   batch_begin_sequence(&g->source);
   batch_add(&g->source, request->input.ids, request->input.count);
   batch_add_features(&g->source, request->features);
   int32_t length = g->source.size.rows - batch_last_start(&g->source);
   const int32_t *cells = g->tables.source_cells + (int64_t)slot * g->tables.source_stride;
-  return place_rows(g, &g->source, slot, 0, cells, error) &&
+  place_rows(g, &g->source, slot, 0);
+  return put_ints(g, cells, g->source.host.cells + batch_last_start(&g->source), length, error) &&
          put_ints(g, g->tables.source_lengths + slot, &length, 1, error);
 }
 
@@ -53,55 +26,77 @@ static bool seat_source(Generator *g, int slot, Error *error) {
 static int first_rows(const Search *s) { return s->beam_search ? 1 : s->beams; }
 
 // All of the prompt but its last token goes through the prefill. The first step takes that one.
+static void add_whole_prompt(Generator *g, int slot) {
+  IdList head, tail;
+  request_prompt(g->lane->engine->model, g->seats[slot].request, &head, &tail);
+  batch_begin_sequence(&g->prompt);
+  batch_add(&g->prompt, head.ids, head.count - (tail.count == 0));
+  batch_add(&g->prompt, tail.ids, max_int(tail.count - 1, 0));
+  place_rows(g, &g->prompt, slot, g->seats[slot].need.source);
+}
+
+// The history also gets the tokens that were reported before and have to come again.
+static bool put_history(Generator *g, const Request *request, const int32_t *to, Error *error) {
+  IdList parts[SEQUENCE_PARTS], known = request->streamed;
+  request_sequence(g->lane->engine->model, request, parts);
+  for (const IdList *part = parts; part < parts + SEQUENCE_PARTS; to += part++->count)
+    if (!put_ints(g, to, part->ids, part->count, error)) return false;
+  int kept = request_generated(request);
+  return known.count <= kept || put_ints(g, to, known.ids + kept, known.count - kept, error);
+}
+
 static bool seat_prompt(Generator *g, int slot, Error *error) {
   const Search *s = &g->search;
-  const Request *request = g->seats[slot].request;
-  Need need = g->seats[slot].need;
-  IdList head, tail, known = request->streamed;
-  request_prompt(g->lane->engine->model, request, &head, &tail);
-  if (g->prefill.plan) {
-    batch_begin_sequence(&g->prompt);
-    batch_add(&g->prompt, head.ids, head.count - (tail.count == 0));
-    batch_add(&g->prompt, tail.ids, max_int(tail.count - 1, 0));
-  }
-  int32_t token = tail.count ? tail.ids[tail.count - 1] : head.ids[head.count - 1];
+  const Seat *seat = &g->seats[slot];
+  int32_t rows = request_known_rows(seat->request), token;
+  request_read_ids(g->lane->engine->model, seat->request, rows, 1, &token);
+  if (!lane_chunks(g->lane) && g->passes.prefill.plan) add_whole_prompt(g, slot);
   bool ok = true;
   for (int b = 0; ok && b < first_rows(s); b++) {
     int64_t row = (int64_t)slot * s->beams + b, first = row * s->capacity;
-    int32_t cell = place_cell(g, slot, need.source + need.prompt + b);
-    ok = (!g->prefill.plan ||
-          place_rows(g, &g->prompt, slot, need.source, s->cells + first, error)) &&
-         put_ints(g, s->history + first, head.ids, head.count, error) &&
-         put_ints(g, s->history + first + head.count, tail.ids, tail.count, error) &&
-         put_ints(g, s->history + first + need.prompt + 1, known.ids, known.count, error) &&
-         put_ints(g, s->tokens + row, &token, 1, error) &&
-         put_ints(g, s->cells + first + need.prompt, &cell, 1, error);
+    int32_t cell = place_cell(g, slot, seat->need.source + rows + b);
+    ok = put_history(g, seat->request, s->history + first, error) &&
+         put_cells(g, slot, row, 0, rows, error) &&
+         put_ints(g, s->cells + first + rows, &cell, 1, error) &&
+         put_ints(g, s->tokens + row, &token, 1, error);
   }
   return ok;
+}
+
+Slot seat_slot(Generator *g, int slot, int *words) {
+  const Request *request = g->seats[slot].request;
+  Need need = g->seats[slot].need;
+  Slot state = {.length = request_known_rows(request) + 1,
+                .prompt_length = need.prompt + 1,
+                .known_length = need.prompt + 1 + request->streamed.count,
+                .first_cell = need.source + need.prompt};
+  *words = rules_make(request, request_settings(g->lane->engine->model, request),
+                      g->search.vocabulary, &state.rules, g->list);
+  state.rules.streams = g->seats[slot].streams || g->lane->key.drafts;
+  return state;
 }
 
 static bool seat_search(Generator *g, int slot, Error *error) {
   const Search *s = &g->search;
   const Request *request = g->seats[slot].request;
-  Need need = g->seats[slot].need;
-  Slot state = {.length = need.prompt + 1,
-                .prompt_length = need.prompt + 1,
-                .known_length = need.prompt + 1 + request->streamed.count,
-                .first_cell = need.source + need.prompt};
-  int words = rules_make(request, request_settings(g->lane->engine->model, request), s->vocabulary,
-                         &state.rules, g->list);
-  state.rules.streams = g->seats[slot].streams;
+  int words;
+  Slot state = seat_slot(g, slot, &words);
   Beam beams[MAX_BEAMS];
   int32_t lengths[MAX_BEAMS];
   for (int b = 0; b < s->beams; b++) {
     beams[b] = (Beam){.count = b < first_rows(s) ? 0 : -1};
     lengths[b] = b < first_rows(s) ? state.length : 0;
   }
+  if (request->hypothesis_count) {
+    float logprob = request->hypotheses[0].logprob;
+    beams[0] = (Beam){logprob, logprob, logprob, .count = request_generated(request)};
+    resume_restore(g, slot);
+  }
   s->outcomes[slot] = (Outcome){0};
   int64_t row = (int64_t)slot * s->beams;
-  return put(g, s->slots + slot, &state, 1, sizeof state, error) &&
+  return put_items(g, s->slots + slot, &state, 1, sizeof state, error) &&
          put_ints(g, slot_list(s, slot), g->list, words, error) &&
-         put(g, s->live + row, beams, s->beams, sizeof *beams, error) &&
+         put_items(g, s->live + row, beams, s->beams, sizeof *beams, error) &&
          put_ints(g, s->lengths + row, lengths, s->beams, error);
 }
 
@@ -111,11 +106,13 @@ static bool seat_next(Generator *g, bool aside, Error *error) {
   Request *request = lane_take(g->lane, slot);
   g->seats[slot] = (Seat){.request = request,
                           .need = request->ticket.need,
-                          .first_step = g->queued + aside,
+                          .first_step = g->queued + aside - request_generated(request),
                           .last_step = -1,
-                          .streams = request->streams && g->search.beams == 1};
-  return grant_pages(g, slot, request_likely_pages(request), error) &&
-         seat_source(g, slot, error) && seat_prompt(g, slot, error) && seat_search(g, slot, error);
+                          .to_fill = lane_chunks(g->lane) ? request_known_rows(request) : 0,
+                          .streams = request->streams && g->search.beams == 1,
+                          .drafts.cached = request_known_rows(request)};
+  return holding_begin(g, slot, error) && seat_source(g, slot, error) &&
+         seat_prompt(g, slot, error) && seat_search(g, slot, error);
 }
 
 // Whether the batch and the cache, which lanes share, have room for the first `count` that wait.
@@ -125,7 +122,8 @@ static bool engine_has_room(const Lane *lane, int count) {
   int pages = engine_spare_pages(engine);
   const Request *request = lane->waiting.first;
   for (int i = 0; i < count && pages >= 0; i++, request = request->ticket.next)
-    pages -= request_likely_pages(request);
+    pages -= i ? request_likely_pages(request) - request->ticket.common_pages
+               : holding_cost(lane, request);
   return pages >= 0;
 }
 
@@ -135,42 +133,60 @@ static bool next_may_start(const Generator *g) {
 
 static bool next_fits_pass(const Generator *g) {
   Need need = g->lane->waiting.first->ticket.need;
-  return (!g->memory.plan || batch_has_room(&g->source, need.source)) &&
-         (!g->prefill.plan || batch_has_room(&g->prompt, need.prompt));
+  return batch_has_room(&g->source, need.source) &&
+         (!g->passes.prefill.plan || batch_has_room(&g->prompt, need.prompt));
 }
 
-static bool run_passes(Generator *g, RunKind kind, Error *error) {
+static bool run_both(Generator *g, Program own, Program draft, Extent extent, RunKind kind,
+                     Error *error) {
+  return engine_run(g->lane->engine, own.plan, extent, kind, error) &&
+         (!draft.plan || engine_run(g->lane->engine, draft.plan, extent, kind, error));
+}
+
+bool run_prefills(Generator *g, RunKind kind, Error *error) {
   Engine *engine = g->lane->engine;
   Extent extent;
-  if (g->memory.plan && !(batch_upload(&g->source, engine->backend, &extent, error) &&
-                          engine_run(engine, g->memory.plan, extent, kind, error)))
-    return false;
   if (g->prompt.size.rows == 0) return true;
   if (!batch_upload(&g->prompt, engine->backend, &extent, error)) return false;
   extent.longest = max_int(extent.longest, g->source.size.longest);
-  return engine_run(engine, g->prefill.plan, extent, kind, error);
+  engine->status.prompt_tokens += g->prompt.size.rows;
+  return run_both(g, g->passes.prefill, g->drafts.passes.prefill, extent, kind, error);
+}
+
+// Starts as many as one pass of the encoder takes.
+static bool seat_with_sources(Generator *g, bool aside, Error *error) {
+  Engine *engine = g->lane->engine;
+  RunKind kind = aside ? RUN_PASS_ASIDE : RUN_PASS;
+  Extent extent;
+  if (!engine_rejoin(engine, error)) return false;  // the last pass still reads the batches
+  batch_clear(&g->source);
+  batch_clear(&g->prompt);
+  do {
+    if (!seat_next(g, aside, error)) return false;
+  } while (next_may_start(g) && next_fits_pass(g));
+  return batch_upload(&g->source, engine->backend, &extent, error) &&
+         run_both(g, g->passes.memory, g->drafts.passes.memory, extent, kind, error) &&
+         run_prefills(g, kind, error);
 }
 
 // A pass over a few tokens costs nearly as much as one over many, so a lane that cannot start all
-// of its queue waits until there is room for a share of its batch.
+// of its queue waits until there is room for a share of its batch, or for long enough prompts.
 static int worth_a_pass(const Generator *g) {
-  int share = g->lane->running ? g->capacity.requests / 16 : 0;
-  return min_int(g->lane->waiting.count, max_int(share, 1));
+  const Lane *lane = g->lane;
+  int share = lane->running ? g->capacity.requests / 16 : 0, count = 0;
+  int rows = lane_chunks(lane) ? backend_of(g)->limits.pass_rows / 8 : INT32_MAX;
+  for (const Request *request = lane->waiting.first;
+       request && count < max_int(share, 1) && rows > 0; request = request->ticket.next, count++)
+    rows -= request->ticket.need.prompt - request->ticket.common_pages * PAGE_CELLS;
+  return count;
 }
 
 bool admit_requests(Generator *g, bool aside, Error *error) {
   Lane *lane = g->lane;
   int least = worth_a_pass(g);
   bool room = engine_has_room(lane, least), starts = room && g->free_slot_count >= least;
-  while (starts && next_may_start(g)) {
-    if (!engine_rejoin(lane->engine, error)) return false;  // the last pass still reads the batches
-    batch_clear(&g->source);
-    batch_clear(&g->prompt);
-    do {
-      if (!seat_next(g, aside, error)) return false;
-    } while (next_may_start(g) && next_fits_pass(g));
-    if (!run_passes(g, aside ? RUN_PASS_ASIDE : RUN_PASS, error)) return false;
-  }
+  while (starts && next_may_start(g))
+    if (!(lane_chunks(lane) ? seat_next : seat_with_sources)(g, aside, error)) return false;
   lane->starved |= lane->waiting.first && !(room && engine_has_room(lane, 1));
   return true;
 }

@@ -1,7 +1,7 @@
 // Sizes a lane by its requests: the largest sets the width of its tables, and the mean its pages.
 #include "engine/generator.h"
 
-enum { MOST_STEP_ROWS = 1 << 20, MOST_PAGES = 1 << 25 };
+enum { MOST_STEP_ROWS = 1 << 20, MOST_PAGES = 1 << 25, LEAST_CHUNK_ROWS = 2 * PAGE_CELLS };
 
 static int most_requests(const Lane *lane) {
   const Engine *engine = lane->engine;
@@ -43,9 +43,12 @@ bool need_fits(const Need *need, const Need *largest) {
 }
 
 static Capacity largest_capacity(Capacity a, Capacity b) {
-  return (Capacity){largest_need(&a.largest, &b.largest), max_int(a.requests, b.requests),
-                    max_int(a.source_rows, b.source_rows), max_int(a.prompt_rows, b.prompt_rows),
-                    max_int(a.pages, b.pages)};
+  return (Capacity){largest_need(&a.largest, &b.largest),
+                    max_int(a.requests, b.requests),
+                    max_int(a.source_rows, b.source_rows),
+                    max_int(a.prompt_rows, b.prompt_rows),
+                    max_int(a.pages, b.pages),
+                    max_int(a.least_pages, b.least_pages)};
 }
 
 static int at_most(int64_t count, int most) { return (int)(count < most ? count : most); }
@@ -61,6 +64,15 @@ static bool saturated(const Lane *lane) {
   return lane->waiting.count + lane->running > most_requests(lane);
 }
 
+// The pages that may be taken for what only might be needed: an output that runs to its limit, or
+// a prompt that comes again.
+static int allowance(const Engine *engine) {
+  size_t limit = engine->backend->limit;
+  if (!limit) return MOST_PAGES;
+  return at_most((int64_t)((limit - engine->weight_bytes) / 8 / cache_page_bytes(&engine->cache)),
+                 MOST_PAGES);
+}
+
 static Capacity demand(const Lane *lane, int shortfall) {
   const Engine *engine = lane->engine;
   Capacity c = {.requests = min_int(lane->waiting.count + lane->running, most_requests(lane))};
@@ -70,22 +82,29 @@ static Capacity demand(const Lane *lane, int shortfall) {
     c.largest = largest_need(&c.largest, need);
     source += need->source;
     prompt += need->prompt;
-    pages += request_likely_pages(request);
+    pages += request_likely_pages(request) - request->ticket.common_pages;
+    c.least_pages = max_int(c.least_pages, request_least_pages(request));
   }
   c.source_rows = share(lane, source, c.requests, engine->backend->limits.pass_rows);
   c.prompt_rows = share(lane, prompt, c.requests, engine->backend->limits.pass_rows);
   c.pages = share(lane, pages, c.requests, MOST_PAGES);
   if (!lane_generates(lane)) return c;
+  if (lane_chunks(lane))  // a request that resumes brings its output as a prompt
+    c.prompt_rows = max_int(c.prompt_rows,
+                            min_int(c.largest.max_length, engine->backend->limits.pass_rows / 16));
+  int longest = max_int(c.least_pages, min_int(c.largest.pages, allowance(engine)));
   // One request that runs to its limit must not take the pages of the rest of the batch.
-  if (c.requests > 1) c.pages = at_most((int64_t)c.pages + c.largest.pages, MOST_PAGES);
+  if (c.requests > 1) c.pages = at_most((int64_t)c.pages + longest, MOST_PAGES);
   // While the batch has room for them all, each is to start at once.
   int64_t lacking = lane->pages_lacking ? shortfall : 0;
   if (!saturated(lane)) {
-    c.pages = at_most(pages + lane->pages_held, MOST_PAGES);
+    int idle = min_int(engine->cache.pages.idle_count, allowance(engine));
+    c.pages = at_most(pages + lane->pages_held + idle, MOST_PAGES);
     if (pages) lacking = pages - engine_spare_pages(engine);
   }
   if (lacking > 0 && engine->generating)
     c.pages = max_int(c.pages, at_most(lane->now.capacity.pages + lacking, MOST_PAGES));
+  c.pages = max_int(c.pages, longest);
   return c;
 }
 
@@ -107,14 +126,16 @@ bool capacity_outgrown(Lane *lane, int shortfall) {
   if (lane->drains) return lane->running == 0;
   bool exact = shortfall > 0 || !saturated(lane);
   return !lane->now.state || !need_fits(&c.largest, &had.largest) || c.requests > had.requests ||
+         c.least_pages > lane->engine->cache.pages.size.pages ||
          far_above(c.source_rows, had.source_rows) || far_above(c.prompt_rows, had.prompt_rows) ||
          (exact ? c.pages > had.pages : far_above(c.pages, had.pages));
 }
 
 // Any one request must always fit, and so must those that are running.
 static Capacity with_floor(const Lane *lane, Capacity c) {
+  int prompt_rows = lane_chunks(lane) ? LEAST_CHUNK_ROWS : c.largest.prompt;
   c = largest_capacity(
-      c, (Capacity){c.largest, 1, c.largest.source, c.largest.prompt, c.largest.pages});
+      c, (Capacity){c.largest, 1, c.largest.source, prompt_rows, .pages = c.least_pages});
   if (!lane->running) return c;
   return largest_capacity(c, (Capacity){.largest = lane->now.capacity.largest,
                                         .requests = lane->now.capacity.requests,
@@ -134,15 +155,26 @@ Capacity capacity_grown(const Lane *lane, int shortfall) {
   // A pool that will do is not moved for a few more pages.
   else if (lane->running && !far_above(c.pages, had.pages))
     c.pages = had.pages;
+  had.least_pages = 0;
   return with_floor(lane, largest_capacity(c, had));
 }
 
 bool capacity_shrink(Lane *lane) {
   Capacity *c = &lane->larger.capacity;
+  // A row of a chunk takes far less memory than a page.
+  int prompt_rows = c->prompt_rows / 3 * 2, pages = c->pages / 3 * 2;
+  if (lane_chunks(lane)) prompt_rows = max_int(prompt_rows, min_int(c->prompt_rows, pages));
   Capacity less =
       with_floor(lane, (Capacity){c->largest, c->requests * 2 / 3, c->source_rows / 3 * 2,
-                                  c->prompt_rows / 3 * 2, c->pages / 3 * 2});
+                                  prompt_rows, pages, c->least_pages});
   bool smaller = memcmp(&less, c, sizeof less) != 0;
   *c = less;
   return smaller;
+}
+
+Capacity capacity_stretched(const Lane *lane, double ratio) {
+  Capacity c = lane->now.capacity;
+  c.requests = max_int(c.requests, at_most((int64_t)(c.requests * ratio), lane->wanted.requests));
+  c.pages = max_int(c.pages, at_most((int64_t)(c.pages * ratio), lane->wanted.pages));
+  return c;
 }

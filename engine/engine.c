@@ -33,8 +33,26 @@ static bool check_host_tensors(const Model *model, Error *error) {
   return true;
 }
 
+static bool check_options(const Model *model, const EngineOptions *options, Error *error) {
+  if (options->draft && !(draft_model_check(model, options->draft, error) &&
+                          check_host_tensors(options->draft, error)))
+    return false;
+  return !options->cache_type || !stack_exists(&model->spec.encoder) ||
+         FAIL_USAGE(error,
+                    "`cache_dtype=fp8` is for a decoder alone, and this model has an encoder");
+}
+
+static void load_draft(Engine *engine, const Model *draft, size_t own_bytes) {
+  size_t before = engine->backend->used;
+  engine->draft = arena_host(&engine->arena, 1, sizeof *engine->draft);
+  if (!engine->draft) return;
+  network_load(engine->draft, draft, choose_weights(draft, &engine->options), &engine->arena);
+  engine->draft_share = (float)(engine->backend->used - before) / (float)own_bytes;
+  if (!engine->arena.ok) error_prepend(engine->arena.error, "`draft`");
+}
+
 Engine *engine_create(const Model *model, const EngineOptions *options, Error *error) {
-  if (!check_host_tensors(model, error)) return NULL;
+  if (!check_host_tensors(model, error) || !check_options(model, options, error)) return NULL;
   Engine *engine = calloc(1, sizeof *engine);
   if (!engine) {
     (void)FAIL_MEMORY(error);
@@ -43,6 +61,7 @@ Engine *engine_create(const Model *model, const EngineOptions *options, Error *e
   BackendOptions device = {options->card, choose_type(model, options), options->threads,
                            options->instructions, options->reproducible};
   engine->model = model;
+  engine->options = *options;
   engine->batch = options->batch;
   DType weights = choose_weights(model, options);
   engine->quantization = model_quantization(model, weights);
@@ -56,6 +75,10 @@ Engine *engine_create(const Model *model, const EngineOptions *options, Error *e
   engine->backend->limit = options->max_memory;
   engine->arena = arena_begin(engine->backend, error);
   network_load(&engine->network, model, weights, &engine->arena);
+  if (options->draft) load_draft(engine, options->draft, engine->backend->used - before);
+  engine->cache =
+      cache_describe(&engine->arena, &model->spec, options->draft ? &options->draft->spec : NULL,
+                     options->cache_type ? options->cache_type : engine->backend->type);
   if (!engine->arena.ok) {
     if (error->fault == FAULT_MEMORY) error_prepend(error, "loading the weights");
     engine_destroy(engine);

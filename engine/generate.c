@@ -7,12 +7,20 @@
 // A step over this many rows outlasts the host's work, and each step of delay wastes ended rows.
 enum { LONG_STEP_ROWS = 2048 };
 
-static Request *vacate(Generator *g, int slot) {
-  const int32_t *pages = g->seat_pages + (int64_t)slot * g->search.page_capacity;
-  for (int i = g->seats[slot].page_count; i-- > 0;) cache_give(&g->lane->engine->cache, pages[i]);
-  g->lane->pages_held -= g->seats[slot].page_count;
+// If its hypothesis `is_computed`, a later turn of the conversation finds that in the cache too.
+static Request *vacate(Generator *g, int slot, bool is_computed) {
+  Request *request = g->seats[slot].request;
+  int rows = is_computed && lane_resumes(g->lane) ? request_known_rows(request) : 0;
+  holding_end(g, slot, g->lane->engine->draft ? min_int(rows, g->seats[slot].drafts.cached) : rows);
   g->free_slots[g->free_slot_count++] = slot;
-  return g->seats[slot].request;
+  return request;
+}
+
+// The tokens that a seat has once the lane has taken so many steps.
+static int tokens_after(const Seat *seat, int64_t steps) {
+  int kept = request_generated(seat->request);
+  return seat_fills(seat) || steps - seat->first_step < kept ? kept
+                                                             : (int)(steps - seat->first_step);
 }
 
 // Reports those of a slot's first `count` tokens that have not been reported before.
@@ -41,7 +49,7 @@ static bool harvest(Generator *g, Error *error) {
   for (int i = 0, count = g->lane->running; i < count; i++) {
     int slot = g->running[i];
     Seat *seat = &g->seats[slot];
-    int64_t steps = g->completed - seat->first_step;
+    int steps = tokens_after(seat, g->completed);
     int32_t ended_after = *(volatile int32_t *)&s->outcomes[slot].steps;
     bool cancelled = seat->last_step >= 0;
     bool ended =
@@ -49,9 +57,10 @@ static bool harvest(Generator *g, Error *error) {
     const char *failure =
         ended && !cancelled ? hypotheses_read(s, slot, seat->request, seat->need.tops) : NULL;
     if (seat->streams && !cancelled && !failure)
-      ok = ok && stream(g, slot, ended ? ended_after : (int)steps, error);
+      ok = ok && stream(g, slot, ended ? ended_after : steps, error);
+    if (ended && !cancelled) forecast_note_end(g->lane, ended_after);
     if (ended)
-      lane_return(g->lane, vacate(g, slot), failure);
+      lane_return(g->lane, vacate(g, slot, !cancelled && !failure), failure);
     else
       g->running[kept++] = slot;
   }
@@ -78,18 +87,20 @@ void generator_cancel(Lane *lane, int slot) {
   g->has_cancelled = true;
 }
 
-// The length that a seat's sequence has at the next step to be queued.
-static int next_length(const Generator *g, const Seat *seat) {
-  return seat->need.prompt + 1 + (int)(g->queued - seat->first_step);
+int seat_length(const Generator *g, const Seat *seat) {
+  return seat->need.prompt + 1 + tokens_after(seat, g->queued);
 }
 
 static bool steps_on(const Generator *g, const Seat *seat) {
-  return seat->last_step < 0 && next_length(g, seat) < seat->need.max_length;
+  return seat->last_step < 0 && !seat_fills(seat) && seat_length(g, seat) < seat->need.max_length;
+}
+
+static int pages_needed(const Generator *g, const Seat *seat) {
+  return pages_for(&seat->need, g->search.beams, seat_length(g, seat) - seat->need.prompt);
 }
 
 static int pages_lacking(const Generator *g, const Seat *seat) {
-  int pages = pages_for(&seat->need, g->search.beams, next_length(g, seat) - seat->need.prompt);
-  return steps_on(g, seat) ? max_int(pages - seat->page_count, 0) : 0;
+  return steps_on(g, seat) ? max_int(pages_needed(g, seat) - seat->page_count, 0) : 0;
 }
 
 int generator_lacking(const Lane *lane) {
@@ -112,10 +123,26 @@ int64_t generator_newest(const Lane *lane) {
   return g->seats[g->running[lane->running - 1]].request->ticket.number;
 }
 
-// It starts again later and, being deterministic, ends as it would have.
-void generator_preempt(Lane *lane) {
+int generator_mean_steps(const Lane *lane) {
+  const Generator *g = lane->now.state;
+  int64_t steps = 0;
+  for (int i = 0; i < lane->running; i++)
+    steps += tokens_after(&g->seats[g->running[i]], g->queued);
+  return (int)(steps / lane->running);
+}
+
+bool generator_preempt(Lane *lane, Error *error) {
   Generator *g = lane->now.state;
-  lane_requeue(lane, vacate(g, g->running[lane->running - 1]));
+  int slot = g->running[lane->running - 1];
+  const Seat *seat = &g->seats[slot];
+  Ticket *ticket = &seat->request->ticket;
+  int generated = tokens_after(seat, g->queued);
+  ticket->reached = max_int(ticket->reached, generated);
+  if (lane_resumes(lane) && generated > request_generated(seat->request) &&
+      !resume_keep(g, slot, generated, error))
+    return false;
+  lane_requeue(lane, vacate(g, slot, !seat_fills(seat)));
+  return true;
 }
 
 // Lists the slots that have a step left to take, and tells the device if the list has changed.
@@ -127,9 +154,11 @@ static bool prepare_step(Generator *g, Extent *extent, Error *error) {
     int slot = g->running[i];
     Seat *seat = &g->seats[slot];
     if (!steps_on(g, seat)) continue;
-    int lacking = pages_lacking(g, seat);
-    if (lacking && !grant_pages(g, slot, seat->page_count + lacking, error)) return false;
-    longest = max_int(longest, max_int(next_length(g, seat), seat->need.source));
+    int pages = pages_needed(g, seat);
+    if ((pages > seat->page_count && !holding_raise(g, slot, pages, error)) ||
+        !holding_view(g, slot, seat_length(g, seat) - 1, 0, pages, error))
+      return false;
+    longest = max_int(longest, max_int(seat_length(g, seat), seat->need.source));
     changed |= g->active[count] != slot;
     g->active[count++] = slot;
   }
@@ -144,24 +173,44 @@ static bool prepare_step(Generator *g, Extent *extent, Error *error) {
                              (size_t)groups * sizeof *g->active, error);
 }
 
+// Whether new requests' passes can run beside this step. Windows take frames from each other, so
+// with them everything runs in turn.
+static bool has_room_aside(const Generator *g) {
+  if (!backend_of(g)->calls->run_aside || g->lane->engine->cache.window) return false;
+  for (int i = 0; i < g->lane->running; i++)
+    if (steps_on(g, &g->seats[g->running[i]])) return true;
+  return false;
+}
+
+// Chunks are queued only one ahead, or a new request would have to wait for them all.
+static bool wait_without_step(Generator *g, Error *error) {
+  Backend *backend = backend_of(g);
+  if (g->completed < g->queued) return collect(g, error);
+  return !prefill_pending(g) || (backend->calls->wait(backend, g->chunk_mark, error) &&
+                                 backend->calls->mark(backend, &g->chunk_mark, error));
+}
+
 static bool step(Lane *lane, Error *error) {
   Generator *g = lane->now.state;
   Engine *engine = lane->engine;
   Backend *backend = engine->backend;
-  Extent extent;
+  Extent extent = {0};
   if (g->has_cancelled && !harvest(g, error)) return false;
-  if (!prepare_step(g, &extent, error)) return false;
-  bool aside = extent.rows > 0 && backend->calls->run_aside;
-  int running = lane->running;
-  if (!admit_requests(g, aside, error)) return false;
-  if (!aside && lane->running > running && !prepare_step(g, &extent, error)) return false;
-  if (extent.rows == 0) return g->completed == g->queued || collect(g, error);
-  if (!engine_run(engine, g->step, extent, RUN_STEP, error) ||
+  bool drafts = drafts_due(g);
+  if (drafts && !settle(lane, error)) return false;
+  bool aside = !drafts && has_room_aside(g);
+  if ((aside && !prepare_step(g, &extent, error)) || !admit_requests(g, aside, error) ||
+      !prefill_chunk(g, aside, error) || (!aside && !prepare_step(g, &extent, error)))
+    return false;
+  if (extent.rows == 0) return wait_without_step(g, error);
+  if (drafts && !drafts_propose(g, extent, &drafts, error)) return false;
+  if (!(drafts ? drafts_check(g, extent, error)
+               : engine_run(engine, g->step, extent, RUN_STEP, error)) ||
       !backend->calls->mark(backend, &g->marks[g->queued++ % MAX_MARKS], error))
     return false;
   engine->status.steps++;
   int ahead = extent.rows >= LONG_STEP_ROWS ? min_int(backend->run_ahead, 1) : backend->run_ahead;
-  while (g->queued - g->completed > ahead)
+  while (g->queued - g->completed > (drafts ? 0 : ahead))
     if (!collect(g, error)) return false;
   return true;
 }

@@ -1,27 +1,37 @@
 // Builds lanes and the cache larger between two steps. The new tables are made beside the old ones
 // and the running requests are copied over, so none has to end first, and a failed attempt has
-// changed nothing.
+// changed nothing but addresses.
 #include "engine/generator.h"
 
 static const Store *latest(const Lane *lane) { return lane->grows ? &lane->larger : &lane->now; }
 
-static int pages_wanted(const Engine *engine) {
+// No smaller than it is.
+static CacheSize size_wanted(const Engine *engine, CacheSize had) {
   enum { MOST = INT32_MAX / PAGE_CELLS };
   int pages = 0;
-  FOR_LANES(lane, engine) pages = min_int(pages + latest(lane)->capacity.pages, MOST);
-  return pages;
+  int64_t frames = 0;
+  FOR_LANES(lane, engine) {
+    pages = min_int(pages + latest(lane)->capacity.pages, MOST);
+    if (engine->cache.window && lane_generates(lane))
+      frames += lane_frames(lane, latest(lane)->capacity);
+  }
+  pages = max_int(pages, had.pages);
+  return (CacheSize){pages, max_int(frames < pages ? (int)frames : pages, had.frames)};
 }
+
+static bool is_larger(CacheSize a, CacheSize b) { return a.pages > b.pages || a.frames > b.frames; }
 
 // What holds no request need not stay beside its replacement. Programs know the cache's address.
 static void make_way(Engine *engine, bool cache_moves) {
-  if (cache_moves && cache_is_empty(&engine->cache)) cache_release(&engine->cache);
+  const Pages *pages = &engine->cache.pages;
+  if (cache_moves && pages->free.count == pages->size.pages) cache_clear(&engine->cache);
   FOR_LANES(lane, engine) {
     if (lane->grows && !lane->running) lane_drop(lane);
     if (lane->grows || cache_moves) arena_release(&lane->scratch);
   }
 }
 
-static bool build(Lane *lane, Rows cache, Error *error) {
+static bool build(Lane *lane, Error *error) {
   Backend *backend = lane->engine->backend;
   if (lane->grows) {
     lane->larger.arena = arena_begin(backend, error);
@@ -30,14 +40,13 @@ static bool build(Lane *lane, Rows cache, Error *error) {
   }
   if (!lane_generates(lane) || !latest(lane)->state || lane->scratch.items) return true;
   lane->scratch = arena_begin(backend, error);
-  generator_compile(latest(lane)->state, cache, &lane->scratch);
+  generator_compile(latest(lane)->state, &lane->scratch);
   if (!lane->scratch.ok) arena_release(&lane->scratch);
   return lane->scratch.ok;
 }
 
-// With `cache`, which is NULL if the old one stays.
-static bool move_in(Engine *engine, Cache *cache, Error *error) {
-  bool ok = !cache || cache_move(&engine->cache, cache, error);
+static bool move_in(Engine *engine, Error *error) {
+  bool ok = true;
   FOR_LANES(lane, engine) {
     if (lane->grows && lane->running)
       ok = ok && generator_move(lane->now.state, lane->larger.state, error);
@@ -49,15 +58,14 @@ static bool move_in(Engine *engine, Cache *cache, Error *error) {
 
 // Builds the lanes that grow at their `larger` capacity, and all programs that are missing.
 static bool attempt(Engine *engine, Error *error) {
-  int pages = pages_wanted(engine);
-  bool cache_moves = pages > engine->cache.pages;
+  Cache *cache = &engine->cache;
+  bool cache_moves = is_larger(size_wanted(engine, cache->pages.size), cache->pages.size);
   make_way(engine, cache_moves);
-  Cache cache = engine->cache;
-  if (cache_moves)
-    cache = cache_create(engine->backend, pages, cell_width(&engine->network), error);
-  bool ok = !cache_moves || cache.arena.ok;
-  FOR_LANES(lane, engine) ok = ok && build(lane, cache.cells, error);
-  ok = ok && move_in(engine, cache_moves ? &cache : NULL, error);
+  CacheSize size = size_wanted(engine, cache->pages.size);
+  bool ok = !cache_moves ||
+            (pages_reserve(&cache->pages, size, error) && cache_resize(cache, size, error));
+  FOR_LANES(lane, engine) ok = ok && build(lane, error);
+  ok = ok && move_in(engine, error);
   FOR_LANES(lane, engine) {
     if (!ok && (lane->grows || cache_moves)) arena_release(&lane->scratch);
     if (!lane->grows) continue;
@@ -65,8 +73,9 @@ static bool attempt(Engine *engine, Error *error) {
     if (ok) lane->now = lane->larger;
     lane->larger = (Store){.capacity = lane->larger.capacity};
   }
-  if (cache_moves) cache_release(ok ? &engine->cache : &cache);
-  if (cache_moves && ok) engine->cache = cache;
+  Error ignored;  // a cache that stays too large only wastes memory
+  if (cache_moves && ok) pages_extend(&cache->pages, size);
+  if (cache_moves && !ok) cache_resize(cache, cache->pages.size, &ignored);
   return ok;
 }
 
@@ -81,10 +90,11 @@ static void drop_idle_lanes(Engine *engine) {
   FOR_LANES(lane, engine) {
     if (lane->running) continue;
     lane_drop(lane);
+    lane_drop_rotations(lane);
     lane->now.capacity = lane->wanted = (Capacity){0};
     lane->grows = lane->waiting.count > 0;
   }
-  if (!engine->generating) cache_release(&engine->cache);
+  if (!engine->generating) cache_clear(&engine->cache);
 }
 
 static void choose_sizes(Engine *engine, int shortfall) {
@@ -93,12 +103,36 @@ static void choose_sizes(Engine *engine, int shortfall) {
   }
 }
 
+// Shrinking goes by thirds, and what it leaves unused is worth having where the cache sets the
+// batch.
+static bool use_the_rest(Engine *engine, Error *error) {
+  const Backend *backend = engine->backend;
+  if (!backend->limit) return true;
+  double ratio = 0.98 * (double)(backend->limit - engine->weight_bytes) /
+                 (double)(backend->used - engine->weight_bytes + 1);
+  bool any = false;
+  FOR_LANES(lane, engine) {
+    lane->tried |= lane->grows;
+    lane->grows &= lane_chunks(lane) && ratio > 1.05;
+    if (lane->grows) lane->larger.capacity = capacity_stretched(lane, ratio);
+    any |= lane->grows;
+  }
+  if (!any || attempt(engine, error)) return true;
+  FOR_LANES(lane, engine) {
+    lane->grows &= !lane->now.state;
+    lane->larger.capacity = lane->now.capacity;
+  }
+  return error->fault == FAULT_MEMORY && attempt(engine, error);
+}
+
 // As large as wanted, or else as large as memory allows.
 static bool attempt_sizes(Engine *engine, int shortfall, Error *error) {
   choose_sizes(engine, shortfall);
-  while (!attempt(engine, error))
+  if (attempt(engine, error)) return true;
+  do {
     if (error->fault != FAULT_MEMORY || !shrink(engine)) return false;
-  return true;
+  } while (!attempt(engine, error));
+  return use_the_rest(engine, error);
 }
 
 static Lane *longest_waiting(const Engine *engine) {
@@ -111,17 +145,27 @@ static Lane *longest_waiting(const Engine *engine) {
   return oldest;
 }
 
+// Roughly the memory that it cannot do without, in rows of a table.
+static int64_t weight_of(const Request *request) {
+  const Ticket *ticket = &request->ticket;
+  int64_t page = (int64_t)cache_page_bytes(&ticket->lane->engine->cache) / 16;
+  return need_bulk(&ticket->need) + ticket->need.list +
+         (lane_chunks(ticket->lane) ? request_least_pages(request) * page : 0);
+}
+
 // A request that is too large for memory fails alone.
 static void reject_largest(Lane *lane, const Error *cause) {
-  Need largest = lane->waiting.first->ticket.need;
-  for (const Request *request = lane->waiting.first; request; request = request->ticket.next) {
-    const Need *need = &request->ticket.need;
-    if (need_bulk(need) + need->list > need_bulk(&largest) + largest.list) largest = *need;
-  }
+  const Request *heaviest = lane->waiting.first;
+  for (const Request *request = heaviest; request; request = request->ticket.next)
+    if (weight_of(request) > weight_of(heaviest)) heaviest = request;
+  Need largest = heaviest->ticket.need;
+  int64_t weight = weight_of(heaviest);
   for (Request *request = lane->waiting.first, *next; request; request = next) {
     next = request->ticket.next;
-    if (!need_fits(&largest, &request->ticket.need)) continue;
+    if (!need_fits(&largest, &request->ticket.need) || weight_of(request) < weight) continue;
     Error error = *cause;
+    if (request->ticket.reached)
+      error_prepend(&error, "with %d tokens of output", request->ticket.reached);
     error_prepend(&error, "an input of %d tokens", request->input.count);
     lane_reject(lane, request, FAULT_MEMORY, error.message);
   }
@@ -146,7 +190,8 @@ static bool give_up(Engine *engine, Error *error) {
   FOR_LANES(lane, engine) lane->grows = false;
   if (engine->status.running && attempt(engine, error)) return true;
   if (error->fault != FAULT_MEMORY) return false;
-  while (engine->status.running) engine_preempt(engine);
+  while (engine->status.running)
+    if (!engine_preempt(engine, error)) return false;
   return build_one_lane(engine, error);
 }
 

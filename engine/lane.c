@@ -3,7 +3,11 @@
 
 #include <stdlib.h>
 
+enum { FIRST_USUAL_STEPS = 256 };
+
 static void queue_insert(Queue *queue, Request *request, Request *previous, Request *next) {
+  request->ticket.common_pages = 0;
+  if (next) next->ticket.common_pages = 0;
   request->ticket.previous = previous;
   request->ticket.next = next;
   *(previous ? &previous->ticket.next : &queue->first) = request;
@@ -17,6 +21,8 @@ void queue_remove(Queue *queue, Request *request) {
   Request *previous = request->ticket.previous, *next = request->ticket.next;
   *(previous ? &previous->ticket.next : &queue->first) = next;
   *(next ? &next->ticket.previous : &queue->last) = previous;
+  if (next)
+    next->ticket.common_pages = min_int(next->ticket.common_pages, request->ticket.common_pages);
   queue->count--;
 }
 
@@ -25,13 +31,14 @@ Lane *lane_for(Engine *engine, LaneKey key) {
   for (; *place; place = &(*place)->next) {
     LaneKey own = (*place)->key;
     if (own.kind == key.kind && own.width == key.width && own.beam_search == key.beam_search &&
-        own.pooling == key.pooling)
+        own.drafts == key.drafts && own.pooling == key.pooling)
       return *place;
   }
   Lane *lane = *place = calloc(1, sizeof *lane);
   if (!lane) return NULL;
   *lane = (Lane){.engine = engine, .key = key};
   lane->runner = lane_generates(lane) ? &GENERATE_RUNNER : &PASS_RUNNER;
+  lane->usual_steps = lane_chunks(lane) ? FIRST_USUAL_STEPS : 0;
   return lane;
 }
 
@@ -40,6 +47,15 @@ void lane_drop(Lane *lane) {
   arena_release(&lane->now.arena);
   lane->now.state = NULL;
   lane->queue_changed = true;
+}
+
+void lane_drop_rotations(Lane *lane) {
+  arena_release(&lane->rotations.arena);
+  lane->rotations = (KeptRotations){0};
+}
+
+bool lane_shares_pages(const Lane *lane) {
+  return lane_chunks(lane) && !lane->engine->options.no_prefix_cache;
 }
 
 void lane_add(Lane *lane, Request *request) {
@@ -52,15 +68,22 @@ void lane_add(Lane *lane, Request *request) {
   } else {
     queue_add(&lane->waiting, request);
   }
+  if (request->ticket.previous && lane_shares_pages(lane))
+    request->ticket.common_pages =
+        request_common_pages(lane->engine->model, request->ticket.previous, request);
   lane->queue_changed = true;
+}
+
+bool lane_suits(const Lane *lane, const Request *request) {
+  return need_fits(&request->ticket.need, &lane->now.capacity.largest) &&
+         request_least_pages(request) <= lane->engine->cache.pages.size.pages;
 }
 
 // Lanes do not wait for each other, except that none overtakes an older request that is starved:
 // it would take what that one waits for, again and again.
 bool lane_may_start(const Lane *lane) {
   const Request *request = lane->waiting.first;
-  if (!request || lane->drains || !need_fits(&request->ticket.need, &lane->now.capacity.largest))
-    return false;
+  if (!request || lane->drains || !lane_suits(lane, request)) return false;
   FOR_LANES(other, lane->engine) {
     const Request *rival = other->waiting.first;
     if (other->starved && rival && rival->ticket.number < request->ticket.number) return false;

@@ -3,8 +3,9 @@
 #pragma once
 
 #include "engine/cache.h"
+#include "engine/echo.h"
 #include "engine/engine.h"
-#include "engine/network.h"
+#include "engine/rotations.h"
 
 typedef struct {
   Request *first, *last;
@@ -15,6 +16,7 @@ typedef struct {
   RequestKind kind;
   int width;  // rows of a request: its beams or its samples
   bool beam_search;
+  bool drafts;  // its steps may check some
   Pooling pooling;
 } LaneKey;
 
@@ -23,7 +25,22 @@ typedef struct {
   int requests;
   int source_rows, prompt_rows;  // of one packed pass
   int pages;                     // what it adds to the cache, which all lanes share
+  int least_pages;               // without which one of its requests cannot go on
 } Capacity;
+
+// What a lane has learnt of its drafts.
+typedef struct {
+  Odds echoes[LONGEST_ECHO], model;
+  bool tried;
+  int failures, pause;  // the second counts the plain steps before it next thinks of them
+} DraftRecord;
+
+// For a long context these take a while to make, so they outlast the programs that read them.
+typedef struct {
+  Arena arena;
+  int positions;
+  Rotations own, draft;
+} KeptRotations;
 
 typedef struct Lane Lane;
 
@@ -57,6 +74,7 @@ struct Lane {
   // A generating lane's programs and activations. They hold nothing between two steps, so they can
   // be built again without disturbing a request.
   Arena scratch;
+  KeptRotations rotations;
   Capacity wanted;  // what was last asked for, which memory may have cut down
   bool queue_changed, grows, tried;
   bool drains;      // it starts nothing more until it has been built smaller
@@ -64,7 +82,8 @@ struct Lane {
   bool starved;     // its first request waits for what other lanes have
 
   int pages_held, pages_lacking;  // by its running requests; the second for the next step
-  int page_pressure;              // how many times running out has doubled the estimate of pages
+  int usual_steps;                // that an output is expected to take; 0: go by its source
+  DraftRecord draft_record;
 };
 
 struct Engine {
@@ -74,10 +93,14 @@ struct Engine {
   Network network;
   DType quantization;
   size_t weight_bytes;
+  EngineOptions options;
+  Cache cache;
+  Network *draft;     // NULL without a draft model
+  float draft_share;  // its weights over the model's
 
+  // From here on, a reset zeroes everything.
   int batch;
   Lane *lanes;  // oldest first
-  Cache cache;
   const TokenTexts *token_texts;
   int64_t submitted;
   int generating;
@@ -93,28 +116,47 @@ struct Engine {
 static inline int min_int(int a, int b) { return a < b ? a : b; }
 static inline int max_int(int a, int b) { return a > b ? a : b; }
 static inline bool lane_generates(const Lane *lane) { return lane->key.kind == REQUEST_GENERATE; }
+// Whether its requests generate with a decoder alone, whose prompts are computed in chunks.
+static inline bool lane_chunks(const Lane *lane) {
+  return lane_generates(lane) && !stack_exists(&lane->engine->model->spec.encoder);
+}
 
 // request.c
 static inline const Settings *request_settings(const Model *model, const Request *request) {
   return request->settings ? request->settings : &model->search;
 }
 bool request_check(const Model *, const Request *, Error *);
+void request_clear_results(Request *);
 void request_fail(Request *, Fault, const char *failure);
 // The others are only for a request that has passed the check.
 LaneKey request_lane(const Model *, const Request *);
 void request_measure(const Model *, Request *);  // fills in its ticket's need and min_length
 // The decoder's prompt is `head`, then `tail`.
 void request_prompt(const Model *, const Request *, IdList *head, IdList *tail);
-// The pages that it will probably need, which it gets when it starts.
-int request_likely_pages(const Request *);
-int pages_for(const Need *, int width, int steps);
 // Failures of one request. The second is the only one that a request does not own a copy of.
 extern const char NOT_FINITE_MESSAGE[], NO_MEMORY_MESSAGE[];
+
+// sequence.c, for a generating request.
+enum { SEQUENCE_PARTS = 3 };
+int request_generated(const Request *);
+int request_known_rows(const Request *);  // all of its ids but the last, which a step takes
+void request_sequence(const Model *, const Request *, IdList parts[SEQUENCE_PARTS]);
+void request_read_ids(const Model *, const Request *, int first, int count, int32_t *ids);
+int request_common_pages(const Model *, const Request *, const Request *);
+
+// forecast.c
+int pages_for(const Need *, int width, int steps);
+int request_least_pages(const Request *);   // a cache of fewer is of no use to it
+int request_likely_pages(const Request *);  // which it gets when it starts
+void forecast_note_end(Lane *, int steps);
+void forecast_note_shortage(Lane *, int mean_steps);
 
 // lane.c
 Lane *lane_for(Engine *, LaneKey);  // NULL without memory
 void lane_add(Lane *, Request *);
-// Whether the first waiting request suits the lane as it is built, and has its turn.
+bool lane_shares_pages(const Lane *);
+bool lane_suits(const Lane *, const Request *);  // as it is built
+// Whether the first waiting request suits the lane, and has its turn.
 bool lane_may_start(const Lane *);
 Request *lane_take(Lane *, int slot);  // that request, which now counts as running
 void lane_requeue(Lane *, Request *);
@@ -123,6 +165,7 @@ void lane_return(Lane *, Request *, const char *failure);
 void lane_reject(Lane *, Request *, Fault, const char *failure);
 // Frees the memory of a lane that has nothing running.
 void lane_drop(Lane *);
+void lane_drop_rotations(Lane *);  // of a lane without programs
 void queue_add(Queue *, Request *);
 void queue_remove(Queue *, Request *);
 
@@ -133,10 +176,16 @@ bool capacity_outgrown(Lane *, int shortfall);
 Capacity capacity_grown(const Lane *, int shortfall);
 // Takes about a third off lane->larger. False if there is nothing left to take.
 bool capacity_shrink(Lane *);
+// What the lane has, with `ratio` times the requests and pages, as far as it wants them.
+Capacity capacity_stretched(const Lane *, double ratio);
 
 // growth.c
 // Builds the lanes and the cache larger where they need it and memory allows.
 bool engine_grow(Engine *, int shortfall, Error *);
+
+// drafts.c and draft_model.c
+bool drafts_suit(const Engine *, const Request *, LaneKey);
+bool draft_model_check(const Model *, const Model *draft, Error *);
 
 // schedule.c
 typedef enum { RUN_STEP, RUN_PASS, RUN_PASS_ASIDE } RunKind;
@@ -151,4 +200,4 @@ bool engine_add_event(Engine *, Event, Error *);
 // The pages that new requests may have: free, and not needed by running ones for their next step.
 int engine_spare_pages(const Engine *);
 // Sends the newest running request back to its queue. The engine must be settled.
-void engine_preempt(Engine *);
+bool engine_preempt(Engine *, Error *);

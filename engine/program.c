@@ -17,7 +17,7 @@ typedef struct {
 
   const Stack *stack;
   Heads heads;
-  const float *rotations[MAX_ROTATIONS];
+  Rotations rotations;
   Rows stream, wide, attended, scores;
   // In a post-norm model the stream holds a sub-layer's sum, and its norm waits here to be fused
   // into whatever reads the stream next.
@@ -26,7 +26,10 @@ typedef struct {
   // Where attention looks: a decode step has `step`, a packed pass the others.
   const StepTables *step;
   const Batch *batch, *source;
-  Rows memory, cache;
+  Rows memory, cache;        // the second only to store whole sequences in
+  const StepTables *tables;  // of a step or a chunk, which attend over the cache
+  Pasts pasts;
+  bool only_fills_cache;
   Rows alignment;  // if there is one, the weights of cross-attention are all that is wanted
 } Builder;
 
@@ -132,9 +135,15 @@ static Heads self_heads(const Builder *b, int layer) {
   heads.query_norm = b->stack->layers[layer].self.query_norm;
   heads.key_norm = b->stack->layers[layer].self.key_norm;
   if (spec->rotation == NO_ROTATION || !b->stack->rotary_frequencies) return heads;
-  heads.rotation = b->rotations[spec->rotation];
+  heads.rotation = b->rotations.tables[spec->rotation];
   heads.rotary_size = 2 * (int)b->stack->rotary_frequencies->columns;
   return heads;
+}
+
+static Past past_of(const Builder *b, int layer) {
+  const CacheLayer *cells = &b->tables->cache[layer];
+  return (Past){cells->keys, columns_from(cells->keys, kv_width(&b->stack->spec)),
+                .page_map = cells->page_map};
 }
 
 static void attend_to_self(Builder *b, int layer) {
@@ -144,11 +153,17 @@ static void attend_to_self(Builder *b, int layer) {
   Rows k = columns_from(b->wide, (int64_t)spec->heads * spec->head_size);
   Rows v = columns_from(k, width), keys = columns_from(b->cache, 2 * (int64_t)layer * width);
   AttendOp op = {heads, b->wide, k, v, b->attended};
+  if (b->tables) {
+    const Search *search = b->tables->search;
+    op.past = past_of(b, layer);
+    op.past.lengths = b->step ? search->lengths : b->pasts.lengths;
+    op.past.cells = search->cells;
+    op.past.cells_stride = search->capacity;
+    op.past.tables = b->pasts.tables;
+  }
   if (b->step) {
-    const Search *search = b->step->search;
     op.map = b->step->map;
-    op.past =
-        (Past){keys, columns_from(keys, width), search->lengths, search->cells, search->capacity};
+    op.chained = b->step->search->chained;
     op.transient = true;
     emit(b, (Op){OP_ATTEND, "self-attention", .attend = op});
     return;
@@ -164,7 +179,8 @@ static void attend_to_self(Builder *b, int layer) {
 static void attend_to_source(Builder *b, int layer) {
   int width = kv_width(&b->stack->spec);
   Heads heads = layer_heads(b, layer);
-  Rows keys = columns_from(b->step ? b->cache : b->memory, 2 * (int64_t)layer * width);
+  Rows keys =
+      b->step ? b->step->cache[layer].keys : columns_from(b->memory, 2 * (int64_t)layer * width);
   Rows values = columns_from(keys, width);
   AttendOp op = {.heads = heads, .q = b->wide, .out = b->attended};
   if (b->step) {
@@ -177,27 +193,6 @@ static void attend_to_source(Builder *b, int layer) {
     op.query_starts = b->batch->device.starts, op.key_starts = b->source->device.starts;
   }
   emit(b, (Op){OP_ATTEND, "cross-attention", .attend = op});
-}
-
-static const float *tabulate_rotation(Builder *b, const Tensor *frequencies, int row,
-                                      int positions) {
-  int64_t pairs = frequencies->columns;
-  float *table = malloc(((size_t)positions * 2 + 1) * (size_t)pairs * sizeof *table);
-  if (!table) {
-    b->arena->ok = FAIL_MEMORY(b->arena->error);
-    return NULL;
-  }
-  float *radians = table + 2 * pairs * positions, scale = b->network->spec.rotary_scale;
-  tensor_read_rows(frequencies, row, 1, radians);
-  for (int64_t position = 0; position < positions; position++)
-    for (int64_t i = 0; i < pairs; i++) {
-      table[2 * position * pairs + i] = cosf((float)position * radians[i]) * scale;
-      table[(2 * position + 1) * pairs + i] = sinf((float)position * radians[i]) * scale;
-    }
-  const float *uploaded =
-      arena_upload(b->arena, table, 2 * (size_t)pairs * (size_t)positions, sizeof *table);
-  free(table);
-  return uploaded;
 }
 
 static void prepare_stack(Builder *b, const Stack *stack) {
@@ -222,8 +217,8 @@ static void prepare_stack(Builder *b, const Stack *stack) {
                      .bias_reach = model->relative_max_distance,
                      .cap = spec->attention_cap,
                      .norm_after_rotation = model->norm_after_rotation};
-  for (int row = 0; stack->rotary_frequencies && row < stack->rotary_frequencies->rows; row++)
-    b->rotations[row] = tabulate_rotation(b, stack->rotary_frequencies, row, b->capacity.longest);
+  b->rotations = b->tables ? b->tables->rotations
+                           : rotations_make(b->arena, model, stack, b->capacity.longest);
 }
 
 static void add_patches(Builder *b) {
@@ -298,14 +293,13 @@ static bool align(Builder *b, int layer) {
 
 // Leaves the stack's result in the stream, with its last norm pending.
 static void run_stack(Builder *b, const Stack *stack) {
-  bool only_filling_cache = !b->step && b->cache.data;
   prepare_stack(b, stack);
   (stack->spec.input == INPUT_AUDIO ? convolve : embed)(b);
   for (int i = 0; i < stack->spec.layers; i++) {
     const Layer *layer = &stack->layers[i];
     enter(b, &layer->self, ACTIVATION_NONE, "qkv");
     attend_to_self(b, i);
-    if (only_filling_cache && i == stack->spec.layers - 1) return;
+    if (b->only_fills_cache && i == stack->spec.layers - 1) return;
     leave(b, &layer->self, b->attended, "attention out");
     if (layer->cross.in.weight) {
       enter(b, &layer->cross, ACTIVATION_NONE, "cross query");
@@ -407,6 +401,7 @@ Program program_prefill(Arena *arena, const Network *network, const Batch *targe
                         const Batch *source, const Program *memory, Rows cache) {
   Builder b = begin_decoder(arena, network, target, source, memory);
   b.cache = cache;
+  b.only_fills_cache = cache.data != NULL;
   run_stack(&b, &network->decoder);
   return finish(&b, b.stream);
 }
@@ -435,11 +430,29 @@ Plan *program_score(Arena *arena, const Network *network, const Program *prefill
 
 Plan *program_step(Arena *arena, const Network *network, const StepTables *tables) {
   Builder b = begin(arena, network, tables->capacity);
-  b.step = tables;
-  b.cache = tables->cache;
+  b.step = b.tables = tables;
   run_stack(&b, &network->decoder);
   SearchOp search = {project_to_logits(&b), tables->map, tables->search};
   emit(&b, (Op){OP_SELECT, "select", .search = search});
+  search.search = tables->advancing;
   emit(&b, (Op){OP_ADVANCE, "advance", .search = search});
   return finish(&b, search.logits).plan;
+}
+
+Plan *program_follow(Arena *arena, const Network *network, const StepTables *tables) {
+  Builder b = begin(arena, network, tables->capacity);
+  b.step = b.tables = tables;
+  b.only_fills_cache = true;
+  run_stack(&b, &network->decoder);
+  return finish(&b, b.stream).plan;
+}
+
+Program program_chunk(Arena *arena, const Network *network, const Batch *chunk, Pasts pasts,
+                      const StepTables *tables) {
+  Builder b = begin_decoder(arena, network, chunk, NULL, NULL);
+  b.tables = tables;
+  b.pasts = pasts;
+  b.only_fills_cache = true;
+  run_stack(&b, &network->decoder);
+  return finish(&b, b.stream);
 }

@@ -3,7 +3,9 @@
 #pragma once
 
 #include "engine/batch.h"
+#include "engine/cache.h"
 #include "engine/network.h"
+#include "engine/rotations.h"
 #include "kernels/search.h"
 
 // A cache cell holds one position's keys and values for every decoder layer.
@@ -43,11 +45,22 @@ Plan *program_score(Arena *, const Network *, const Program *prefill, int capaci
 typedef struct {
   Extent capacity;
   RowMap map;
-  const Search *search;
-  Rows cache;
+  const Search *search, *advancing;  // the same, unless it checks drafts
+  Rotations rotations;
+  const CacheLayer *cache;
   const int32_t *source_lengths, *source_cells;  // per slot
   int source_stride;
 } StepTables;
 
 // One decode step, from the search's next tokens to its next state.
 Plan *program_step(Arena *, const Network *, const StepTables *);
+// The same rows, only to fill the cache.
+Plan *program_follow(Arena *, const Network *, const StepTables *);
+
+// For each sequence of a chunk: its row of the search's `cells`, and the length that it reaches.
+typedef struct {
+  int32_t *tables, *lengths;
+} Pasts;
+
+// A decoder alone over the next pieces of some sequences, which only fills the cache.
+Program program_chunk(Arena *, const Network *, const Batch *, Pasts, const StepTables *);

@@ -5,13 +5,13 @@
 #include "engine/model/language_pair.h"
 #include "engine/rules.h"
 
-enum { DEFAULT_NEW_TOKENS = 128, LIKELY_CONTINUATION = 256 };
+enum { DEFAULT_NEW_TOKENS = 128 };
 
 const char NOT_FINITE_MESSAGE[] =
     "the model gave a value that is not finite; if it ran in fp16, try `dtype=bf16` or fp32";
 const char NO_MEMORY_MESSAGE[] = "out of host memory";
 
-static void clear_results(Request *request) {
+void request_clear_results(Request *request) {
   for (int i = 0; i < request->hypothesis_count; i++) {
     free(request->hypotheses[i].ids);
     free(request->hypotheses[i].top);
@@ -30,14 +30,14 @@ static void clear_results(Request *request) {
 }
 
 void request_clear(Request *request) {
-  clear_results(request);
+  request_clear_results(request);
   free((void *)request->streamed.ids);
   request->streamed = (IdList){0};
   request->cancelled = false;
 }
 
 void request_fail(Request *request, Fault fault, const char *failure) {
-  clear_results(request);
+  request_clear_results(request);
   const char *copy = strdup(failure);
   request->failure = copy ? copy : NO_MEMORY_MESSAGE;
   request->fault = fault;
@@ -99,12 +99,6 @@ LaneKey request_lane(const Model *model, const Request *request) {
   return key;
 }
 
-// Each step also looks up the cells of the step after it.
-int pages_for(const Need *need, int width, int steps) {
-  int cells = need->source + need->prompt + (steps + 1) * width;
-  return (cells + PAGE_CELLS - 1) / PAGE_CELLS;
-}
-
 void request_measure(const Model *model, Request *request) {
   const Settings *settings = request_settings(model, request);
   Need *need = &request->ticket.need;
@@ -123,16 +117,6 @@ void request_measure(const Model *model, Request *request) {
   request->ticket.min_length = settings->min_tokens
                                    ? need->prompt + 1 + min_int(settings->min_tokens, MAX_SEQUENCE)
                                    : settings->min_length;
-}
-
-int request_likely_pages(const Request *request) {
-  const Ticket *ticket = &request->ticket;
-  const Need *need = &ticket->need;
-  if (!need->pages) return 0;
-  int steps = need->source ? need->source + need->source / 2 + 8 : LIKELY_CONTINUATION;
-  steps = max_int(steps << ticket->lane->page_pressure, ticket->min_length - need->prompt - 1);
-  return pages_for(need, ticket->lane->key.width,
-                   min_int(steps, need->max_length - need->prompt - 1));
 }
 
 static bool check_ids(IdList list, const StackSpec *stack, int32_t allowed, Error *error) {

@@ -1,10 +1,9 @@
 // The calls of engine.h that take requests in, drive the lanes and hand out events.
+#include <stddef.h>
 #include <stdlib.h>
 
 #include "base/machine.h"
 #include "engine/generator.h"
-
-enum { MOST_PAGE_PRESSURE = 8 };
 
 bool engine_rejoin(Engine *engine, Error *error) {
   Backend *backend = engine->backend;
@@ -45,12 +44,22 @@ void engine_reset(Engine *engine, int batch) {
   for (Lane *lane = engine->lanes, *next; lane; lane = next) {
     next = lane->next;
     lane_drop(lane);
+    lane_drop_rotations(lane);
     free(lane);
   }
-  cache_release(&engine->cache);
+  cache_clear(&engine->cache);
   free(engine->events);
-  *engine = (Engine){engine->model,        engine->backend,      engine->arena, engine->network,
-                     engine->quantization, engine->weight_bytes, .batch = batch};
+  memset((char *)engine + offsetof(Engine, batch), 0, sizeof *engine - offsetof(Engine, batch));
+  engine->batch = batch;
+}
+
+void engine_forget_prompts(Engine *engine) { pages_forget_idle(&engine->cache.pages); }
+
+static Lane *choose_lane(Engine *engine, Request *request) {
+  LaneKey key = request_lane(engine->model, request);
+  request_measure(engine->model, request);
+  key.drafts = drafts_suit(engine, request, key);
+  return lane_for(engine, key);
 }
 
 void engine_submit(Engine *engine, Request *request) {
@@ -60,15 +69,13 @@ void engine_submit(Engine *engine, Request *request) {
   request->ticket = (Ticket){.number = engine->submitted++};
   engine->status.requests++;
   Lane *lane = NULL;
-  if (request_check(model, request, &error) &&
-      !(lane = lane_for(engine, request_lane(model, request))))
+  if (request_check(model, request, &error) && !(lane = choose_lane(engine, request)))
     (void)FAIL_MEMORY(&error);
   if (!lane) {
     request_fail(request, error.fault, error.message);
     queue_add(&engine->ended, request);
     return;
   }
-  request_measure(model, request);
   if (request->ticket.need.stops)
     engine->token_texts = request_settings(model, request)->token_texts;
   lane_add(lane, request);
@@ -86,7 +93,7 @@ void engine_cancel(Engine *engine, Request *request) {
 }
 
 int engine_spare_pages(const Engine *engine) {
-  int pages = engine->cache.free_count;
+  int pages = pages_spare(&engine->cache.pages);
   FOR_LANES(lane, engine) pages -= lane->pages_lacking;
   return pages;
 }
@@ -99,14 +106,14 @@ static int count_shortfall(Engine *engine) {
   return max_int(-engine_spare_pages(engine), 0);
 }
 
-void engine_preempt(Engine *engine) {
+bool engine_preempt(Engine *engine, Error *error) {
   Lane *newest = NULL;
   FOR_LANES(lane, engine) {
     if (lane->running && (!newest || generator_newest(lane) > generator_newest(newest)))
       newest = lane;
   }
-  if (newest) generator_preempt(newest);
   engine->status.preemptions++;
+  return !newest || generator_preempt(newest, error);
 }
 
 // When pages run out, the queued steps may still end some requests. If not, the cache grows, and
@@ -117,10 +124,11 @@ static bool make_room(Engine *engine, Error *error) {
   if (!engine_grow(engine, shortfall ? count_shortfall(engine) : 0, error)) return false;
   if (!shortfall || !count_shortfall(engine)) return true;
   FOR_LANES(lane, engine) {
-    if (lane->pages_lacking)
-      lane->page_pressure = min_int(lane->page_pressure + 1, MOST_PAGE_PRESSURE);
+    if (lane->pages_lacking && engine->generating > 1)
+      forecast_note_shortage(lane, generator_mean_steps(lane));
   }
-  while (count_shortfall(engine)) engine_preempt(engine);
+  while (count_shortfall(engine))
+    if (!engine_preempt(engine, error)) return false;
   return true;
 }
 
@@ -148,8 +156,8 @@ static bool hand_out_ended(Engine *engine, Error *error) {
 
 static bool step_lane(Lane *lane, Error *error) {
   const Request *first = lane->waiting.first;
-  lane->starved = first && (!lane->now.state || (lane->drains && !lane->running) ||
-                            !need_fits(&first->ticket.need, &lane->now.capacity.largest));
+  lane->starved =
+      first && (!lane->now.state || (lane->drains && !lane->running) || !lane_suits(lane, first));
   return !lane->now.state || lane->runner->step(lane, error);
 }
 
@@ -181,8 +189,8 @@ EngineStatus engine_status(const Engine *engine) {
     if (lane->now.state) status.batch += lane->now.capacity.requests;
   }
   if (engine->batch) status.batch = min_int(status.batch, engine->batch);
-  status.pages = engine->cache.pages;
-  status.free_pages = engine->cache.free_count;
+  status.pages = engine->cache.pages.size.pages;
+  status.free_pages = pages_spare(&engine->cache.pages);
   return status;
 }
 

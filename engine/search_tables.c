@@ -11,7 +11,7 @@ typedef struct {
   bool lasts;  // what it holds outlives a step
 } Table;
 
-enum { TABLE_COUNT = 21 };
+enum { TABLE_COUNT = 22 };
 
 static void list_tables(const Generator *generator, Table tables[TABLE_COUNT]) {
   Generator *g = (Generator *)generator;
@@ -19,9 +19,11 @@ static void list_tables(const Generator *generator, Table tables[TABLE_COUNT]) {
   Need largest = g->capacity.largest;
   size_t beams = (size_t)s->beams, length = (size_t)s->capacity, word = sizeof(int32_t);
   size_t pages = (size_t)s->page_capacity * word, tops = (size_t)s->top_capacity;
+  bool drafts = g->lane->key.drafts;
   const Table all[] = {
       {&g->seats, ON_HOST, 1, sizeof(Seat), true},
       {&g->seat_pages, ON_HOST, 1, pages, true},
+      {&g->sequences, ON_HOST, 1, drafts ? ((size_t)largest.source + length) * word : 0, true},
       {&g->tables.source_lengths, ON_DEVICE, 1, word, true},
       {&g->tables.source_cells, ON_DEVICE, 1, (size_t)largest.source * word, true},
       {&s->slots, ON_DEVICE, 1, sizeof(Slot), true},
@@ -41,7 +43,7 @@ static void list_tables(const Generator *generator, Table tables[TABLE_COUNT]) {
       // A running request has no outcome yet, and what it has streamed is in the request.
       {&s->outcomes, SHARED, 1, sizeof(Outcome), false},
       {&s->results, SHARED, beams, sizeof(Beam), false},
-      {&s->result_ids, SHARED, beams, length * word, false},
+      {&s->result_ids, SHARED, beams, length * word, drafts},
       {&s->links, SHARED, beams, tops ? length * sizeof(Link) : 0, true},
   };
   _Static_assert(sizeof all / sizeof *all == TABLE_COUNT, "");
@@ -98,6 +100,7 @@ void *generator_create(Lane *lane, Capacity c, Arena *arena) {
       .capacity = {groups * beams, groups, max_int(c.largest.max_length, c.largest.source)},
       .map = {arena_device(arena, (size_t)groups, sizeof(int32_t)), beams},
       .search = &g->search,
+      .advancing = &g->search,
       .source_stride = c.largest.source};
   allocate_tables(g, arena);
   if (c.largest.stops) upload_texts(&g->search, lane->engine->token_texts, arena);
@@ -110,22 +113,58 @@ void *generator_create(Lane *lane, Capacity c, Arena *arena) {
   return g;
 }
 
-void generator_compile(Generator *g, Rows cache, Arena *arena) {
+static Pasts make_pasts(Arena *arena, int count, void *(*allocate)(Arena *, size_t, size_t)) {
+  int32_t *all = allocate(arena, 2 * (size_t)count, sizeof *all);
+  return all ? (Pasts){all, all + count} : (Pasts){0};
+}
+
+Passes generator_compile_passes(Generator *g, const Network *network, const StepTables *tables,
+                                Arena *arena) {
+  Passes passes = {0};
+  if (lane_chunks(g->lane))
+    return (Passes){.prefill = program_chunk(arena, network, &g->prompt, g->pasts, tables)};
+  const Batch *source = stack_exists(&network->spec.encoder) ? &g->source : NULL;
+  if (source) passes.memory = program_memory(arena, network, source, tables->cache->keys);
+  if (g->capacity.largest.prompt)
+    passes.prefill =
+        program_prefill(arena, network, &g->prompt, source, &passes.memory, tables->cache->keys);
+  return passes;
+}
+
+static bool keep_rotations(Lane *lane, int positions, Error *error) {
+  const Network *own = &lane->engine->network, *draft = lane->engine->draft;
+  KeptRotations *kept = &lane->rotations;
+  if (kept->positions == positions) return true;
+  lane_drop_rotations(lane);
+  kept->arena = arena_begin(lane->engine->backend, error);
+  kept->own = rotations_make(&kept->arena, &own->spec, &own->decoder, positions);
+  if (draft && lane->key.drafts)
+    kept->draft = rotations_make(&kept->arena, &draft->spec, &draft->decoder, positions);
+  kept->positions = kept->arena.ok ? positions : 0;
+  return kept->arena.ok;
+}
+
+void generator_compile(Generator *g, Arena *arena) {
   const Network *network = &g->lane->engine->network;
   Capacity c = g->capacity;
-  g->tables.cache = cache;
+  bool chunks = lane_chunks(g->lane);
+  int longest = chunks ? c.largest.max_length : c.largest.prompt;
+  arena->ok = keep_rotations(g->lane, g->tables.capacity.longest, arena->error);
+  g->tables.rotations = g->lane->rotations.own;
+  g->tables.cache = g->lane->engine->cache.layers;
   g->step = program_step(arena, network, &g->tables);
-  if (c.largest.source) {
+  if (longest)
+    g->prompt = batch_create(arena, (Extent){c.prompt_rows, c.requests, longest},
+                             network->spec.position_pad_id, -1);
+  if (chunks) {
+    g->pasts = make_pasts(arena, g->prompt.capacity.sequences, arena_device);
+    g->host_pasts = make_pasts(arena, g->prompt.capacity.sequences, arena_host);
+  } else {
     g->source = batch_create_source(arena, (Extent){c.source_rows, c.requests, c.largest.source},
                                     &network->spec);
-    g->memory = program_memory(arena, network, &g->source, cache);
   }
-  if (c.largest.prompt) {
-    g->prompt = batch_create(arena, (Extent){c.prompt_rows, c.requests, c.largest.prompt},
-                             network->spec.position_pad_id, -1);
-    g->prefill = program_prefill(arena, network, &g->prompt, c.largest.source ? &g->source : NULL,
-                                 &g->memory, cache);
-  }
+  g->passes = generator_compile_passes(g, network, &g->tables, arena);
+  if (g->lane->key.drafts) drafts_compile(g, arena);
 }
 
 static void move_tops(const Generator *from, Generator *to) {
@@ -146,8 +185,11 @@ bool generator_move(const Generator *from, Generator *to, Error *error) {
   list_tables(to, news);
   for (const Table *old = olds, *fresh = news; old < olds + TABLE_COUNT; old++, fresh++) {
     size_t rows = old->lasts && old->bytes ? (size_t)from->capacity.requests * old->rows : 0;
-    for (size_t row = 0; old->place != ON_DEVICE && row < rows; row++)
+    for (size_t i = 0; old->place != ON_DEVICE && rows && i < from->lane->running * old->rows;
+         i++) {
+      size_t row = (size_t)from->running[i / old->rows] * old->rows + i % old->rows;
       memcpy(data_of(fresh) + row * fresh->bytes, data_of(old) + row * old->bytes, old->bytes);
+    }
     if (old->place == ON_DEVICE && rows &&
         !backend->calls->copy(backend, data_of(fresh), fresh->bytes, data_of(old), old->bytes, rows,
                               error))

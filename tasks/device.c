@@ -22,7 +22,11 @@ EngineOptions device_options(const Wishes *wishes) {
                          .threads = wishes->threads,
                          .max_memory = wishes->max_memory,
                          .batch = wishes->batch,
-                         .reproducible = wishes->reproducible};
+                         .reproducible = wishes->reproducible,
+                         .cache_type = dtype_from_name(CACHE_WORDS[wishes->cache_dtype]),
+                         .no_prefix_cache = wishes->no_prefix_cache,
+                         .ngram_drafts = wishes->draft && !strcmp(wishes->draft, "ngram"),
+                         .draft_tokens = wishes->draft_tokens};
 }
 
 static bool choose_device(xfrun_engine *runner, const char *name, EngineOptions *options,
@@ -42,6 +46,20 @@ static bool choose_device(xfrun_engine *runner, const char *name, EngineOptions 
               cuda.card_count - 1);
 }
 
+// It needs no tokenizer, and none of the other settings are about it.
+static bool open_draft(xfrun_engine *runner, const xfrun_settings *settings, EngineOptions *options,
+                       Error *error) {
+  const char *name = settings->wishes.draft;
+  if (!name) return !options->draft_tokens || FAIL_USAGE(error, "`draft_tokens` needs `draft`");
+  if (options->ngram_drafts) return true;
+  xfrun_settings own = {.listener = settings->listener, .context = settings->context};
+  own.wishes.ids = true;
+  runner->draft = xfrun_model_open(name, &own, error);
+  if (!runner->draft) return FAIL_IN(error, "`draft`");
+  options->draft = runner->draft->model;
+  return true;
+}
+
 xfrun_engine *xfrun_engine_open(xfrun_model *held, const xfrun_settings *settings, Error *error) {
   const Wishes *wishes = &wishes_or_none(settings)->wishes;
   xfrun_engine *runner = malloc(sizeof *runner);
@@ -51,9 +69,11 @@ xfrun_engine *xfrun_engine_open(xfrun_model *held, const xfrun_settings *setting
   }
   *runner = (xfrun_engine){.held = held, .ended_end = &runner->ended, .later_end = &runner->later};
   EngineOptions options = device_options(wishes);
-  if (choose_device(runner, wishes->device, &options, error))
+  if (choose_device(runner, wishes->device, &options, error) &&
+      open_draft(runner, wishes_or_none(settings), &options, error))
     runner->engine = engine_create(held->model, &options, error);
   if (!runner->engine) {
+    xfrun_model_close(runner->draft);
     free(runner);
     return NULL;
   }
@@ -64,6 +84,7 @@ xfrun_engine *xfrun_engine_open(xfrun_model *held, const xfrun_settings *setting
 void xfrun_engine_close(xfrun_engine *runner) {
   if (!runner) return;
   engine_destroy(runner->engine);
+  xfrun_model_close(runner->draft);
   xfrun_task_free(runner->last_task);
   xfrun_job_close(runner->last_job);
   free(runner->events);
@@ -89,6 +110,11 @@ const xfrun_value *xfrun_engine_status(xfrun_engine *runner) {
       number("pages", XFRUN_INTEGER, status.pages),
       number("free_pages", XFRUN_INTEGER, status.free_pages),
       number("steps", XFRUN_INTEGER, (double)status.steps),
+      number("preemptions", XFRUN_INTEGER, (double)status.preemptions),
+      number("prompt_tokens", XFRUN_INTEGER, (double)status.prompt_tokens),
+      number("reused_tokens", XFRUN_INTEGER, (double)status.reused_tokens),
+      number("drafts", XFRUN_INTEGER, (double)status.drafts),
+      number("accepted_drafts", XFRUN_INTEGER, (double)status.accepted_drafts),
       number("encode_seconds", XFRUN_NUMBER, status.encode_seconds),
       number("step_seconds", XFRUN_NUMBER, status.step_seconds),
       number("peak_memory", XFRUN_INTEGER, (double)backend->peak),

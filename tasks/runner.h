@@ -6,6 +6,7 @@
 
 struct xfrun_engine {
   xfrun_model *held;
+  xfrun_model *draft;  // or NULL
   Engine *engine;
   bool on_card;
   Error no_card;  // why `auto` took the CPU
@@ -17,7 +18,7 @@ struct xfrun_engine {
   xfrun_event *events;
   size_t event_count, event_room;
   int most_running;
-  xfrun_value status[24];
+  xfrun_value status[32];
 
   Job *last_job;  // of xfrun_run
   Task *last_task;

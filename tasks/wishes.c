@@ -1,11 +1,13 @@
 #include "tasks/wishes.h"
 
 #include "base/names.h"
+#include "engine/engine.h"
 
 #include <stdlib.h>
 
 const char *const DTYPE_WORDS[] = {"auto", "fp32", "fp16", "bf16", NULL};
 const char *const QUANTIZE_WORDS[] = {"none", "int8", "fp8", "int4", NULL};
+const char *const CACHE_WORDS[] = {"auto", "fp8", NULL};
 static const char *const POOLINGS[] = {"auto", "mean", "cls", "none", "last", NULL};
 static const char *const LONG_RULES[] = {"", "split", "truncate", "fail", NULL};
 
@@ -53,6 +55,15 @@ const Setting WISHES[] = {
           "device memory for each replica, weights included, such as 512M or 8G")},
     {"reproducible", AT(FLAG, reproducible),
      HELP("Device", RUNNING, "on a card, make a line's bytes depend on that line alone")},
+    {"cache_dtype", WORD(cache_dtype, CACHE_WORDS, 0, 1),
+     HELP("Device", SEARCHING, "of a decoder's keys and values; auto is that of the activations")},
+    {"no_prefix_cache", AT(FLAG, no_prefix_cache),
+     HELP("Device", SEARCHING, "compute every prompt whole, even if another began the same way")},
+    {"draft", TEXT(draft, "MODEL"),
+     HELP("Device", SEARCHING,
+          "guess tokens ahead with a smaller model, or with ngram from the text")},
+    {"draft_tokens", INTEGER(draft_tokens, 1, MAX_DRAFTS),
+     HELP("Device", SEARCHING, "check N drafts at every step (default: 4, while that pays)")},
 
     {"ids", AT(FLAG, ids),
      HELP("Input", " translate generate score embed classify ",

@@ -26,6 +26,10 @@ typedef struct {
   int threads, batch;
   size_t max_memory;
   bool reproducible, time_device;
+  int cache_dtype;  // a place in CACHE_WORDS
+  bool no_prefix_cache;
+  const char *draft;
+  int draft_tokens;
 
   bool ids, raw, chat;
   const char *prefix, *from, *to;
@@ -58,7 +62,7 @@ typedef struct {
   bool split_sentences;
 } Wishes;
 
-extern const char *const DTYPE_WORDS[], *const QUANTIZE_WORDS[];
+extern const char *const DTYPE_WORDS[], *const QUANTIZE_WORDS[], *const CACHE_WORDS[];
 // A row without a group is no option of the command line.
 extern const Setting WISHES[];
 extern const int WISH_COUNT;

@@ -74,6 +74,8 @@ static const Shape SHAPES[] = {
      " positions final_norm ",
      BIASED(GELU),
      .finish = finish_whisper},
+    {"tiny-decoder", .decoder = {256, 3, 64, 4, 2, 32, 128, 256},
+     " rotary_frequencies final_norm ff.gate ", NORM_RMS, ACTIVATION_SILU, 1e-5F},
     {"tiny", BOTH(256, 2, 64, 2, 2, 32, 128, 256), MARIAN(RELU)},
 };
 

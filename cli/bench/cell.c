@@ -82,6 +82,7 @@ static bool run_once(Runner *r, double *seconds, Error *error) {
     request_clear(&requests[row]);
     requests[row] = make_request(r, row, ids);
   }
+  engine_forget_prompts(engine);
   EngineStatus before = engine_status(engine);
   double start = machine_seconds();
   if (r->windows.rows && !windows_analyse(&r->windows, requests, error)) return false;

@@ -19,6 +19,7 @@ static bool may_differ(const Option *option) {
   static const char *const names[] = {"batch", "fixed-batches", "resume", "format", "input-format"};
   for (size_t i = 0; i < sizeof names / sizeof *names; i++)
     if (!strcmp(option->name, names[i])) return true;
+  if (!strcmp(option->name, "cache-dtype")) return false;
   bool is_file = option->kind == VALUE_PATH && strcmp(option->name, "template") != 0 &&
                  strcmp(option->name, "glossary") != 0;
   return is_file || !strcmp(option->group, "Device") || !strcmp(option->group, "General");

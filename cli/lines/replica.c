@@ -134,4 +134,11 @@ void replica_report(const Replica *replica, double seconds) {
       seconds, encoding, xfrun_get_number(spent, "steps", 0), stepping,
       xfrun_get_number(spent, "most_running", 0),
       xfrun_get_number(spent, "peak_memory", 0) / (1 << 20));
+  double reused = xfrun_get_number(spent, "reused_tokens", 0);
+  if (reused > 0)
+    report_note("%.0f of %.0f prompt tokens came from the prefix cache", reused,
+                reused + xfrun_get_number(spent, "prompt_tokens", 0));
+  if (option_value(replica->pipeline->work->options, "draft"))
+    report_note("%.0f of %.0f drafts accepted", xfrun_get_number(spent, "accepted_drafts", 0),
+                xfrun_get_number(spent, "drafts", 0));
 }
