@@ -52,7 +52,7 @@ static bool is_protected(const Part *part, Term term) {
 }
 
 // The next term of the sentence, after the one given, that the best translation lacks. One that
-// was forced is not forced again, even if the model could not be kept from gluing letters to it.
+// was forced is not forced again, even if the model could not be kept from making a compound of it.
 static bool next_missing(const Polish *polish, const Part *part, Term *term) {
   const Glossary *glossary = job_of(part)->glossary;
   Slice text = text_slice(&polish->best.text);
@@ -238,7 +238,7 @@ static bool unglue_term(Polish *polish, const Part *part, Error *error) {
 static bool is_glued(const Polish *polish) {
   Slice text = text_slice(&polish->best.text);
   return polish->forced < text.length && !utf8_continues(text.bytes[polish->forced]) &&
-         slice_is_inside_word(text, polish->forced);
+         glossary_is_glued(text, polish->forced);
 }
 
 static bool hear_forced(Polish *polish, Part *part, bool aligns, Error *error) {

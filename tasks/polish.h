@@ -4,8 +4,8 @@
 //   check   and if in doubt try once more (retry.h)
 //   terms   where a glossary's terms are missing, search again with them written into the source.
 //           For each that is still missing, keep the translation up to the word that stands for it,
-//           force the term there, and have the search go on from it. If that glues letters to
-//           the term, search again without the tokens that did
+//           force the term there, and have the search go on from it. If that makes a compound
+//           of the term, search again without the tokens that did
 //   align   if that was asked for
 #pragma once
 

@@ -33,9 +33,8 @@ def test_every_term_appears_whatever_the_model_writes(model: str, tmp_path: Path
     for case, record in zip(cases, run_jsonl(*words, stdin=as_text(lines)), strict=True):
         assert {term for term, word in TERMS.items() if word in record["text"]} == set(case)
         assert record["text"].count("{name}") == 1
-        assert all(re.search(rf"\b{TERMS[term]}\b", record["text"]) for term in case), record[
-            "text"
-        ]
+        for term in case:
+            assert re.search(rf"\b{TERMS[term]}[^\W\d_]{{0,3}}\b", record["text"])
 
 
 def test_terms_are_whole_words_outside_spans(tmp_path: Path) -> None:

@@ -15,7 +15,7 @@ from translation import DIRECTION, TestSet, add_options
 
 PARTS = ["tags", "glossary", "tree"]
 WORD = re.compile(r"\w+")
-ENDING = r"\w+"  # German inflects and compounds: "des Buches", "Geburtstagsgeschenk"
+ENDING = r"[^\W\d_]{1,3}"  # "des Buches", "von Schülern"; a compound does not count
 
 
 def has_word(text: str, word: str, ending: str = "") -> bool:
@@ -118,12 +118,9 @@ class Documents:
 
         before, after = measure("free.txt"), measure("terms.txt", "--glossary", path)
         note = f"{len(terms)} terms in {len(wanted)} lines; {before[0]:.1f} without the glossary"
-        self.study.figure("terms that appear, %", after[0], note)
+        self.study.figure("terms that appear, bare or with an ending, %", after[0], note, least=99)
         self.study.figure(
-            "terms that appear with no ending and in no compound, %",
-            after[2],
-            f"{before[2]:.1f} without",
-            least=99,
+            "terms that appear as a bare word, %", after[2], f"{before[2]:.1f} without"
         )
         self.study.figure(
             "BLEU with the glossary", after[1], f"{before[1]:.2f} without", least=before[1]

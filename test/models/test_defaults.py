@@ -89,8 +89,25 @@ def test_a_term_stands_where_its_word_did(tmp_path: Path) -> None:
 def test_a_term_is_no_part_of_a_compound(tmp_path: Path) -> None:
     (tmp_path / "terms").write_text("literature\tLiteratur\n")
     words = ["translate", *T5, "English literature courses are hard."]
-    assert re.search(r"Literatur\w", run(*words).stdout)
-    assert re.search(r"\bLiteratur\b", run(*words, "--glossary", tmp_path / "terms").stdout)
+    assert re.search(r"Literatur\w{4}", run(*words).stdout)
+    found = run(*words, "--glossary", tmp_path / "terms").stdout
+    assert re.search(r"\bLiteratur\w{0,3}\b", found)
+
+
+def test_a_term_keeps_its_ending(tmp_path: Path) -> None:
+    (tmp_path / "terms").write_text("book\tBuch\nstudents\tSchüler\n")
+    texts = ["The title of the book is long.", "He got letters from students and teachers."]
+    found = run("translate", *T5, "--glossary", tmp_path / "terms", *texts).stdout
+    assert "des Buches" in found
+    assert "von Schülern" in found
+
+
+def test_a_copy_in_small_letters_is_still_a_copy() -> None:
+    text = "Lorem Ipsum dolor sit amet, Consectetur adipiscing elit."
+    assert run("translate", *T5, "--raw", text.capitalize()).stdout == text.capitalize() + "\n"
+    [record] = run_jsonl("translate", *T5, text)
+    assert record["text"] == text
+    assert record["warnings"] == ["the translation is a copy of the source"]
 
 
 def test_a_sentence_stays_in_its_own_cues() -> None:

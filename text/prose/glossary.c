@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-enum { LONGEST_TERM = 256 };
+enum { LONGEST_TERM = 256, LONGEST_ENDING = 3 };
 
 typedef struct {
   Slice source, target;
@@ -100,10 +100,18 @@ bool glossary_next(const Glossary *glossary, Slice text, size_t at, Term *term) 
   return false;
 }
 
+bool glossary_is_glued(Slice text, size_t end) {
+  for (int letters = 0; slice_is_inside_word(text, end); end += utf8_size(text.bytes[end]))
+    if (++letters > LONGEST_ENDING ||
+        !character_is_in(character_at(text, end), UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_ME))
+      return true;
+  return false;
+}
+
 bool glossary_is_used(Slice target, Slice translation) {
   for (size_t at = 0; at < translation.length; at = next_boundary(translation, at)) {
     size_t end = at + spelt_length(target, slice_part(translation, at, translation.length));
-    if (end > at && !slice_is_inside_word(translation, end)) return true;
+    if (end > at && !glossary_is_glued(translation, end)) return true;
   }
   return false;
 }

@@ -20,5 +20,7 @@ typedef struct {
 // small letter of a term also matches a capital.
 bool glossary_next(const Glossary *, Slice text, size_t at, Term *);
 
-// Whether a translation has this as a whole word, perhaps with capitals.
+// Whether the word goes on from `end` with more than a short ending, as in a compound.
+bool glossary_is_glued(Slice text, size_t end);
+// Whether a translation has this word, perhaps with capitals or a short ending.
 bool glossary_is_used(Slice target, Slice translation);
