@@ -1,5 +1,5 @@
 // Resizing gives Pillow's bytes, since models were trained on those: the filter widens as the image
-// shrinks, its weights have 22 binary places, and rows are resized and rounded before columns.
+// shrinks, its weights have 22 binary places, and each direction is rounded to bytes in its turn.
 #include "media/patches.h"
 
 #include <math.h>
@@ -70,7 +70,8 @@ static void resize_row(const Axis *axis, const uint8_t *in, uint8_t *out, size_t
   }
 }
 
-static void blend_rows(const Axis *axis, int y, const uint8_t *rows, size_t bytes, int32_t *sums) {
+static void blend_rows(const Axis *axis, int y, const uint8_t *rows, size_t bytes, int32_t *sums,
+                       uint8_t *out) {
   for (size_t i = 0; i < bytes; i++) sums[i] = HALF;
   for (int row = 0; row < axis->reaches[y].count; row++) {
     const uint8_t *in = rows + (size_t)(axis->reaches[y].first + row) * bytes;
@@ -78,15 +79,16 @@ static void blend_rows(const Axis *axis, int y, const uint8_t *rows, size_t byte
 #pragma omp simd
     for (size_t i = 0; i < bytes; i++) sums[i] += in[i] * weight;
   }
+  for (size_t i = 0; i < bytes; i++) out[i] = to_byte(sums[i]);
 }
 
 // Grey is ITU-R 601's luma. Pixels past the last whole patch are left out.
-static void scatter_row(const ImageSpec *spec, int y, const int32_t *sums, uint8_t *patches) {
+static void scatter_row(const ImageSpec *spec, int y, const uint8_t *row, uint8_t *patches) {
   size_t side = (size_t)spec->patch, across = (size_t)spec->width / side, area = side * side;
   uint8_t *out = patches + y / side * across * spec->channels * area + y % side * side;
   for (size_t patch = 0; patch < across; patch++, out += spec->channels * area)
-    for (size_t x = 0; x < side; x++, sums += 3) {
-      uint8_t red = to_byte(sums[0]), green = to_byte(sums[1]), blue = to_byte(sums[2]);
+    for (size_t x = 0; x < side; x++, row += 3) {
+      uint8_t red = row[0], green = row[1], blue = row[2];
       if (spec->channels == 1)
         out[x] = (uint8_t)((red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16);
       else
@@ -100,29 +102,43 @@ static int64_t resized_side(const ImageSpec *spec, const Image *image, int side,
   return (int64_t)spec->shorter_side * side / MIN(image->width, image->height);
 }
 
+static bool resize(const ImageSpec *spec, const Image *image, const Axis *across, const Axis *down,
+                   bool height_first, uint8_t *patches) {
+  size_t given = 3 * (size_t)image->width, kept = 3 * (size_t)spec->width;
+  uint8_t *between = height_first ? malloc(given) : calloc((size_t)image->height, kept);
+  uint8_t *row = calloc(kept, 1);
+  int32_t *sums = calloc(MAX(given, kept), sizeof *sums);
+  bool ok = between && row && sums;
+  for (size_t y = 0; ok && !height_first && y < (size_t)image->height; y++)
+    resize_row(across, image->pixels + y * given, between + y * kept, (size_t)spec->width);
+  for (int y = 0; ok && y < spec->height / spec->patch * spec->patch; y++) {
+    if (height_first) {
+      blend_rows(down, y, image->pixels, given, sums, between);
+      resize_row(across, between, row, (size_t)spec->width);
+    } else {
+      blend_rows(down, y, between, kept, sums, row);
+    }
+    scatter_row(spec, y, row, patches);
+  }
+  free(between);
+  free(row);
+  free(sums);
+  return ok;
+}
+
 bool patches_cut(const ImageSpec *spec, const Image *image, uint8_t *patches, Error *error) {
   if (spec->filter == FILTER_NONE && (image->width != spec->width || image->height != spec->height))
     return FAIL(error, "the model resizes nothing, and takes %d x %d pixels, not %d x %d",
                 spec->width, spec->height, image->width, image->height);
+  int64_t width = resized_side(spec, image, image->width, spec->resized_width);
+  int64_t height = resized_side(spec, image, image->height, spec->resized_height);
+  // This order is Pillow 13's. Older versions nearly always take the width first.
+  bool height_first = image->height - height > MAX(2 * (image->width - width), 0);
   Axis across = {0}, down = {0};
-  size_t bytes = 3 * (size_t)spec->width;
-  uint8_t *rows = calloc((size_t)image->height, bytes);
-  int32_t *sums = calloc(bytes, sizeof *sums);
-  bool ok = rows && sums &&
-            plan_axis(spec->filter, image->width,
-                      resized_side(spec, image, image->width, spec->resized_width), spec->width,
-                      &across) &&
-            plan_axis(spec->filter, image->height,
-                      resized_side(spec, image, image->height, spec->resized_height), spec->height,
-                      &down);
-  for (size_t y = 0; ok && y < (size_t)image->height; y++)
-    resize_row(&across, image->pixels + y * 3 * (size_t)image->width, rows + y * bytes,
-               (size_t)spec->width);
-  for (int y = 0; ok && y < spec->height / spec->patch * spec->patch; y++) {
-    blend_rows(&down, y, rows, bytes, sums);
-    scatter_row(spec, y, sums, patches);
-  }
-  free(across.reaches), free(across.weights), free(down.reaches), free(down.weights);
-  free(rows), free(sums);
+  bool ok = plan_axis(spec->filter, image->width, width, spec->width, &across) &&
+            plan_axis(spec->filter, image->height, height, spec->height, &down) &&
+            resize(spec, image, &across, &down, height_first, patches);
+  free(across.reaches), free(across.weights);
+  free(down.reaches), free(down.weights);
   return ok || FAIL_MEMORY(error);
 }

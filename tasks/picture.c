@@ -22,7 +22,7 @@ static bool prepare(const Job *job, MediaSource source, uint8_t **pixels, Error 
             image_read(source, job->wishes.raw ? ALPHA_IGNORED : ALPHA_ON_WHITE, &image, error) &&
             patches_cut(spec, &image, *pixels, error);
   free(image.pixels);
-  return ok || (source.path && FAIL_IN(error, "%.200s", source.path));
+  return ok;
 }
 
 bool picture_read(Task *task, const Input *input, Tokens *tokens, uint8_t **pixels, Error *error) {

@@ -221,7 +221,7 @@ def module(kind: str) -> dict[str, str]:
 @pytest.mark.parametrize(
     ("name", "file", "change", "named"),
     [
-        ("t5", CONFIG, {"model_type": "whisper"}, "whisper"),
+        ("t5", CONFIG, {"model_type": "wav2vec2"}, "wav2vec2"),
         ("t5", CONFIG, {"model_type": None}, "model_type"),
         ("t5", CONFIG, {"d_model": None}, "d_model"),
         ("t5", CONFIG, {"num_heads": "3"}, "num_heads"),
@@ -242,7 +242,7 @@ def module(kind: str) -> dict[str, str]:
         ("t5", GENERATION, {"decoder_start_token_id": None}, "decoder_start_token_id"),
         ("t5", GENERATION, [], GENERATION),
         ("bart", CONFIG, {"encoder_no_repeat_ngram_size": 3}, "encoder_no_repeat_ngram_size"),
-        ("bart", CONFIG, {"architectures": ["BartForSequenceClassification"]}, "BartForSequence"),
+        ("mbart", CONFIG, {"architectures": ["MBartForSequenceClassification"]}, "ForSequence"),
         ("bart", CONFIG, {"decoder_attention_heads": 3}, "decoder_attention_heads"),
         ("marian", CONFIG, {"max_position_embeddings": 1 << 24}, "positions"),
         ("bert", CONFIG, {"add_cross_attention": True}, "add_cross_attention"),
@@ -261,9 +261,9 @@ def module(kind: str) -> dict[str, str]:
         ("bert", CONFIG, {"is_decoder": True}, "is_decoder"),
         ("bert", CONFIG, {"architectures": ["BertForQuestionAnswering"]}, "QuestionAnswering"),
         ("bert", "modules.json", [module("Transformer"), module("LSTM")], "LSTM"),
-        ("bert", "1_Pooling/config.json", {"pooling_mode_lasttoken": True}, "lasttoken"),
+        ("bert", "1_Pooling/config.json", {"pooling_mode_weightedmean_tokens": True}, "weighted"),
         ("bert", "1_Pooling/config.json", {"pooling_mode_cls_token": True}, "one pooling mode"),
-        ("roberta", CONFIG, {"problem_type": "multi_label_classification"}, "problem_type"),
+        ("roberta", CONFIG, {"problem_type": "ranking"}, "problem_type"),
         ("qwen2", "model-00002-of-00003.safetensors", None, "model-00002-of-00003"),
     ],
 )

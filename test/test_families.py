@@ -58,7 +58,15 @@ def test_hidden_states(name: str) -> None:
         assert flat(record["vectors"]) == near(flat(case["vectors"]))
 
 
-@names(having("encodings"), "bert", "distilbert-dense", "t5-encoder")
+@names(
+    having("encodings"),
+    "bert",
+    "distilbert-dense",
+    "t5-encoder",
+    "mpnet",
+    "qwen3-embedding",
+    "modernbert-64",
+)
 def test_default_pooling_follows_the_folder(name: str) -> None:
     records = embed(name, "encodings", *FP32)
     for record, case in zip(records, expected(name)["encodings"], strict=True):
@@ -85,7 +93,15 @@ def check_labels(name: str, record: dict[str, Any], logits: Any) -> None:
         assert record["score"] == near(1 / sum(math.exp(x - max(logits)) for x in logits))
 
 
-@names(CLASSIFIERS, "bert-token", "roberta", "distilbert")
+@names(
+    CLASSIFIERS,
+    "bert-token",
+    "roberta",
+    "distilbert",
+    "bart-entailment",
+    "modernbert",
+    "modernbert-token",
+)
 def test_labels(name: str) -> None:
     cases = expected(name)["encodings"]
     inputs = id_lines(case["ids"] for case in cases)
@@ -133,7 +149,7 @@ def test_scores_in_half_precision(name: str, dtype: str, tmp_path: Path) -> None
     assert got == near(wanted, half_tolerance(name, dtype))
 
 
-@halves(fp16="bert-64 roberta xlm-roberta distilbert", bf16="bert-64")
+@halves(fp16="bert-64 roberta xlm-roberta distilbert modernbert-64", bf16="bert-64")
 def test_hidden_states_in_half_precision(name: str, dtype: str) -> None:
     records = embed(name, "states", "--pooling", "none", "--dtype", dtype)
     for record, case in zip(records, expected(name)["states"], strict=True):

@@ -64,7 +64,10 @@ static void describe_stack(const ModelSpec *spec, StackSpec *stack, const char *
 }
 
 static void describe(ModelSpec *spec, Config *config, ModelClass class, unsigned traits) {
-  (void)class;
+  if (class == CLASS_SEQUENCE) {
+    spec->head = HEAD_SEQUENCE;
+    spec->head_activation = ACTIVATION_TANH;
+  }
   if (traits & FAIRSEQ_POSITIONS) spec->position_pad_id = config_count(config, "pad_token_id", 1);
   describe_stack(spec, &spec->encoder, "encoder", config, traits);
   describe_stack(spec, &spec->decoder, "decoder", config, traits);
@@ -114,11 +117,15 @@ static void import(Import *import, Config *config, unsigned traits) {
   import_layers(import, "decoder", "decoder.layers", spec->decoder.layers, CROSS_ATTENTION);
   if (!(traits & FAIRSEQ_POSITIONS) && import_find(import, "final_logits_bias"))
     import_tensor(import, "decoder.output.bias", "final_logits_bias");
+  if (spec->head != HEAD_SEQUENCE) return;
+  import_module(import, (Module){"head.dense", "classification_head.dense", LINEAR});
+  import_module(import, (Module){"head.output", "classification_head.out_proj", LINEAR});
 }
 
 const Family BART_FAMILIES[] = {
     {"marian", "model.", CLASS_PLAIN, MAY_SEPARATE | STRAY_OUTPUT, describe, import},
-    {"bart", "model.", CLASS_PLAIN, EMBEDDING_NORM | LEARNED_POSITIONS, describe, import},
+    {"bart", "model.", CLASS_PLAIN | CLASS_SEQUENCE, EMBEDDING_NORM | LEARNED_POSITIONS, describe,
+     import},
     {"mbart", "model.", CLASS_PLAIN, PRE_NORM | EMBEDDING_NORM | LEARNED_POSITIONS, describe,
      import},
     {"pegasus", "model.", CLASS_PLAIN, PRE_NORM, describe, import},

@@ -3,6 +3,7 @@
 #include "text/tokenizer/import/files.h"
 #include "weights/checkpoint/generation.h"
 #include "weights/families/family.h"
+#include "weights/families/image_processor.h"
 #include "weights/families/sentence_modules.h"
 
 #include <string.h>
@@ -50,7 +51,7 @@ static bool fetch_chat(const Model *model, const Folder *folder, bool needed, Er
 
 static bool read_tokenizer(Model *model, const Folder *folder, const LoadOptions *options,
                            Error *error) {
-  if (options->tokenizer) return true;
+  if (options->tokenizer || model->spec.image.patch) return true;
   if (folder->hub &&
       !(fetch_tokenizer(folder, error) && fetch_chat(model, folder, options->needs_chat, error)))
     return options->ignores_text && hub_has_weights(folder->hub);
@@ -66,7 +67,8 @@ static bool read_tensors(Model *model, const Folder *folder, const char *weights
     return false;
   Import import = {.model = model, .dict = &dict, .prefix = family->prefix, .error = error};
   family->import(&import, config, family->traits);
-  return !config->failed && import_finish(&import);
+  return !config->failed && import_finish(&import) &&
+         (!model->spec.causal_encoder || model_turn_into_encoder(model, error));
 }
 
 // The weights come last, so that a model that xfrun refuses is refused before they are downloaded.
@@ -75,11 +77,16 @@ static bool read_parts(Model *model, const Folder *folder, const char *weights,
   Error *error = config->error;
   const Family *family = family_describe(model, config);
   if (!family) return false;
-  bool generates = model->spec.decoder.vocabulary > 0;
+  if (model->spec.image.patch && !image_processor_read(model, folder, error)) return false;
+  Folder modules = folder_lenient(folder, true);
+  model->spec.causal_encoder =
+      !stack_exists(&model->spec.encoder) && sentence_modules_pool(&modules);
+  bool generates = model->spec.decoder.vocabulary > 0 && !model->spec.causal_encoder;
   Folder settings = folder_lenient(folder, options->ignores_search);
   if (generates) generation_read(model, &settings, config);
   if (config->failed) return false;
-  if (!generates && model->spec.head == HEAD_NONE && !sentence_modules_read(model, folder, error))
+  if (!generates && model->spec.head == HEAD_NONE && !model->spec.image.patch &&
+      !sentence_modules_read(model, folder, error))
     return false;
   bool previews =
       options->preview && !options->tokenizer && folder->hub && !hub_has_weights(folder->hub);

@@ -9,7 +9,8 @@
 
 static const Family *const GROUPS[] = {T5_FAMILIES,      BART_FAMILIES,    GPT2_FAMILIES,
                                        LLAMA_FAMILIES,   HUNYUAN_FAMILIES, PHI3_FAMILIES,
-                                       MIXTURE_FAMILIES, BERT_FAMILIES,    WHISPER_FAMILIES};
+                                       MIXTURE_FAMILIES, BERT_FAMILIES,    MODERNBERT_FAMILIES,
+                                       VIT_FAMILIES,     WHISPER_FAMILIES};
 
 // The first ending that matches counts.
 static const struct {
@@ -17,6 +18,7 @@ static const struct {
   ModelClass class;
 } CLASSES[] = {
     {"ForSequenceClassification", CLASS_SEQUENCE},
+    {"ForImageClassification", CLASS_SEQUENCE},
     {"ForTokenClassification", CLASS_TOKEN},
     {"EncoderModel", CLASS_ENCODER},
     {"ForConditionalGeneration", CLASS_PLAIN},
@@ -81,7 +83,9 @@ static ModelClass find_class(const Family *family, Config *config) {
 static void read_labels(Model *model, Config *config) {
   const char *problem = config_string(config, "problem_type", "single_label_classification");
   model->spec.regression = strcmp(problem, "regression") == 0;
-  if (!model->spec.regression && strcmp(problem, "single_label_classification") != 0)
+  model->spec.multi_label = strcmp(problem, "multi_label_classification") == 0;
+  if (!model->spec.regression && !model->spec.multi_label &&
+      strcmp(problem, "single_label_classification") != 0)
     config_refuse(config, "problem_type");
   Config labels = config_enter(config, config_get(config, "id2label"), "id2label");
   for (size_t i = 0; i < json_object_size(labels.json) && !labels.failed; i++) {

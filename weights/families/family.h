@@ -27,7 +27,7 @@ typedef struct {
 // Each ends with an empty row.
 extern const Family T5_FAMILIES[], BART_FAMILIES[], GPT2_FAMILIES[], LLAMA_FAMILIES[],
     GEMMA_FAMILIES[], HUNYUAN_FAMILIES[], PHI3_FAMILIES[], MIXTURE_FAMILIES[], BERT_FAMILIES[],
-    WHISPER_FAMILIES[];
+    MODERNBERT_FAMILIES[], VIT_FAMILIES[], WHISPER_FAMILIES[];
 
 // Finds the family of a config.json, and sets the model's description and labels. NULL on failure.
 const Family *family_describe(Model *, Config *);

@@ -66,7 +66,7 @@ static bool read_input_rules(Model *model, const Folder *folder, Error *error) {
   if (!config_close(&config)) return false;
 
   config = config_open(folder, "config_sentence_transformers.json", error);
-  config_refuse_if_set(&config, (const char *const[]){"truncate_dim", NULL});
+  model->spec.vector_width = config_size(&config, "truncate_dim", 0);
   read_prompts(model, &config);
   return config_close(&config);
 }
@@ -78,10 +78,10 @@ static void read_pooling(Model *model, Config *config) {
     Pooling pooling;
   } MODES[] = {{"mean", "pooling_mode_mean_tokens", POOL_MEAN},
                {"cls", "pooling_mode_cls_token", POOL_FIRST},
-               {"max", "pooling_mode_max_tokens", POOL_MAX}};
+               {"max", "pooling_mode_max_tokens", POOL_MAX},
+               {"lasttoken", "pooling_mode_lasttoken", POOL_LAST}};
   config_refuse_if_set(config, (const char *const[]){"pooling_mode_mean_sqrt_len_tokens",
-                                                     "pooling_mode_weightedmean_tokens",
-                                                     "pooling_mode_lasttoken", NULL});
+                                                     "pooling_mode_weightedmean_tokens", NULL});
   if (!config_flag(config, "include_prompt", true) && has_prompt(model))
     config_refuse(config, "include_prompt");
   const char *word = config_string(config, "pooling_mode", "");
@@ -101,8 +101,18 @@ static void read_dense(Model *model, const Folder *folder, const char *subfolder
   bool tanh = strcmp(activation, "Tanh") == 0;
   if (!tanh && strcmp(activation, "Identity") != 0) config_refuse(config, "activation_function");
   config_refuse_if_set(config, (const char *const[]){"use_residual", NULL});
-  model->spec.head = HEAD_VECTOR;
-  model->spec.head_activation = tanh ? ACTIVATION_TANH : ACTIVATION_NONE;
+  int index = 0;
+  while (index < MAX_DENSE && model_tensor(model, "head.%s.weight", dense_name(index))) index++;
+  if (index == MAX_DENSE) {
+    config_fail(config, "xfrun implements up to %d dense layers", MAX_DENSE);
+    return;
+  }
+  ModelSpec *spec = &model->spec;
+  spec->head = HEAD_VECTOR;
+  *(index ? &spec->later_activations[index - 1] : &spec->head_activation) =
+      tanh ? ACTIVATION_TANH : ACTIVATION_NONE;
+  char name[32];
+  snprintf(name, sizeof name, "head.%s", dense_name(index));
   ModuleKind kind = config_flag(config, "bias", true) ? LINEAR : LINEAR_NO_BIAS;
 
   StateDict dict = {.model = model};
@@ -110,11 +120,11 @@ static void read_dense(Model *model, const Folder *folder, const char *subfolder
     config->failed = !state_dict_read_folder(&dict, folder, subfolder, config->error);
   if (config->failed) return;
   Import import = {.model = model, .dict = &dict, .prefix = "", .error = config->error};
-  import_module(&import, (Module){"head.dense", "linear", kind});
+  import_module(&import, (Module){name, "linear", kind});
   config->failed = import.failed;
 }
 
-// The modules that xfrun implements, in the only order in which it does.
+// The modules that xfrun implements, in the only order in which it does. Dense may repeat.
 enum { TRANSFORMER, POOLING, DENSE, NORMALIZE, KINDS };
 
 static bool read_module(Model *model, const Folder *folder, int kind, const char *path,
@@ -141,7 +151,7 @@ bool sentence_modules_read(Model *model, const Folder *folder, Error *error) {
   Config list = config_open(folder, "modules.json", error);
   if (list.json && !json_is_array(list.json)) config_fail(&list, "not a list");
   int kind = 0;
-  for (size_t i = 0; i < json_array_size(list.json) && !list.failed; i++, kind++) {
+  for (size_t i = 0; i < json_array_size(list.json) && !list.failed; i++, kind += kind != DENSE) {
     Config module = config_enter(&list, json_array_get(list.json, i), "a module");
     const char *type = config_string(&module, "type", "");
     const char *path = config_string(&module, "path", "");
@@ -151,4 +161,16 @@ bool sentence_modules_read(Model *model, const Folder *folder, Error *error) {
     list.failed = module.failed || !read_module(model, folder, kind, path, error);
   }
   return config_close(&list);
+}
+
+bool sentence_modules_pool(const Folder *folder) {
+  Error ignored;
+  Config list = config_open(folder, "modules.json", &ignored);
+  bool pools = false;
+  for (size_t i = 0; i < json_array_size(list.json); i++) {
+    const char *type = json_string_value(json_object_get(json_array_get(list.json, i), "type"));
+    pools |= type && strcmp(last_part(type), "Pooling") == 0;
+  }
+  config_close(&list);
+  return pools;
 }

@@ -7,3 +7,5 @@
 
 // Changes nothing if the folder has no modules.json.
 bool sentence_modules_read(Model *, const Folder *, Error *);
+// Whether the folder has such modules, and they pool. That makes a decoder an embedding model.
+bool sentence_modules_pool(const Folder *);
