@@ -5,6 +5,7 @@
 #include "tasks/task.h"
 #include "text/language.h"
 #include "text/language_codes.h"
+#include "text/spoken_languages.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -229,6 +230,7 @@ bool xfrun_job_check_text(const Job *job, Error *error) {
 }
 
 bool xfrun_job_is_language(const Job *job, const char *code) {
+  if (model_hears(job->model)) return spoken_language_code(code);
   Error ignored;
   const Tokenizer *tokenizer =
       tokenizer_present(job->model) ? model_tokenizer(job->held, &ignored) : NULL;

@@ -17,7 +17,16 @@ ROOT = Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "test" / "fixtures"
 XFRUN = Path(os.environ.get("XFRUN", ROOT / "build" / "xfrun")).resolve()
 DEVICE = os.environ.get("XFRUN_DEVICE", "cpu")
-MODEL_COMMANDS = ("translate", "generate", "chat", "score", "embed", "classify", "bench")
+MODEL_COMMANDS = (
+    "translate",
+    "generate",
+    "chat",
+    "score",
+    "embed",
+    "classify",
+    "transcribe",
+    "bench",
+)
 
 needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs XFRUN_DEVICE=cuda")
 

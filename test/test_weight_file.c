@@ -63,6 +63,19 @@ static void randomise_flag(bool *flag) {
   *flag = below(2);
 }
 
+// The list's pointer makes for padding around the speech and at the description's end.
+static void randomise_speech(Model *model) {
+  ModelSpec *spec = &model->spec;
+  SpeechSpec *speech = &spec->speech;
+  char *after_image = (char *)(&spec->image + 1), *after_last = (char *)(&spec->dequantize + 1);
+  memset(after_image, 0, (size_t)((char *)speech - after_image));
+  memset(after_last, 0, (size_t)((char *)(spec + 1) - after_last));
+  memset(&speech->translates, 0, (size_t)((char *)(speech + 1) - (char *)&speech->translates));
+  speech->translates = below(2);
+  speech->alignment_heads.count = below(5);
+  speech->alignment_heads.ids = random_bytes(model, 4 * sizeof(int32_t));
+}
+
 // A new member is covered without being named here, unless it is a flag or an enumeration.
 static void randomise_spec(ModelSpec *spec) {
   randomise_words(spec, sizeof *spec);
@@ -150,6 +163,7 @@ static Model *random_model(void) {
   Model *model = model_create(&error);
   model->family = random_text(model);
   randomise_spec(&model->spec);
+  randomise_speech(model);
   randomise_search(model, &model->search);
   for (int i = below(13); i > 0; i--) MUST(model_add_label(model, random_text(model), &error));
   for (int i = below(3) * below(7); i > 0; i--) {
@@ -187,7 +201,13 @@ static void assert_same_search(const Settings *a, const Settings *b) {
 
 static void assert_same_description(const Model *a, const Model *b) {
   assert_string_equal(a->family, b->family);
-  assert_memory_equal(&a->spec, &b->spec, sizeof a->spec);
+  static ModelSpec other;
+  memcpy(&other, &b->spec, sizeof other);
+  IdList heads = a->spec.speech.alignment_heads;
+  other.speech.alignment_heads.ids = heads.ids;
+  assert_memory_equal(&a->spec, &other, sizeof other);
+  for (int i = 0; i < heads.count; i++)
+    assert_int_equal(heads.ids[i], b->spec.speech.alignment_heads.ids[i]);
   assert_same_search(&a->search, &b->search);
   assert_int_equal(a->label_count, b->label_count);
   for (int i = 0; i < a->label_count; i++) assert_string_equal(a->labels[i], b->labels[i]);

@@ -76,8 +76,7 @@ bool work_set_model(Work *work, xfrun_model *model, Error *error) {
   work->keeps_layout = work_fact(work, "keeps_layout") != 0;
   work->vector_width = (int)work_fact(work, "vector_width");
   work->has_languages =
-      work->input_format == FORMAT_JSONL &&
-      (options->command == COMMAND_TRANSCRIBE || xfrun_job_is_language(work->job, "en"));
+      work->input_format == FORMAT_JSONL && xfrun_job_is_language(work->job, "en");
   if (options->command == COMMAND_SCORE && work_fact(work, "has_encoder") != 0 &&
       !options->target && work->input_format != FORMAT_JSONL)
     return FAIL_USAGE(error, "an encoder-decoder needs --target: the text to score for each line");

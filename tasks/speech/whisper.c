@@ -14,7 +14,7 @@
 
 // In frames. The model must start its first segment within a second, so a longer pause is passed
 // over, but for a lead-in.
-enum { LONG_PAUSE = 150, LEAD_IN = 30, LEAST_SOUND = 8 };
+enum { LONG_PAUSE = 100, LEAD_IN = 30, LEAST_SOUND = 8 };
 enum { MOST_TRIES = 5, FEW_TOKENS = 3 };
 static const float LIKELY_SILENCE = 0.6F, LEAST_LOGPROB = -1;
 

@@ -35,7 +35,7 @@ static void read_habits(SpeechSpec *speech, Config *config) {
   const char *task = config_string(config, "task", NULL);
   speech->translates = task && strcmp(task, "translate") == 0;
   for (size_t i = 0; !language && !task && i < json_array_size(forced); i++) {
-    json_int_t id = json_integer_value(json_array_get(json_array_get(forced, i), 1));
+    double id = json_number_value(json_array_get(json_array_get(forced, i), 1));
     if (id >= speech->first_language_id && id < speech->translate_id)
       speech->language_id = (int32_t)id;
     speech->translates |= id == speech->translate_id;
