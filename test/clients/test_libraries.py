@@ -46,7 +46,9 @@ def server(models, reciter: Reciter) -> Iterator[Server]:
 def client(server: Server) -> Iterator[openai.OpenAI]:
     # It then checks each reply against its own types.
     strictly = {"_strict_response_validation": True}
-    with openai.OpenAI(base_url=server.url + "/v1", api_key=KEY, max_retries=0, **strictly) as opened:
+    with openai.OpenAI(
+        base_url=server.url + "/v1", api_key=KEY, max_retries=0, **strictly
+    ) as opened:
         yield opened
 
 
@@ -56,7 +58,9 @@ def test_openai_chats_and_streams(client: openai.OpenAI, models) -> None:
     whole = client.chat.completions.create(**own, logprobs=True, top_logprobs=2)
     assert isinstance(whole, ChatCompletion) and whole.choices[0].message.content == wanted["text"]
     assert whole.usage.completion_tokens == len(wanted["ids"])
-    chunks = list(client.chat.completions.create(**own, stream=True, stream_options={"include_usage": True}))
+    chunks = list(
+        client.chat.completions.create(**own, stream=True, stream_options={"include_usage": True})
+    )
     assert isinstance(chunks[0], ChatCompletionChunk) and chunks[-1].usage == whole.usage
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks[:-1]) == wanted["text"]
     assert [model.id for model in client.models.list()] == [*models, "tools"]
@@ -64,7 +68,9 @@ def test_openai_chats_and_streams(client: openai.OpenAI, models) -> None:
 
 def test_openai_completes(client: openai.OpenAI) -> None:
     wanted = run_jsonl("generate", "-m", GPT2, "--max-tokens", 9, "rain", "a book")
-    found = client.completions.create(model="chat", prompt=["rain", "a book"], max_tokens=9, logprobs=1)
+    found = client.completions.create(
+        model="chat", prompt=["rain", "a book"], max_tokens=9, logprobs=1
+    )
     for choice, record in zip(found.choices, wanted, strict=True):
         assert choice.text == record["text"]
         assert sum(choice.logprobs.token_logprobs) == pytest.approx(record["logprob"], abs=1e-4)
@@ -76,7 +82,10 @@ def test_openai_calls_tools(client: openai.OpenAI, reciter: Reciter) -> None:
         streamed = stream.get_final_completion()
     for answer in (streamed, client.chat.completions.create(**own)):
         [call] = answer.choices[0].message.tool_calls
-        assert (call.function.name, json.loads(call.function.arguments)) == ("weather", {"city": "Köln"})
+        assert (call.function.name, json.loads(call.function.arguments)) == (
+            "weather",
+            {"city": "Köln"},
+        )
     result = {"role": "tool", "tool_call_id": call.id, "content": "~"}
     own["messages"] += [answer.choices[0].message, result]
     assert client.chat.completions.create(**own).choices[0].finish_reason == "tool_calls"
@@ -103,7 +112,9 @@ def test_openai_raises_its_own_errors(client: openai.OpenAI) -> None:
 
 def test_libretranslatepy(server: Server) -> None:
     client, text = LibreTranslateAPI(server.url, KEY), "Anna reads a book & walks = café."
-    assert client.translate(text, "en", "de") == run_jsonl("translate", "-m", MARIAN, text)[0]["text"]
+    assert (
+        client.translate(text, "en", "de") == run_jsonl("translate", "-m", MARIAN, text)[0]["text"]
+    )
     assert "de" in next(entry for entry in client.languages() if entry["code"] == "en")["targets"]
 
 
@@ -137,7 +148,8 @@ def test_lm_eval(server: Server, tmp_path: Path) -> None:
         "metric_list": [{"metric": "acc"}],
     }
     (tmp_path / "endings.yaml").write_text(json.dumps(task))
-    model = f"model=chat,base_url={server.url}{COMPLETIONS},tokenizer_backend=huggingface,tokenizer={GPT2}"
+    model = f"model=chat,base_url={server.url}{COMPLETIONS}"
+    model += f",tokenizer_backend=huggingface,tokenizer={GPT2}"
     words = ["--model", "local-completions", "--model_args", model, "--batch_size", "4"]
     words += ["--tasks", "endings", "--include_path", ".", "--log_samples", "--output_path", "out"]
     offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": str(tmp_path)}
@@ -150,6 +162,8 @@ def test_lm_eval(server: Server, tmp_path: Path) -> None:
     [samples] = tmp_path.glob("out/**/samples_*.jsonl")
     found = [json.loads(row)["filtered_resps"] for row in samples.read_text().splitlines()]
     pairs = [{"text": q, "target": " " + ending} for q in questions for ending in endings]
-    wanted = run_jsonl("score", "-m", GPT2, "--input-format", "jsonl", stdin=as_text(map(json.dumps, pairs)))
+    wanted = run_jsonl(
+        "score", "-m", GPT2, "--input-format", "jsonl", stdin=as_text(map(json.dumps, pairs))
+    )
     scores = [float(score) for row in found for score, _ in row]
     assert scores == pytest.approx([record["score"] for record in wanted], abs=1e-3)

@@ -45,9 +45,15 @@ def page() -> Iterator[Page]:
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium") or "chromium"
     # It may run as root in a container, and reaches nothing but loopback.
-    for flag in ("headless", "no-sandbox", "disable-dev-shm-usage", "window-size=900,640",
-                 "no-proxy-server", "disable-background-networking",
-                 "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"):
+    for flag in (
+        "headless",
+        "no-sandbox",
+        "disable-dev-shm-usage",
+        "window-size=900,640",
+        "no-proxy-server",
+        "disable-background-networking",
+        "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ):
         options.add_argument("--" + flag)
     service = webdriver.ChromeService(shutil.which("chromedriver") or "chromedriver")
     with pytest.MonkeyPatch.context() as patch:
