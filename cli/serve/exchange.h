@@ -27,7 +27,8 @@ struct Exchange {
   Text reply;
   // For a stream: adds to `reply`, waiting if it must, and unsets itself after the last piece.
   bool (*more)(Exchange *, Error *);
-  void *state;  // the route's; one block, which is freed
+  bool (*advance)(Exchange *, Error *);  // the route's part of that
+  void *state;                           // the route's; one block, which is freed
 };
 
 // Is false, for `return REFUSE(...)`.

@@ -34,6 +34,7 @@ const Route ROUTES[] = {
     {"POST", "/v1/chat/completions", STYLE_OPENAI, BODY_JSON, route_chat},
     {"POST", "/v1/completions", STYLE_OPENAI, BODY_JSON, route_completions},
     {"POST", "/v1/embeddings", STYLE_OPENAI, BODY_JSON, route_embeddings},
+    {"POST", "/v1/audio/transcriptions", STYLE_OPENAI, BODY_AUDIO, route_transcriptions},
     {"GET", "/v1/models", STYLE_OPENAI, BODY_NONE, route_models},
     {"GET", ONE_MODEL, STYLE_OPENAI, BODY_NONE, route_model},
     {"POST", "/v1/rerank", STYLE_COHERE, BODY_JSON, route_rerank},

@@ -24,6 +24,7 @@ json_t *route_error(const Route *, int status, const Error *);
 bool route_chat(Exchange *, Error *);
 bool route_completions(Exchange *, Error *);
 bool route_embeddings(Exchange *, Error *);
+bool route_transcriptions(Exchange *, Error *);
 bool route_rerank(Exchange *, Error *);
 bool route_translate(Exchange *, Error *);
 bool route_languages(Exchange *, Error *);

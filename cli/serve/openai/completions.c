@@ -1,6 +1,7 @@
 // /v1/chat/completions and /v1/completions.
 #include "cli/serve/openai/completions.h"
 
+#include "cli/serve/openai/events.h"
 #include "cli/serve/params.h"
 #include "cli/serve/routes.h"
 
@@ -132,7 +133,7 @@ static bool begin(Exchange *x, Use use, size_t prompts, Error *error) {
 
 static bool reply(Exchange *x, Error *error) {
   const Ask *ask = &((Completion *)x->state)->ask;
-  if (ask->streams) return stream_begin(x, error);
+  if (ask->streams) return events_begin(x, completion_advance, error);
   Answer answer = {0};
   bool ok = exchange_run(x, error) && completion_answer(x, &answer, error) &&
             exchange_write_json(

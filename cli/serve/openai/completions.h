@@ -15,5 +15,5 @@ typedef struct {
 // Once all tasks are done. The caller frees the answer's choices, even if this fails.
 bool completion_answer(Exchange *, Answer *, Error *);
 
-// Begins a reply of server-sent events. Until its first text, a failure still gets its own status.
-bool stream_begin(Exchange *, Error *);
+// For events_begin.
+bool completion_advance(Exchange *, Error *);

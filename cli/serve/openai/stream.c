@@ -1,14 +1,8 @@
 // A completion as server-sent events. Text goes out as it comes. The end is cut from the whole
 // answer, so that the pieces add up to what a request without a stream gets.
 #include "cli/serve/openai/completions.h"
+#include "cli/serve/openai/events.h"
 #include "cli/serve/openai/tools.h"
-
-static bool send_event(Exchange *x, json_t *value, Error *error) {
-  if (text_add_string(&x->reply, "data: ", error))
-    return exchange_write_json(x, value, error) && text_add_string(&x->reply, "\n\n", error);
-  json_decref(value);
-  return false;
-}
 
 // `news` is a chat's delta or a completion's text, and is taken over. The last two may be NULL.
 static bool send_chunk(Exchange *x, size_t index, json_t *news, json_t *logprobs, json_t *reason,
@@ -17,7 +11,7 @@ static bool send_chunk(Exchange *x, size_t index, json_t *news, json_t *logprobs
   json_t *choices =
       json_pack("[{sI so sO? sO?}]", "index", (json_int_t)index, ask->chats ? "delta" : "text",
                 news, "logprobs", logprobs, "finish_reason", reason);
-  return send_event(x, answer_wrap(ask, choices, NULL), error);
+  return events_send(x, answer_wrap(ask, choices, NULL), error);
 }
 
 static bool send_text(Exchange *x, size_t index, Slice text, size_t sent, Error *error) {
@@ -74,31 +68,14 @@ static bool send_end(Exchange *x, Error *error) {
   for (size_t i = 0; ok && i < json_array_size(answer.choices); i++)
     ok = close_choice(x, i, json_array_get(answer.choices, i), error);
   ok = ok && (!ask->reports_usage ||
-              send_event(x, answer_wrap(ask, json_array(), answer_usage(&answer)), error));
+              events_send(x, answer_wrap(ask, json_array(), answer_usage(&answer)), error));
   json_decref(answer.choices);
   x->more = NULL;
   return ok && text_add_string(&x->reply, "data: [DONE]\n\n", error);
 }
 
-static bool advance(Exchange *x, Error *error) {
+bool completion_advance(Exchange *x, Error *error) {
   bool done;
   return exchange_wait(x, &done, error) && send_roles(x, error) &&
          (done ? send_end : send_news)(x, error);
-}
-
-// The status has been sent, so a failure becomes the last event.
-static bool advance_or_report(Exchange *x, Error *error) {
-  if (advance(x, error)) return true;
-  x->more = NULL;
-  x->reply.length = 0;
-  if (x->status == STATUS_CLIENT_GONE) return false;
-  x->status = MHD_HTTP_INTERNAL_SERVER_ERROR;
-  return send_event(x, answer_error(x->status, error->message), error);
-}
-
-bool stream_begin(Exchange *x, Error *error) {
-  x->content_type = "text/event-stream";
-  x->more = advance_or_report;
-  exchange_submit(x);
-  return advance(x, error);
 }
