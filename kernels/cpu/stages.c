@@ -119,8 +119,12 @@ static void score_rows(Work *work, int first, int end) {
   for (int r = first; r < end; r++) {
     const float *logits = row_at(op->logits, r);
     float best = work->kernels->finite_max(logits, op->vocabulary);
-    op->out[r] = logits[op->targets[r]] - best -
-                 logf(work->kernels->sum_exp(logits, op->vocabulary, best, 1));
+    float rest = logf(work->kernels->sum_exp(logits, op->vocabulary, best, 1));
+    op->out[r] = logits[op->targets[r]] - best - rest;
+    if (!op->best) continue;
+    int32_t token = 0;
+    while (token < op->vocabulary - 1 && logits[token] != best) token++;
+    op->best[r] = (TopToken){token, -rest};
   }
 }
 

@@ -62,9 +62,18 @@ static __global__ void score_kernel(Stage stage, ScoreOp op, const float2 *tiles
   stage.begin();
   stage.wait();
   int count = logit_tile_count(op.vocabulary);
-  float lse = log_sum_exp(tiles + int64_t(blockIdx.x) * count, count);
-  if (threadIdx.x == 0)
-    op.out[blockIdx.x] = row_of<float>(op.logits, blockIdx.x)[op.targets[blockIdx.x]] - lse;
+  tiles += int64_t(blockIdx.x) * count;
+  const float *logits = row_of<float>(op.logits, blockIdx.x);
+  float lse = log_sum_exp(tiles, count);
+  if (threadIdx.x == 0) op.out[blockIdx.x] = logits[op.targets[blockIdx.x]] - lse;
+  if (!op.best) return;
+  // The best tile first, and then the best logit in it.
+  uint64_t key = 0;
+  for (int i = threadIdx.x; i < count; i += blockDim.x) key = max(key, rank_key(tiles[i].x, i));
+  int token = max(key_token(block_best(key)), 0) * LOGIT_TILE + threadIdx.x;
+  bool inside = threadIdx.x < LOGIT_TILE && token < op.vocabulary;
+  key = block_best(inside ? rank_key(logits[token], token) : 0);
+  if (threadIdx.x == 0) op.best[blockIdx.x] = {key_token(key), key_value(key) - lse};
 }
 
 DEVICE void refresh_tiles(const Sweep &s, const uint8_t *touched) {

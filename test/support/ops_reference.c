@@ -129,8 +129,15 @@ static void pool_sequence(Rig *rig, const PoolOp *op, int s) {
 static void score_row(Rig *rig, const ScoreOp *op, int r) {
   double *logits = reference_read(op->logits, r, op->vocabulary), *out = zeros(1);
   *out = logits[op->targets[r]] - reference_log_sum_exp(logits, op->vocabulary);
-  for (int i = 0; i < op->vocabulary; i++)
+  int best = 0;
+  for (int i = 0; i < op->vocabulary; i++) {
     if (!isfinite(logits[i])) *out = NAN;
+    if (logits[i] > logits[best]) best = i;
+  }
+  if (op->best) {
+    op->best[r] = (TopToken){best, (float)(*out + logits[best] - logits[op->targets[r]])};
+    rig_mark(rig, op->best + r, sizeof(TopToken), isnan(*out) ? BYTE_FREE : BYTE_WRITTEN);
+  }
   free(logits);
   write_row(rig, (Rows){op->out, 1, DTYPE_F32}, r, out, 1);
 }
