@@ -10,6 +10,7 @@ typedef struct {
   int count;
   float *results;   // shared memory
   uint8_t *pixels;  // the same, so that a card copies them while the host goes on
+  TopToken *best;   // likewise, for each scored token
   uint64_t mark;
 } Turn;
 
@@ -28,6 +29,7 @@ typedef struct {
   int32_t *rows, *targets;  // for each scored token, on the host
   int32_t *device_rows, *device_targets;
   float *device_scores;
+  TopToken *device_best;
 
   Turn turns[2];
   int next;
@@ -62,8 +64,9 @@ static size_t create_decoding(Pass *p, Arena *arena) {
   p->device_rows = arena_device(arena, chunk, sizeof *p->device_rows);
   p->device_targets = arena_device(arena, chunk, sizeof *p->device_targets);
   p->device_scores = arena_device(arena, chunk, sizeof *p->device_scores);
+  p->device_best = arena_device(arena, chunk, sizeof *p->device_best);
   p->score = program_score(arena, network, &p->prefill, p->score_rows, p->device_rows,
-                           p->device_targets, p->device_scores);
+                           p->device_targets, p->device_scores, p->device_best);
   return rows;
 }
 
@@ -110,6 +113,7 @@ static void *create(Lane *lane, Capacity c, Arena *arena) {
     turn->requests = arena_host(arena, (size_t)c.requests, sizeof(Request *));
     turn->starts = arena_host(arena, (size_t)c.requests + 1, sizeof *turn->starts);
     turn->results = arena_shared(arena, floats, sizeof *turn->results);
+    if (p->score_rows) turn->best = arena_shared(arena, floats, sizeof *turn->best);
     if (patch) turn->pixels = arena_shared(arena, rows, patch);
   }
   return p;
@@ -217,6 +221,8 @@ static bool run_decoder(Pass *p, Turn *turn, Error *error) {
     if (!calls->put(backend, p->device_rows, p->rows + first, bytes, error) ||
         !calls->put(backend, p->device_targets, p->targets + first, bytes, error) ||
         !run(p, p->score, (Extent){rows, 1, 1}, error) ||
+        !calls->get(backend, turn->best + first, p->device_best, (size_t)count * sizeof(TopToken),
+                    error) ||
         !calls->get(backend, turn->results + first, p->device_scores, (size_t)count * sizeof(float),
                     error))
       return false;
@@ -259,6 +265,8 @@ static bool collect(Pass *p, Turn *turn, Error *error) {
     int first = p->aligns ? turn->starts[i + 1] - turn->requests[i]->target.count : turn->starts[i];
     if (p->aligns) columns = aligned_columns(&engine->model->spec, turn->requests[i]);
     const float *rows = turn->results + first * stride;
+    if (p->score && turn->requests[i]->best)
+      memcpy(turn->requests[i]->best, turn->best + first, (size_t)columns * sizeof(TopToken));
     lane_return(
         p->lane, turn->requests[i],
         results_read(engine->model, turn->requests[i], rows, stride, columns, p->per_token));

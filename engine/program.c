@@ -417,14 +417,14 @@ Program program_align(Arena *arena, const Network *network, const Batch *target,
 }
 
 Plan *program_score(Arena *arena, const Network *network, const Program *prefill, int capacity,
-                    const int32_t *rows, const int32_t *targets, float *out) {
+                    const int32_t *rows, const int32_t *targets, float *out, TopToken *best) {
   const StackSpec *spec = &network->spec.decoder;
   Builder b = begin(arena, network, (Extent){capacity, 1, 1});
   b.stream = buffer(&b, spec->width, DTYPE_F32);
   b.pending = prefill->norm;
   emit(&b, (Op){OP_MOVE, "gather", .move = {prefill->rows, b.stream, rows, NULL, spec->width}});
   Rows logits = project_to_logits(&b);
-  emit(&b, (Op){OP_SCORE, "score", .score = {logits, spec->vocabulary, targets, out}});
+  emit(&b, (Op){OP_SCORE, "score", .score = {logits, spec->vocabulary, targets, out, best}});
   return finish(&b, logits).plan;
 }
 

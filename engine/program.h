@@ -40,7 +40,7 @@ Program program_align(Arena *, const Network *, const Batch *target, const Batch
 
 // Gives out[r], the log-probability of targets[r] after row rows[r] of a prefill's result.
 Plan *program_score(Arena *, const Network *, const Program *prefill, int capacity,
-                    const int32_t *rows, const int32_t *targets, float *out);
+                    const int32_t *rows, const int32_t *targets, float *out, TopToken *best);
 
 typedef struct {
   Extent capacity;

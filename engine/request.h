@@ -65,6 +65,7 @@ typedef struct Request {
   bool urgent;               // it goes to the front of its queue, as suits a second try
   Pooling pooling;           // REQUEST_EMBED
   bool normalize;
+  TopToken *best;  // REQUEST_SCORE, optional: gets the likeliest token in each scored one's place
   void *user;
 
   // Results, freed by request_clear.

@@ -211,7 +211,7 @@ typedef struct {
   int vocabulary;
   const int32_t *targets;
   float *out;
-  TopToken *best;  // may be NULL; else each finite row's likeliest token, ties to the lower id
+  struct TopToken *best;  // optional: each finite row's likeliest token, ties to the lower id
 } ScoreOp;
 
 // Where packed cross-attention looks: out[r][j] gets, or with `adds` gains, the mean over the heads

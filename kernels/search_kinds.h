@@ -29,7 +29,7 @@ typedef struct {
   int32_t first_time, latest_start;
 } SpeechRules;
 
-typedef struct {
+typedef struct TopToken {
   int32_t token;
   float logprob;
 } TopToken;

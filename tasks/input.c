@@ -98,6 +98,7 @@ bool input_read(const Job *job, const xfrun_value *all, Input *input, Text clean
                 Error *error) {
   *input = (Input){.is_line = xfrun_get(all, "line"),
                    .streams = xfrun_get_number(all, "streams", 0),
+                   .wants_best = xfrun_get_number(all, "best", 0),
                    .wants_links = xfrun_get_number(all, "links", 0)};
   if (job->reads_files) return read_source(all, input, &cleaned[0], error);
   if (!find_text(all, input->is_line ? "line" : "text", &input->given, error) ||

@@ -2,6 +2,7 @@
 #include "tasks/task.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 static bool check(Job *job, Error *error) {
   if (!job->model->spec.decoder.vocabulary)
@@ -14,6 +15,11 @@ static bool encode_target(const Job *job, const Input *input, Tokens *target, Er
     return job_encode_output(job, input->second, TEXT_TARGET, target, error) ||
            FAIL_IN(error, "the target");
   return !job->has_encoder || FAIL_USAGE(error, "an encoder-decoder needs a \"target\" to score");
+}
+
+static bool ask_for_best(Call *call, Error *error) {
+  call->request.best = calloc((size_t)call->input.count + call->target.count, sizeof(TopToken));
+  return call->request.best || FAIL_MEMORY(error);
 }
 
 static bool begin(Task *task, Input *input, Error *error) {
@@ -32,7 +38,7 @@ static bool begin(Task *task, Input *input, Error *error) {
   else
     tokens_free(&target);
   tokens_free(&source);
-  return ok;
+  return ok && (!input->wants_best || !task->calls || ask_for_best(task->calls, error));
 }
 
 static bool read_result(Task *task, Values *values, Error *error) {
@@ -44,8 +50,19 @@ static bool read_result(Task *task, Values *values, Error *error) {
   values_number(values, "score",
                 count ? task->usage.logprob : NAN);  // 0 would be the best there is
   values_floats(values, "token_scores", request->values, count);
+  if (!request->best) return true;
+  values_open_list(values, "best");
+  for (int i = 0; i < count; i++) {
+    values_open_record(values, NULL);
+    values_integer(values, "id", request->best[i].token);
+    values_number(values, "logprob", request->best[i].logprob);
+    values_close(values);
+  }
+  values_close(values);
   return true;
 }
 
-const TaskKind TASK_SCORE = {"score", "target", .check = check, .begin = begin,
-                             .read = read_result};
+static void end(Task *task) { free(task_only_request(task)->best); }
+
+const TaskKind TASK_SCORE = {
+    "score", "target", .check = check, .begin = begin, .read = read_result, .end = end};

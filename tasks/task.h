@@ -28,7 +28,7 @@ typedef struct {
   bool is_line;  // of a file, where an empty one asks for nothing
   Tokens ids;
   Slice messages, tools;  // JSON
-  bool streams, wants_links;
+  bool streams, wants_best, wants_links;
   // For a job that reads files: "path" or "file", or else "samples". None is as an empty line.
   MediaSource source;
   const xfrun_value *samples;

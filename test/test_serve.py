@@ -150,6 +150,28 @@ def test_a_chat_lists_log_probabilities(server: Server, models) -> None:
     assert spelt.decode(errors="replace") == choice["message"]["content"]
 
 
+@pytest.mark.device
+def test_echo_scores_the_prompt_and_names_the_likeliest_tokens(server: Server) -> None:
+    greedy = records("generate", GPT2, [{"text": "The house", "max_tokens": 3}])[0]["ids"]
+    ids = run_jsonl("tokenize", "-m", GPT2, "The house")[0]["ids"]
+    prompt = ids + greedy
+    own = {"prompt": prompt, "echo": True, "logprobs": 1, "temperature": 0}
+    listed = server.post(COMPLETIONS, **own, max_tokens=1)["choices"][0]["logprobs"]
+    [scored] = records("score", GPT2, [{"ids": prompt}])
+    assert listed["token_logprobs"][0] is None and len(listed["tokens"]) == len(prompt) + 1
+    assert listed["token_logprobs"][1:-1] == pytest.approx(scored["token_scores"], abs=1e-4)
+    best = [max(top.values()) for top in listed["top_logprobs"][1:-1]]
+    firsts = [{"ids": prompt[:n], "max_tokens": 1} for n in range(1, len(prompt))]
+    assert best == pytest.approx(
+        [r["logprob"] for r in records("generate", GPT2, firsts)], abs=1e-4
+    )
+    assert best[len(ids) - 1 :] == listed["token_logprobs"][len(ids) : -1]
+    alone = server.post(COMPLETIONS, **own | {"prompt": "The house"}, max_tokens=0)
+    [choice] = alone["choices"]
+    assert choice["text"] == "".join(choice["logprobs"]["tokens"]) == "The house"
+    assert alone["usage"]["total_tokens"] == len(ids)
+
+
 def test_embeddings_in_base64_and_of_long_texts(server: Server) -> None:
     own = {"input": ["rain", "a book"]}
     plain = server.post(EMBEDDINGS, **own)["data"]

@@ -115,7 +115,7 @@ def test_a_closed_connection_cancels_its_work_and_leaves_the_queue(endless, stre
             assert server.ask(COMPLETIONS, {"prompt": "a", "n": 2}).status == 429
             assert server.post(COMPLETIONS, prompt="a", max_tokens=3)["choices"][0]["text"] == "!!!"
         wait_until(lambda: server.metric('requests_total{route="/v1/completions",status="499"'))
-        assert server.metric("running") == server.metric("inputs") == 0
+        assert server.metric("running") == server.metric("queue_places") == 0
         assert server.metric("steps_total") < 130000
         assert server.metric("cache_free_pages") == server.metric("cache_pages") > 0
 

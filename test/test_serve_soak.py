@@ -41,7 +41,7 @@ def make_request(draw: random.Random) -> tuple[str, dict[str, Any]]:
     requests: list[tuple[str, dict[str, Any]]] = [
         (CHAT, search | {"messages": said(texts[0]), "logprobs": draw.random() < 0.2}),
         (COMPLETIONS, search | {"prompt": texts}),
-        (COMPLETIONS, {"prompt": texts, "echo": True, "max_tokens": 1}),
+        (COMPLETIONS, {"prompt": texts, "echo": True, "logprobs": 1, "max_tokens": 1}),
         (EMBEDDINGS, {"input": texts}),
         ("/v1/rerank", {"query": "rain", "documents": texts}),
         ("/translate", pair | {"q": "a book"}),
@@ -88,7 +88,7 @@ def test_nothing_is_lost(tmp_path: Path) -> None:
         for part in range(5):
             seeds = range(part * COUNT // 5, (part + 1) * COUNT // 5)
             list(pool.map(lambda seed: visit(server, seed), seeds))
-            wait_until(lambda: server.metric("inputs") == 0)
+            wait_until(lambda: server.metric("queue_places") == 0)
             sizes.append(resident_mib(server))
         print("resident MiB after each fifth:", *(f"{size:.1f}" for size in sizes))
         assert server.metric("running") == server.metric("waiting") == 0

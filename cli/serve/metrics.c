@@ -21,36 +21,30 @@ static void print_requests(FILE *out, const Server *server) {
   fprintf(out, "xfrun_connections %ld\n", (long)server->connections);
 }
 
+// `source` is a name in the engines' status; the first three are the server's own.
 static const struct {
-  const char *name, *type, *help;
+  const char *name, *source, *type, *help;
 } OF_MODELS[] = {
-    {"input_tokens_total", "counter", "Tokens read for requests that were answered"},
-    {"output_tokens_total", "counter", "Tokens written for them"},
-    {"inputs", "gauge", "Inputs that hold a place in the queue"},
-    {"waiting", "gauge", "Sequences that wait for the device"},
-    {"running", "gauge", "Sequences on the device"},
-    {"steps_total", "counter", "Decode steps"},
-    {"cache_pages", "gauge", "Pages of the cache"},
-    {"cache_free_pages", "gauge", "Those that are free or can be reused"},
-    {"peak_memory_bytes", "gauge", "The most device memory held"},
+    {"input_tokens_total", NULL, "counter", "Tokens read for requests that were answered"},
+    {"output_tokens_total", NULL, "counter", "Tokens written for them"},
+    {"queue_places", NULL, "gauge", "Places in the queue that are held"},
+    {"waiting", "waiting", "gauge", "Sequences that wait for the device"},
+    {"running", "running", "gauge", "Sequences on the device"},
+    {"steps_total", "steps", "counter", "Decode steps"},
+    {"preemptions_total", "preemptions", "counter", "Sequences that had to give up their memory"},
+    {"reused_tokens_total", "reused_tokens", "counter", "Prompt tokens found in the cache"},
+    {"cache_pages", "pages", "gauge", "Pages of the cache"},
+    {"cache_free_pages", "free_pages", "gauge", "Those that are free or can be reused"},
+    {"peak_memory_bytes", "peak_memory", "gauge", "The most device memory held"},
 };
 enum { FIGURE_COUNT = sizeof OF_MODELS / sizeof *OF_MODELS };
 
 static double figure_of(Served *model, int which) {
+  const long own[] = {model->input_tokens, model->output_tokens, model->admitted};
+  if (!OF_MODELS[which].source) return (double)own[which];
   double sum = 0;
-  for (int i = 0; i < model->setup.replica_count; i++) {
-    EngineCounts c = worker_counts(&model->workers[i]);
-    const double figures[FIGURE_COUNT] = {i ? 0 : (double)model->input_tokens,
-                                          i ? 0 : (double)model->output_tokens,
-                                          i ? 0 : (double)model->admitted,
-                                          c.waiting,
-                                          c.running,
-                                          c.steps,
-                                          c.pages,
-                                          c.free_pages,
-                                          c.peak_memory};
-    sum += figures[which];
-  }
+  for (int i = 0; i < model->setup.replica_count; i++)
+    sum += worker_figure(&model->workers[i], OF_MODELS[which].source);
   return sum;
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <time.h>
 
 enum { PATIENCE_NANOSECONDS = 100000000, SECOND = 1000000000 };
@@ -29,12 +30,10 @@ static void hand_out(Worker *worker, const xfrun_event *events, size_t count) {
   }
 }
 
-static EngineCounts read_counts(xfrun_engine *engine) {
-  const xfrun_value *s = xfrun_engine_status(engine);
-  return (EngineCounts){
-      xfrun_get_number(s, "waiting", 0),    xfrun_get_number(s, "running", 0),
-      xfrun_get_number(s, "steps", 0),      xfrun_get_number(s, "pages", 0),
-      xfrun_get_number(s, "free_pages", 0), xfrun_get_number(s, "peak_memory", 0)};
+static void keep_figures(Worker *worker) {
+  const xfrun_value *status = xfrun_engine_status(worker->engine);
+  worker->figure_count = MIN(status->count, MAX_FIGURES);
+  memcpy(worker->figures, status->items, worker->figure_count * sizeof *status->items);
 }
 
 static void *work(void *context) {
@@ -51,9 +50,8 @@ static void *work(void *context) {
     size_t count;
     Error error;
     bool ok = xfrun_step(worker->engine, &events, &count, &error);
-    EngineCounts counts = read_counts(worker->engine);
     pthread_mutex_lock(&worker->lock);
-    worker->counts = counts;
+    keep_figures(worker);
     if (ok)
       hand_out(worker, events, count);
     else
@@ -87,11 +85,12 @@ size_t worker_load(Worker *worker) {
   return open;
 }
 
-EngineCounts worker_counts(Worker *worker) {
+double worker_figure(Worker *worker, const char *name) {
   pthread_mutex_lock(&worker->lock);
-  EngineCounts counts = worker->counts;
+  xfrun_value status = {NULL, XFRUN_RECORD, worker->figure_count, .items = worker->figures};
+  double figure = xfrun_get_number(&status, name, 0);
   pthread_mutex_unlock(&worker->lock);
-  return counts;
+  return figure;
 }
 
 bool worker_check(Worker *worker, Error *error) {

@@ -22,9 +22,7 @@ typedef struct Order {
   struct Order *next_new, *next_cancelled;
 } Order;
 
-typedef struct {
-  double waiting, running, steps, pages, free_pages, peak_memory;
-} EngineCounts;
+enum { MAX_FIGURES = 48 };
 
 struct Worker {
   xfrun_engine *engine;
@@ -36,15 +34,17 @@ struct Worker {
   Order *new_orders, **new_end, *cancelled;
   size_t open;  // tasks
   bool stopping;
-  Error failure;  // of the engine as a whole, which then does no more
-  EngineCounts counts;
+  Error failure;                     // of the engine as a whole, which then does no more
+  xfrun_value figures[MAX_FIGURES];  // the engine's status after its last step
+  size_t figure_count;
 };
 
 bool worker_start(Worker *, xfrun_engine *, Error *);
 // All orders must have ended.
 void worker_stop(Worker *);
 size_t worker_load(Worker *);
-EngineCounts worker_counts(Worker *);
+// A number of xfrun_engine_status.
+double worker_figure(Worker *, const char *name);
 // Fails if the engine has.
 bool worker_check(Worker *, Error *);
 

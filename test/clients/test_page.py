@@ -107,7 +107,7 @@ def test_an_answer_can_be_stopped(page: Page, tmp_path: Path) -> None:
         page["#message"].send_keys("a\n")
         wait_until(lambda: page.text(".assistant"))
         page["#stop"].click()
-        wait_until(lambda: server.metric("inputs") == 0)
+        wait_until(lambda: server.metric("queue_places") == 0)
         assert server.metric("steps_total") < 130000
 
 

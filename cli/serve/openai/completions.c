@@ -81,7 +81,6 @@ static bool add_tasks(Exchange *x, Error *error) {
   if (ask->echoes && served_fact(x->model, USE_GENERATE, "has_encoder") != 0)
     return FAIL_USAGE(error, "`echo` is for a model that continues its prompt");
   bool scores = ask->echoes && ask->top >= 0;
-  if (scores) return FAIL_USAGE(error, "`echo` with logprobs is not supported");
   if (scores && !x->model->jobs[USE_SCORE]) return *error = x->model->refusals[USE_SCORE], false;
   xfrun_settings *settings = ask_settings(ask, base, error);
   x->job = settings ? xfrun_job_derive(base, settings, error) : NULL;

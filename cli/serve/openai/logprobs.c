@@ -89,13 +89,17 @@ static bool add_to_completion(Writer *w, Scored own, const Scored *rivals, size_
   return isnan(own.logprob) || add_rival(w, top, own);
 }
 
+static Scored read_rival(const xfrun_value *rival) {
+  return (Scored){(int32_t)xfrun_get_number(rival, "id", 0),
+                  xfrun_get_number(rival, "logprob", IMPOSSIBLE)};
+}
+
 static bool add_prompt(Writer *w, const Echo *echo) {
   const xfrun_value *scores = xfrun_get(echo->scored, "token_scores"),
-                    *best = xfrun_get(echo->scored, "best_ids"),
-                    *best_scores = xfrun_get(echo->scored, "best_scores");
+                    *best = xfrun_get(echo->scored, "best");
   for (size_t i = 0; i < echo->ids->count; i++) {
-    Scored own = {echo->ids->ids[i], i ? scores->floats[i - 1] : NAN}, rival = {0};
-    if (i) rival = (Scored){best->ids[i - 1], best_scores->floats[i - 1]};
+    Scored own = {echo->ids->ids[i], i ? scores->floats[i - 1] : NAN},
+           rival = i ? read_rival(&best->items[i - 1]) : own;
     if (!add_to_completion(w, own, &rival, i && w->ask->top)) return false;
   }
   return true;
@@ -111,11 +115,7 @@ static bool add_output(Writer *w, const xfrun_value *hypothesis) {
   for (size_t i = 0; i < count; i++) {
     Scored own = {ids->ids[i], scores->floats[i]}, rivals[MOST_RIVALS];
     size_t listed = MIN(tops->items[i].count, (size_t)MIN(w->ask->top, MOST_RIVALS));
-    for (size_t j = 0; j < listed; j++) {
-      const xfrun_value *rival = &tops->items[i].items[j];
-      rivals[j] = (Scored){(int32_t)xfrun_get_number(rival, "id", 0),
-                           xfrun_get_number(rival, "logprob", IMPOSSIBLE)};
-    }
+    for (size_t j = 0; j < listed; j++) rivals[j] = read_rival(&tops->items[i].items[j]);
     if (!(w->ask->chats ? add_to_chat : add_to_completion)(w, own, rivals, listed)) return false;
   }
   return true;
