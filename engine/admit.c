@@ -100,7 +100,9 @@ static bool seat_search(Generator *g, int slot, Error *error) {
          put_ints(g, s->lengths + row, lengths, s->beams, error);
 }
 
-static bool seat_next(Generator *g, bool aside, Error *error) {
+static bool seat_next(Generator *g, Forecast *forecast, bool aside, Error *error) {
+  const Request *first = g->lane->waiting.first;
+  forecast_add(forecast, first, request_generated(first), holding_borrowed(g->lane, first), 0);
   int slot = g->free_slots[--g->free_slot_count];
   g->running[g->lane->running] = slot;
   Request *request = lane_take(g->lane, slot);
@@ -116,19 +118,18 @@ static bool seat_next(Generator *g, bool aside, Error *error) {
 }
 
 // Whether the batch and the cache, which lanes share, have room for the first `count` that wait.
-static bool engine_has_room(const Lane *lane, int count) {
+static bool has_room(const Lane *lane, int count, Forecast forecast) {
   const Engine *engine = lane->engine;
   if (engine->batch && engine->generating + count > engine->batch) return false;
-  int pages = engine_spare_pages(engine);
   const Request *request = lane->waiting.first;
-  for (int i = 0; i < count && pages >= 0; i++, request = request->ticket.next)
-    pages -= i ? request_likely_pages(request) - request->ticket.common_pages
-               : holding_cost(lane, request);
-  return pages >= 0;
+  for (int i = 0; i < count; i++, request = request->ticket.next)
+    forecast_add(&forecast, request, request_generated(request),
+                 i ? request->ticket.common_pages : holding_borrowed(lane, request), 0);
+  return forecast_least(&forecast) >= 0;
 }
 
-static bool next_may_start(const Generator *g) {
-  return lane_may_start(g->lane) && g->free_slot_count > 0 && engine_has_room(g->lane, 1);
+static bool next_may_start(const Generator *g, const Forecast *forecast) {
+  return lane_may_start(g->lane) && g->free_slot_count > 0 && has_room(g->lane, 1, *forecast);
 }
 
 static bool next_fits_pass(const Generator *g) {
@@ -154,7 +155,7 @@ bool run_prefills(Generator *g, RunKind kind, Error *error) {
 }
 
 // Starts as many as one pass of the encoder takes.
-static bool seat_with_sources(Generator *g, bool aside, Error *error) {
+static bool seat_with_sources(Generator *g, Forecast *forecast, bool aside, Error *error) {
   Engine *engine = g->lane->engine;
   RunKind kind = aside ? RUN_PASS_ASIDE : RUN_PASS;
   Extent extent;
@@ -162,8 +163,8 @@ static bool seat_with_sources(Generator *g, bool aside, Error *error) {
   batch_clear(&g->source);
   batch_clear(&g->prompt);
   do {
-    if (!seat_next(g, aside, error)) return false;
-  } while (next_may_start(g) && next_fits_pass(g));
+    if (!seat_next(g, forecast, aside, error)) return false;
+  } while (next_may_start(g, forecast) && next_fits_pass(g));
   return batch_upload(&g->source, engine->backend, &extent, error) &&
          run_both(g, g->passes.memory, g->drafts.passes.memory, extent, kind, error) &&
          run_prefills(g, kind, error);
@@ -183,10 +184,13 @@ static int worth_a_pass(const Generator *g) {
 
 bool admit_requests(Generator *g, bool aside, Error *error) {
   Lane *lane = g->lane;
+  if (!lane->waiting.first) return true;
+  Forecast forecast = forecast_make(lane->engine);
   int least = worth_a_pass(g);
-  bool room = engine_has_room(lane, least), starts = room && g->free_slot_count >= least;
-  while (starts && next_may_start(g))
-    if (!(lane_chunks(lane) ? seat_next : seat_with_sources)(g, aside, error)) return false;
-  lane->starved |= lane->waiting.first && !(room && engine_has_room(lane, 1));
+  bool room = has_room(lane, least, forecast), starts = room && g->free_slot_count >= least;
+  while (starts && next_may_start(g, &forecast))
+    if (!(lane_chunks(lane) ? seat_next : seat_with_sources)(g, &forecast, aside, error))
+      return false;
+  lane->starved |= lane->waiting.first && !(room && has_room(lane, 1, forecast));
   return true;
 }

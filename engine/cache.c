@@ -57,8 +57,7 @@ static int room_in(const CachePart *part, CacheSize size) {
   return part->has_frames ? size.frames : size.pages;
 }
 
-// Asking first spares copying most of the layers only to find that the last do not fit.
-static bool check_limit(const Cache *cache, CacheSize size, Error *error) {
+bool cache_check_size(const Cache *cache, CacheSize size, Error *error) {
   Backend *backend = cache->backend;
   size_t added = 0, beside = 0;
   for (const CachePart *part = cache->parts; part < cache->parts + cache->part_count; part++) {
@@ -88,7 +87,7 @@ static bool resize_part(Backend *backend, CachePart *part, int room, Error *erro
 }
 
 bool cache_resize(Cache *cache, CacheSize size, Error *error) {
-  bool ok = check_limit(cache, size, error);
+  bool ok = cache_check_size(cache, size, error);
   for (CachePart *part = cache->parts; ok && part < cache->parts + cache->part_count; part++)
     if (part->room != room_in(part, size))
       ok = resize_part(cache->backend, part, room_in(part, size), error);

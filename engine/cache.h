@@ -37,6 +37,8 @@ typedef struct {
 
 // Lays the cache out, with no pages yet. `draft` may be NULL. The arena says whether that worked.
 Cache cache_describe(Arena *, const ModelSpec *, const ModelSpec *draft, DType);
+// Whether the back end's limit allows that size, with one part held twice meanwhile.
+bool cache_check_size(const Cache *, CacheSize, Error *);
 // Gives the memory this size. Cells keep their numbers and, as far as both sizes go, their
 // contents, but not their address. After a failure the old size is still there to be used.
 bool cache_resize(Cache *, CacheSize, Error *);

@@ -100,7 +100,10 @@ static Capacity demand(const Lane *lane, int shortfall) {
   if (!saturated(lane)) {
     int idle = min_int(engine->cache.pages.idle_count, allowance(engine));
     c.pages = at_most(pages + lane->pages_held + idle, MOST_PAGES);
-    if (pages) lacking = pages - engine_spare_pages(engine);
+    if (pages) {
+      Forecast forecast = forecast_make(engine);
+      lacking = pages - forecast_least(&forecast);
+    }
   }
   if (lacking > 0 && engine->generating)
     c.pages = max_int(c.pages, at_most(lane->now.capacity.pages + lacking, MOST_PAGES));
@@ -124,10 +127,15 @@ bool capacity_outgrown(Lane *lane, int shortfall) {
   Capacity c = demand(lane, shortfall), had = lane->wanted;
   lane->drains = lane->now.state && lane->waiting.count && held_back(lane, c);
   if (lane->drains) return lane->running == 0;
+  if (!lane->now.state || !need_fits(&c.largest, &had.largest) ||
+      c.least_pages > lane->engine->cache.pages.size.pages)
+    return true;
+  // Where memory has denied it pages, more slots are of no use until the present ones are taken.
+  if (lane->running && lane->now.capacity.pages < had.pages)
+    return lane->running == lane->now.capacity.requests && c.requests > had.requests;
   bool exact = shortfall > 0 || !saturated(lane);
-  return !lane->now.state || !need_fits(&c.largest, &had.largest) || c.requests > had.requests ||
-         c.least_pages > lane->engine->cache.pages.size.pages ||
-         far_above(c.source_rows, had.source_rows) || far_above(c.prompt_rows, had.prompt_rows) ||
+  return c.requests > had.requests || far_above(c.source_rows, had.source_rows) ||
+         far_above(c.prompt_rows, had.prompt_rows) ||
          (exact ? c.pages > had.pages : far_above(c.pages, had.pages));
 }
 
@@ -161,12 +169,17 @@ Capacity capacity_grown(const Lane *lane, int shortfall) {
 
 bool capacity_shrink(Lane *lane) {
   Capacity *c = &lane->larger.capacity;
-  // A row of a chunk takes far less memory than a page.
-  int prompt_rows = c->prompt_rows / 3 * 2, pages = c->pages / 3 * 2;
-  if (lane_chunks(lane)) prompt_rows = max_int(prompt_rows, min_int(c->prompt_rows, pages));
-  Capacity less =
-      with_floor(lane, (Capacity){c->largest, c->requests * 2 / 3, c->source_rows / 3 * 2,
-                                  prompt_rows, pages, c->least_pages});
+  Capacity less = {
+      c->largest,       c->requests * 2 / 3, c->source_rows / 3 * 2, c->prompt_rows / 3 * 2,
+      c->pages / 3 * 2, c->least_pages};
+  if (lane_chunks(lane)) {
+    // A row of a chunk takes far less memory than a page. And as requests take their pages bit by
+    // bit, more can run than the cache would hold at their ends.
+    less.prompt_rows = max_int(less.prompt_rows, min_int(c->prompt_rows, less.pages));
+    if (c->pages == lane->wanted.pages && c->pages > with_floor(lane, less).pages)
+      less.requests = c->requests;
+  }
+  less = with_floor(lane, less);
   bool smaller = memcmp(&less, c, sizeof less) != 0;
   *c = less;
   return smaller;

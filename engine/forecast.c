@@ -1,8 +1,11 @@
-// How many pages a generating request gets when it starts. Too few, and requests go back to the
-// queue half done; too many, and few run at once. So a lane learns how long its outputs are.
-#include "engine/lane.h"
+// Whether the cache has room for another request. Too hopeful, and requests go back to the queue
+// half done; too careful, and few run at once. So a lane learns how long its outputs are, and a
+// request starts if the pages suffice at every time to come: while some grow, others end.
+//
+// With an encoder, outputs are short and follow their source, and get their pages at the start.
+#include "engine/generator.h"
 
-enum { LEAST_USUAL_STEPS = 32 };
+enum { SPARE_STEPS = PAGE_CELLS };
 
 static int most_steps(const Need *need) { return need->max_length - need->prompt - 1; }
 
@@ -15,7 +18,6 @@ int pages_for(const Need *need, int width, int steps) {
 static int pages_after(const Request *request, int steps) {
   const Ticket *ticket = &request->ticket;
   if (!ticket->need.pages) return 0;
-  steps = max_int(max_int(steps, 1), request_least_tokens(request));
   return pages_for(&ticket->need, ticket->lane->key.width,
                    min_int(steps, most_steps(&ticket->need)));
 }
@@ -24,18 +26,69 @@ static int pages_after(const Request *request, int steps) {
 int request_least_pages(const Request *request) {
   const Ticket *ticket = &request->ticket;
   if (ticket->need.source) return ticket->need.pages;
-  return pages_after(request, ticket->reached + ticket->reached / 16 + 1);
+  return pages_after(
+      request, max_int(ticket->reached + ticket->reached / 16 + 1, request_least_tokens(request)));
+}
+
+static int likely_steps(const Request *request, int generated) {
+  const Ticket *ticket = &request->ticket;
+  int source = ticket->need.source, reached = max_int(ticket->reached, generated);
+  int steps = max_int(source ? source + source / 2 + 8 : 0, ticket->lane->usual_steps);
+  steps = max_int(steps, max_int(reached + reached / 4 + 1, request_least_tokens(request)));
+  return min_int(steps, most_steps(&ticket->need));
 }
 
 int request_likely_pages(const Request *request) {
-  const Ticket *ticket = &request->ticket;
-  int source = ticket->need.source, steps = source ? source + source / 2 + 8 : 0;
-  steps = max_int(steps, ticket->reached + ticket->reached / 4 + 1);
-  return pages_after(request, max_int(steps, ticket->lane->usual_steps));
+  return pages_after(request, likely_steps(request, 0));
+}
+
+int request_first_pages(const Request *request) {
+  if (request->ticket.need.source) return request_likely_pages(request);
+  return pages_after(request, request_generated(request) + 1);
+}
+
+// Four to each doubling.
+static int horizon(int index) { return (4 + index % 4) << (index / 4 + 2); }
+
+void forecast_add(Forecast *forecast, const Request *request, int generated, int held, int own) {
+  int last = likely_steps(request, generated);
+  int most =
+      min_int(pages_after(request, last), request->ticket.lane->engine->cache.pages.size.pages);
+  if (request->ticket.need.source) {
+    forecast->spare[0] -= most - held;
+    return;
+  }
+  bool runs = true;
+  for (int i = 0; i < HORIZONS; runs = generated + horizon(i++) < last) {
+    int pages = runs ? min_int(pages_after(request, generated + horizon(i)), most) : 0;
+    forecast->spare[i] -= runs ? max_int(pages - held, 0) : -own;
+  }
+}
+
+Forecast forecast_make(const Engine *engine) {
+  Forecast forecast;
+  bool ahead = !stack_exists(&engine->model->spec.encoder);
+  int spare = ahead ? pages_spare(&engine->cache.pages) : engine_spare_pages(engine);
+  for (int i = 0; i < HORIZONS; i++) forecast.spare[i] = spare;
+  FOR_LANES(lane, engine) {
+    const Generator *g = lane->now.state;
+    for (int i = 0; lane_chunks(lane) && i < lane->running; i++) {
+      const Seat *seat = &g->seats[g->running[i]];
+      forecast_add(&forecast, seat->request, seat_length(g, seat) - seat->need.prompt - 1,
+                   seat->page_count, seat->page_count - seat->borrowed);
+    }
+  }
+  return forecast;
+}
+
+int forecast_least(const Forecast *forecast) {
+  int least = forecast->spare[0];
+  for (int i = 1; i < HORIZONS; i++) least = min_int(least, forecast->spare[i]);
+  return least;
 }
 
 void forecast_note_end(Lane *lane, int steps) {
-  int usual = lane->usual_steps, seen = min_int(steps + steps / 4 + LEAST_USUAL_STEPS, 2 * usual);
+  int usual = lane->usual_steps, seen = min_int(steps + SPARE_STEPS, 2 * usual);
   lane->usual_steps += (seen - usual) / 16;
 }
 

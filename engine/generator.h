@@ -19,7 +19,7 @@ typedef struct {
   Need need;
   int64_t first_step;  // as if each of its tokens had taken a step, one after the other
   int64_t last_step;   // once it is cancelled, the count of steps that may still use it; else -1
-  int page_count;
+  int page_count, borrowed;  // the second: those that others held when it started
   int published;             // how many of its first pages others can find
   int first_view, end_view;  // the pages that its window views
   int filled, to_fill;       // rows that go through chunks; it takes no step before all have
@@ -111,7 +111,7 @@ bool run_prefills(Generator *, RunKind, Error *);  // over `prompt`
 Slot seat_slot(Generator *, int slot, int *words);
 
 // holding.c
-int holding_cost(const Lane *, const Request *);  // the spare pages that starting it takes
+int holding_borrowed(const Lane *, const Request *);  // its pages that running requests hold
 bool holding_begin(Generator *, int slot, Error *);
 // Raises a slot's pages to `count`, which there must be enough spare pages for.
 bool holding_raise(Generator *, int slot, int count, Error *);

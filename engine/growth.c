@@ -3,7 +3,15 @@
 // changed nothing but addresses.
 #include "engine/generator.h"
 
-static const Store *latest(const Lane *lane) { return lane->grows ? &lane->larger : &lane->now; }
+static Capacity latest(const Lane *lane) {
+  return lane->grows ? lane->larger.capacity : lane->now.capacity;
+}
+
+static bool needs_new_tables(const Lane *lane) {
+  Capacity had = lane->now.capacity, wanted = latest(lane);
+  had.pages = wanted.pages, had.least_pages = wanted.least_pages;
+  return lane->grows && (!lane->now.state || memcmp(&had, &wanted, sizeof had) != 0);
+}
 
 // No smaller than it is.
 static CacheSize size_wanted(const Engine *engine, CacheSize had) {
@@ -11,9 +19,8 @@ static CacheSize size_wanted(const Engine *engine, CacheSize had) {
   int pages = 0;
   int64_t frames = 0;
   FOR_LANES(lane, engine) {
-    pages = min_int(pages + latest(lane)->capacity.pages, MOST);
-    if (engine->cache.window && lane_generates(lane))
-      frames += lane_frames(lane, latest(lane)->capacity);
+    pages = min_int(pages + latest(lane).pages, MOST);
+    if (engine->cache.window && lane_generates(lane)) frames += lane_frames(lane, latest(lane));
   }
   pages = max_int(pages, had.pages);
   return (CacheSize){pages, max_int(frames < pages ? (int)frames : pages, had.frames)};
@@ -26,21 +33,23 @@ static void make_way(Engine *engine, bool cache_moves) {
   const Pages *pages = &engine->cache.pages;
   if (cache_moves && pages->free.count == pages->size.pages) cache_clear(&engine->cache);
   FOR_LANES(lane, engine) {
-    if (lane->grows && !lane->running) lane_drop(lane);
-    if (lane->grows || cache_moves) arena_release(&lane->scratch);
+    lane->rebuilds = needs_new_tables(lane);
+    if (lane->rebuilds && !lane->running) lane_drop(lane);
+    if (lane->rebuilds || cache_moves) arena_release(&lane->scratch);
   }
 }
 
 static bool build(Lane *lane, Error *error) {
   Backend *backend = lane->engine->backend;
-  if (lane->grows) {
+  if (lane->rebuilds) {
     lane->larger.arena = arena_begin(backend, error);
     lane->larger.state = lane->runner->create(lane, lane->larger.capacity, &lane->larger.arena);
     if (!lane->larger.arena.ok) return false;
   }
-  if (!lane_generates(lane) || !latest(lane)->state || lane->scratch.items) return true;
+  void *state = lane->rebuilds ? lane->larger.state : lane->now.state;
+  if (!lane_generates(lane) || !state || lane->scratch.items) return true;
   lane->scratch = arena_begin(backend, error);
-  generator_compile(latest(lane)->state, &lane->scratch);
+  generator_compile(state, &lane->scratch);
   if (!lane->scratch.ok) arena_release(&lane->scratch);
   return lane->scratch.ok;
 }
@@ -48,7 +57,7 @@ static bool build(Lane *lane, Error *error) {
 static bool move_in(Engine *engine, Error *error) {
   bool ok = true;
   FOR_LANES(lane, engine) {
-    if (lane->grows && lane->running)
+    if (lane->rebuilds && lane->running)
       ok = ok && generator_move(lane->now.state, lane->larger.state, error);
   }
   ok = ok && engine_sync(engine, error);  // the copies read what is freed next
@@ -59,16 +68,20 @@ static bool move_in(Engine *engine, Error *error) {
 // Builds the lanes that grow at their `larger` capacity, and all programs that are missing.
 static bool attempt(Engine *engine, Error *error) {
   Cache *cache = &engine->cache;
-  bool cache_moves = is_larger(size_wanted(engine, cache->pages.size), cache->pages.size);
-  make_way(engine, cache_moves);
   CacheSize size = size_wanted(engine, cache->pages.size);
+  bool cache_moves = is_larger(size, cache->pages.size);
+  // Running requests keep their programs, and with them their graphs, where there is no hope.
+  if (engine->generating && !cache_check_size(cache, size, error)) return false;
+  make_way(engine, cache_moves);
+  size = size_wanted(engine, cache->pages.size);
   bool ok = !cache_moves ||
             (pages_reserve(&cache->pages, size, error) && cache_resize(cache, size, error));
   FOR_LANES(lane, engine) ok = ok && build(lane, error);
   ok = ok && move_in(engine, error);
   FOR_LANES(lane, engine) {
-    if (!ok && (lane->grows || cache_moves)) arena_release(&lane->scratch);
-    if (!lane->grows) continue;
+    if (!ok && (lane->rebuilds || cache_moves)) arena_release(&lane->scratch);
+    if (ok) lane->now.capacity = latest(lane);
+    if (!lane->rebuilds) continue;
     arena_release(ok ? &lane->now.arena : &lane->larger.arena);
     if (ok) lane->now = lane->larger;
     lane->larger = (Store){.capacity = lane->larger.capacity};
@@ -108,12 +121,14 @@ static void choose_sizes(Engine *engine, int shortfall) {
 static bool use_the_rest(Engine *engine, Error *error) {
   const Backend *backend = engine->backend;
   if (!backend->limit) return true;
-  double ratio = 0.98 * (double)(backend->limit - engine->weight_bytes) /
+  // Cells that are in use are copied, a layer at a time.
+  double ratio = (engine->generating ? 0.97 : 0.998) *
+                 (double)(backend->limit - engine->weight_bytes) /
                  (double)(backend->used - engine->weight_bytes + 1);
   bool any = false;
   FOR_LANES(lane, engine) {
     lane->tried |= lane->grows;
-    lane->grows &= lane_chunks(lane) && ratio > 1.05;
+    lane->grows &= lane_chunks(lane) && ratio > 1.02;
     if (lane->grows) lane->larger.capacity = capacity_stretched(lane, ratio);
     any |= lane->grows;
   }

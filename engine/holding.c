@@ -20,15 +20,12 @@ static int32_t find_page(const Lane *lane, const Request *request, int index, in
   return pages_find(pool_of(lane), before, ids);
 }
 
-static int pages_at_start(const Lane *lane, const Request *request) {
-  return min_int(request_likely_pages(request), pool_of(lane)->size.pages);
-}
-
-int holding_cost(const Lane *lane, const Request *request) {
-  int cost = pages_at_start(lane, request);
-  for (int32_t i = 0, page = NO_PAGE; (page = find_page(lane, request, i, page)) != NO_PAGE; i++)
-    cost -= pool_of(lane)->all[page].holders > 0;
-  return cost;
+int holding_borrowed(const Lane *lane, const Request *request) {
+  int count = 0;
+  for (int32_t page = NO_PAGE; (page = find_page(lane, request, count, page)) != NO_PAGE &&
+                               pool_of(lane)->all[page].holders > 0;)
+    count++;
+  return count;
 }
 
 static void publish(Generator *g, int slot, int rows, bool filled) {
@@ -58,11 +55,13 @@ bool holding_begin(Generator *g, int slot, Error *error) {
   Seat *seat = &g->seats[slot];
   for (int32_t page = NO_PAGE;
        (page = find_page(g->lane, seat->request, seat->page_count, page)) != NO_PAGE;) {
+    seat->borrowed += pool_of(g->lane)->all[page].holders > 0;
     pages_hold(pool_of(g->lane), page);
     seat_pages(g, slot)[seat->page_count++] = page;
   }
   seat->published = seat->page_count;
-  take_pages(g, slot, pages_at_start(g->lane, seat->request));
+  take_pages(g, slot, request_first_pages(seat->request));
+  g->lane->pages_held -= seat->borrowed;
   publish(g, slot, request_known_rows(seat->request), false);
   return put_pages(g, slot, 0, error);
 }
@@ -86,7 +85,7 @@ void holding_end(Generator *g, int slot, int rows) {
   publish(g, slot, rows, true);
   stop_viewing(g, slot, seat->end_view);
   for (int i = seat->page_count; i-- > 0;) pages_let_go(pool_of(g->lane), seat_pages(g, slot)[i]);
-  g->lane->pages_held -= seat->page_count;
+  g->lane->pages_held -= seat->page_count - seat->borrowed;
 }
 
 bool put_cells(Generator *g, int slot, int64_t row, int first, int end, Error *error) {

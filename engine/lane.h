@@ -77,6 +77,7 @@ struct Lane {
   KeptRotations rotations;
   Capacity wanted;  // what was last asked for, which memory may have cut down
   bool queue_changed, grows, tried;
+  bool rebuilds;    // it grows by more than pages
   bool drains;      // it starts nothing more until it has been built smaller
   int retry_below;  // growing failed or fell short; try again when fewer requests than this run
   bool starved;     // its first request waits for what other lanes have
@@ -147,7 +148,16 @@ int request_common_pages(const Model *, const Request *, const Request *);
 // forecast.c
 int pages_for(const Need *, int width, int steps);
 int request_least_pages(const Request *);   // a cache of fewer is of no use to it
-int request_likely_pages(const Request *);  // which it gets when it starts
+int request_likely_pages(const Request *);  // by its end
+int request_first_pages(const Request *);   // which it gets when it starts
+enum { HORIZONS = 64 };
+typedef struct {
+  int spare[HORIZONS];  // pages, ever more steps from now
+} Forecast;
+Forecast forecast_make(const Engine *);  // of the running requests
+// For a request that has `held` pages, of which `own` come free when it ends.
+void forecast_add(Forecast *, const Request *, int generated, int held, int own);
+int forecast_least(const Forecast *);
 void forecast_note_end(Lane *, int steps);
 void forecast_note_shortage(Lane *, int mean_steps);
 

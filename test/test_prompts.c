@@ -159,8 +159,43 @@ static void outputs_that_outgrow_memory_take_turns(void **state) {
     submit(rig, make_item(rig, draw(rig, 1, 20), 0, draw(rig, 100, 150)));
   finish_and_compare(rig);
   assert_in_range(status_of(rig).preemptions, 1, 24);
-  assert_in_range(engine_backend(rig->engine)->peak, engine_backend(rig->engine)->limit / 10 * 9,
-                  engine_backend(rig->engine)->limit);
+}
+
+// A cell has 1.5 KiB.
+static void the_cache_gets_most_of_a_scarce_memory(void **state) {
+  Rig *rig = *state;
+  needs_the_cpu_s_sizes(rig);
+  engine_backend(rig->engine)->limits.pass_rows = 64;
+  for (int kib = 4000; kib <= 7000; kib += 1000) {
+    begin(rig, 0, (size_t)kib);
+    for (int i = 0; i < MOST_REQUESTS; i++) submit(rig, make_item(rig, 100, 0, 100));
+    step(rig);
+    assert_in_range(status_of(rig).pages * PAGE_CELLS * 3 / 2, kib / 10 * 8, kib);
+  }
+}
+
+// Their ends fall apart, so the cache need not hold them all at their longest.
+static void requests_start_on_pages_that_others_will_leave(void **state) {
+  Rig *rig = *state;
+  needs_the_cpu_s_sizes(rig);
+  begin(rig, 0, 3000);
+  for (int i = 0; i < 24; i++) {
+    Item *item = make_item(rig, 2, 0, i < 12 ? 20 + 15 * i : 200);
+    item->settings.min_tokens = item->settings.max_tokens;
+    submit(rig, item);
+  }
+  int most = 0;
+  while (rig->returned < rig->count) {
+    step(rig);
+    int promised = 0;
+    for (const Item *item = rig->items; item < rig->items + rig->count; item++)
+      if (item->request.ticket.lane && item->request.ticket.slot >= 0)
+        promised += item->request.ticket.need.pages;
+    most = max_int(most, promised);
+  }
+  assert_true(most > status_of(rig).pages / 10 * 12);
+  assert_int_equal(status_of(rig).preemptions, 0);
+  finish(rig);
 }
 
 // Its limit would need a cache of 3 MiB.
@@ -231,6 +266,8 @@ int main(void) {
       TEST(a_preempted_request_goes_on_from_its_tokens, DECODER, WINDOW, .no_prefix_cache = true),
       TEST(a_preempted_request_goes_on_from_its_tokens, DECODER, .reproducible = true),
       TEST(outputs_that_outgrow_memory_take_turns, DECODER),
+      TEST(the_cache_gets_most_of_a_scarce_memory, DECODER),
+      TEST(requests_start_on_pages_that_others_will_leave, DECODER),
       TEST(only_an_output_that_really_outgrows_memory_fails, DECODER),
       TEST(a_window_s_cache_stops_growing, DECODER, WINDOW),
       TEST(a_beginning_whose_frames_are_gone_is_computed_again, DECODER, WINDOW),
