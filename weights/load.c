@@ -15,7 +15,8 @@
 
 // Whether a name that is not on disk was meant to be, so that asking the hub would only confuse.
 static bool looks_like_a_file(const char *name) {
-  static const char *const ENDINGS[] = {".pb", ".gz", ".h5", ".hdf5", ".bin", ".safetensors"};
+  static const char *const ENDINGS[] = {".pb",  ".gz",          ".h5",  ".hdf5",
+                                        ".bin", ".safetensors", ".gguf"};
   for (size_t i = 0; i < sizeof ENDINGS / sizeof *ENDINGS; i++)
     if (path_ends_with(name, ENDINGS[i])) return true;
   return !hub_is_id(name);

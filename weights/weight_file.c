@@ -1,5 +1,6 @@
 #include "weights/weight_file.h"
 
+#include "weights/gguf/gguf.h"
 #include "weights/lightseq/lightseq.h"
 #include "weights/native/containers.h"
 
@@ -21,7 +22,6 @@ static bool explain(Bytes content, Error *error) {
   } SIGNS[] = {
       {0, "version https://git-lfs",
        "a Git LFS pointer, not the weights; `git lfs pull` fetches them"},
-      {0, "GGUF", "a GGUF file" USE_CHECKPOINT},
       {4, "TFL3", "a TensorFlow Lite file" USE_CHECKPOINT},
       {0, "\x08", "another kind of protobuf file, perhaps ONNX or TensorFlow" USE_CHECKPOINT},
       {0, "\x93NUMPY", "a NumPy array, not a model"},
@@ -37,7 +37,7 @@ static bool explain(Bytes content, Error *error) {
       return FAIL(error, "this is %s", SIGNS[i].what);
   if (holds_at(content, 0, "\n"))  // how LightSeq's files and ours begin
     return FAIL(error, "this is not a weight file, or it is cut off or damaged");
-  return FAIL(error, "this is not an xfrun, LightSeq, safetensors or PyTorch weight file");
+  return FAIL(error, "this is not an xfrun, GGUF, LightSeq, safetensors or PyTorch weight file");
 }
 
 static bool read_hdf5(Model *model, const char *path, Bytes content, Error *error) {
@@ -72,13 +72,17 @@ static void make_printable(char *message) {
     if ((unsigned char)*c < ' ' || (unsigned char)*c > '~') *c = '?';
 }
 
+static bool read_content(Model *model, const char *path, Bytes content, Error *error) {
+  if (holds_at(content, 0, "GGUF")) return gguf_read(model, path, content, error);
+  if (holds_at(content, 0, "\x89HDF\r\n\x1a\n")) return read_hdf5(model, path, content, error);
+  return read_protobuf(model, content, error);
+}
+
 bool weight_file_read(Model *model, const char *path, Error *error) {
   Bytes content;
   content.data = model_map_file(model, path, &content.size, error);
   if (!content.data) return false;
-  if (holds_at(content, 0, "\x89HDF\r\n\x1a\n") ? read_hdf5(model, path, content, error)
-                                                : read_protobuf(model, content, error))
-    return true;
+  if (read_content(model, path, content, error)) return true;
   make_printable(error->message);
   return FAIL_IN(error, "%s", path);
 }

@@ -77,7 +77,7 @@ static bool read_templates(Draft *draft, json_t *templates) {
     ok = draft_read_json(draft, PLACES[i], &settings) && read_field(draft, settings, templates);
     json_decref(settings);
   }
-  return ok;
+  return ok && (json_object_size(templates) || read_field(draft, draft->config, templates));
 }
 
 static bool name_tokens(Draft *draft, json_t *named, bool by_suffix, json_t *tokens) {

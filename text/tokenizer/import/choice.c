@@ -94,13 +94,16 @@ static bool finish(Draft *draft) {
          added_finish(draft);
 }
 
+bool choice_follow_file(Draft *draft, bool trust_ids) {
+  draft->follows_file = true;
+  return components_follow(draft) && added_gather(draft, &(SpecialNames){0}, trust_ids) &&
+         finish(draft);
+}
+
 bool choice_build(Draft *draft, const char *class_name, const char *model_type) {
   const TokenizerClass *class = stated_class(draft, class_name, model_type);
   if (!read_vocabulary(draft, class_name, &class)) return false;
-  draft->follows_file = !class;
-  if (!class)
-    return components_follow(draft) && added_gather(draft, &(SpecialNames){0}, false) &&
-           finish(draft);
+  if (!class) return choice_follow_file(draft, false);
   return (!class->prepare || class->prepare(draft)) &&
          added_gather(draft, &class->specials, !class->words) && class->build(draft) &&
          finish(draft);

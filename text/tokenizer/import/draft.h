@@ -2,6 +2,7 @@
 // it in, and text/tokenizer/import/files.c hands it to the model.
 #pragma once
 
+#include "text/tokenizer/import/files.h"
 #include "text/tokenizer/recipe.h"
 
 #include <jansson.h>
@@ -64,6 +65,7 @@ bool tables_read_vocabulary_json(Draft *, const char *name, Text *records);
 bool tables_read_word_list(Draft *);
 // From tokenizer.json, else from merges.txt.
 bool tables_read_merges(Draft *);
+bool tables_add_merges(Draft *, const Slice *lines, size_t count);
 // Every way to make a token from two others, as the reference does for a SentencePiece model.
 bool tables_derive_merges(Draft *);
 
@@ -150,7 +152,12 @@ bool classes_unigram(Draft *, int unknown_id);
 bool classes_metaspace(Draft *, const char *scheme);
 bool classes_squeeze_spaces(Draft *);
 
+// listed.c
+bool listed_build(Draft *, const TokenList *);
+
 // choice.c
+// Builds the recipe from `file` as it stands, once the vocabulary is there.
+bool choice_follow_file(Draft *, bool trust_ids);
 bool choice_has_vocabulary(Draft *);
 // Builds the recipe as the reference builds a tokenizer of this class or model type. Either may be
 // empty.

@@ -154,15 +154,28 @@ static void draft_free(Draft *draft) {
   model_destroy(draft->mappings);
 }
 
+static bool draft_begin(Draft *draft, const Model *model, Error *error) {
+  *draft = (Draft){.model = model,
+                   .mappings = model_create(error),
+                   .own_specials = json_array(),
+                   .recipe = json_object(),
+                   .added = json_object(),
+                   .error = error};
+  return (draft->mappings && draft->own_specials && draft->recipe && draft->added) ||
+         FAIL_MEMORY(error);
+}
+
+bool tokenizer_list_attach(Model *model, const TokenList *list, Error *error) {
+  Draft draft;
+  bool ok = draft_begin(&draft, model, error) && listed_build(&draft, list) &&
+            chat_files_read(&draft) && store_all(&draft, model);
+  draft_free(&draft);
+  return ok;
+}
+
 bool tokenizer_files_attach(Model *model, const char *path, bool required, Error *error) {
-  Draft draft = {.model = model,
-                 .mappings = model_create(error),
-                 .own_specials = json_array(),
-                 .recipe = json_object(),
-                 .added = json_object(),
-                 .error = error};
-  bool ready = draft.mappings && draft.own_specials && draft.recipe && draft.added;
-  bool ok = ready ? attach(&draft, model, path, required) : FAIL_MEMORY(error);
+  Draft draft;
+  bool ok = draft_begin(&draft, model, error) && attach(&draft, model, path, required);
   draft_free(&draft);
   return ok;
 }

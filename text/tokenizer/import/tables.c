@@ -187,6 +187,13 @@ bool tables_read_merges(Draft *draft) {
   return reader_close(&reader, draft->file ? read_merge_list(&reader) : read_merge_lines(&reader));
 }
 
+bool tables_add_merges(Draft *draft, const Slice *lines, size_t count) {
+  Reader reader = {.draft = draft};
+  bool ok = true;
+  for (size_t i = 0; ok && i < count; i++) ok = add_merge_line(&reader, lines[i]);
+  return reader_close(&reader, ok);
+}
+
 // A SentencePiece model lists its pieces in the order in which they merge.
 bool tables_derive_merges(Draft *draft) {
   enum { LONGEST_PIECE = 512 };  // the work grows with its square; real ones are under 100 bytes

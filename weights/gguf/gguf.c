@@ -1,0 +1,43 @@
+#include "weights/gguf/gguf.h"
+
+#include "base/names.h"
+#include "weights/gguf/parts.h"
+
+#include <stdio.h>
+
+// The files of a split model are NAME-00001-of-00003.gguf and so on.
+#define SPLIT_ENDING "-%05d-of-%05d.gguf"
+
+static void add_later_files(Gguf *gguf, const char *path) {
+  Config *metadata = &gguf->metadata;
+  int count = config_count(metadata, "split.count", 1);
+  if (count < 2) return;
+  char ending[32], other[PATH_MAX + sizeof ending];
+  snprintf(ending, sizeof ending, SPLIT_ENDING, 1, count);
+  if (!metadata->failed && (config_count(metadata, "split.no", 0) || !name_ends_with(path, ending)))
+    metadata->failed =
+        !FAIL(metadata->error, "this is one of a model's %d files; give the one that ends in %s",
+              count, ending);
+  for (int i = 2; i <= count && !metadata->failed; i++) {
+    snprintf(other, sizeof other, "%.*s" SPLIT_ENDING, (int)(strlen(path) - strlen(ending)), path,
+             i, count);
+    Bytes content;
+    content.data = model_map_file(gguf->model, other, &content.size, metadata->error);
+    metadata->failed = !content.data;
+    if (content.data) gguf_parse(gguf, content);
+    if (content.data && metadata->failed) error_prepend(metadata->error, "%s", other);
+  }
+}
+
+bool gguf_read(Model *model, const char *path, Bytes content, Error *error) {
+  Gguf gguf = {.model = model, .metadata = {json_object(), "GGUF metadata", error, false}};
+  if (!gguf.metadata.json) return FAIL_MEMORY(error);
+  model->format = "GGUF";
+  gguf_parse(&gguf, content);
+  if (!gguf.metadata.failed) add_later_files(&gguf, path);
+  const Architecture *architecture = gguf.metadata.failed ? NULL : gguf_describe(&gguf);
+  bool ok = architecture && gguf_take_tensors(&gguf, architecture) &&
+            gguf_take_vocabulary(&gguf, architecture);
+  gguf_close(&gguf);
+  return ok;
+}
