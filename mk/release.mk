@@ -25,7 +25,7 @@ $(BUILD)/fuzz_hdf5: $(BUILD)/fuzz_weight_file
 	cp $< $@
 
 $(BUILD)/fuzz_document: $(BUILD)/test/support/pseudo_translation.c.o
-$(BUILD)/fuzz_command: $(filter-out %/main.c.o,$(CLI_OBJECTS))
+$(BUILD)/fuzz_command $(BUILD)/fuzz_request: $(filter-out %/main.c.o,$(CLI_OBJECTS))
 # Functions that a target replaces with its own __wrap_NAME.
 $(BUILD)/fuzz_weight_file: WRAPPED = records_load
 $(BUILD)/fuzz_hub: WRAPPED = curl_easy_setopt curl_easy_perform curl_easy_getinfo http_back_off fsync

@@ -17,12 +17,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from conftest import DEVICE, XFRUN
+from conftest import DEVICE, FIXTURES, XFRUN
 from sample_text import BERT, CLASSIFIER, GPT2, MARIAN, T5
 from weight_files import convert, file_of, read_records
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
 TEMPLATE = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}{{ eos_token }}{% endfor %}a:"
+TRANSCRIPTIONS, WHISPER = "/v1/audio/transcriptions", FIXTURES / "whisper"
 END_ID = 300
 
 

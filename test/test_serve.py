@@ -288,6 +288,7 @@ TOOL = {"type": "function", "function": {"name": "f"}}
         (CHAT, {"temperature": "hot"}, "temperature"),
         (CHAT, {"top_p": 2}, "top_p"),
         (CHAT, {"n": 0}, "n"),
+        (CHAT, {"stop": ["abc"] * 999}, "stop"),
         (CHAT, {"stream": "yes"}, "stream"),
         (CHAT, {"top_logprobs": 2}, "top_logprobs"),
         (CHAT, {"messages": []}, "messages"),
@@ -317,7 +318,7 @@ def test_a_refusal_names_its_field(server: Server, path: str, fields: Any, named
 
 
 def test_fields_that_change_nothing_are_taken(server: Server) -> None:
-    idle = {"user": "a", "logit_bias": {}, "audio": None, "store": False, "tools": [], "stop": []}
+    idle = {"user": "a", "logit_bias": {}, "audio": None, "store": False, "tools": [], "stop": ""}
     own = {"messages": said("rain"), "max_tokens": 5}
     assert server.post(CHAT, **own, **idle)["choices"] == server.post(CHAT, **own)["choices"]
 

@@ -13,8 +13,9 @@ import pytest
 from conftest import ROOT, run_jsonl
 from libretranslatepy import LibreTranslateAPI
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from recordings import syllables, write_wav
 from sample_text import BERT, GPT2, MARIAN, as_text, sentences, write_lines
-from serving import COMPLETIONS, Reciter, Server, model_options, said, usual_models
+from serving import COMPLETIONS, WHISPER, Reciter, Server, model_options, said, usual_models
 
 KEY = "a-key"
 CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "Köln"}}\n</tool_call>'
@@ -35,7 +36,11 @@ def reciter(models) -> Reciter:
 def server(models, reciter: Reciter) -> Iterator[Server]:
     keys = write_lines(reciter.path.parent / "keys", [KEY])
     with (
-        Server(*model_options(models | {"tools": reciter.path}), "--api-key-file", keys) as running,
+        Server(
+            *model_options(models | {"tools": reciter.path, "hears": WHISPER}),
+            "--api-key-file",
+            keys,
+        ) as running,
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setenv("no_proxy", "127.0.0.1")
@@ -63,7 +68,7 @@ def test_openai_chats_and_streams(client: openai.OpenAI, models) -> None:
     )
     assert isinstance(chunks[0], ChatCompletionChunk) and chunks[-1].usage == whole.usage
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks[:-1]) == wanted["text"]
-    assert [model.id for model in client.models.list()] == [*models, "tools"]
+    assert [model.id for model in client.models.list()] == [*models, "tools", "hears"]
 
 
 def test_openai_completes(client: openai.OpenAI) -> None:
@@ -97,6 +102,21 @@ def test_openai_embeds(client: openai.OpenAI) -> None:
     found = client.embeddings.create(model="bert", input=sentences(3))
     for item, record in zip(found.data, run_jsonl("embed", "-m", BERT, *sentences(3)), strict=True):
         assert item.embedding == pytest.approx(record["vector"], abs=1e-5)
+
+
+def test_openai_transcribes(client: openai.OpenAI, tmp_path: Path) -> None:
+    clip = write_wav(tmp_path / "talk.wav", syllables(3, 1))
+    [wanted] = run_jsonl("transcribe", "-m", WHISPER, clip)
+    create = client.audio.transcriptions.create
+    assert create(model="hears", file=clip).text == wanted["text"]
+    assert list(create(model="hears", file=clip, stream=True))[-1].text == wanted["text"]
+    # Segments lack the figures of OpenAI's own decoder, such as avg_logprob.
+    client._strict_response_validation = False
+    timed = create(
+        model="hears", file=clip, response_format="verbose_json", timestamp_granularities=["word"]
+    )
+    [wanted] = run_jsonl("transcribe", "-m", WHISPER, "--timestamps", "word", clip)
+    assert [word.word for word in timed.words] == [word["text"] for word in wanted["words"]]
 
 
 def test_openai_raises_its_own_errors(client: openai.OpenAI) -> None:

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 from conftest import run_jsonl
+from recordings import syllables, write_wav
 from sample_text import BERT, MARIAN, T5, write_lines
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.remote.webelement import WebElement
 from selenium.webdriver.support.select import Select
-from serving import Reciter, Server, make_endless, wait_until
+from serving import WHISPER, Reciter, Server, make_endless, wait_until
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b> &amp; é\n  indented'
 
@@ -109,6 +110,18 @@ def test_an_answer_can_be_stopped(page: Page, tmp_path: Path) -> None:
         page["#stop"].click()
         wait_until(lambda: server.metric("queue_places") == 0)
         assert server.metric("steps_total") < 130000
+
+
+def test_it_transcribes(page: Page, tmp_path: Path) -> None:
+    clip = write_wav(tmp_path / "talk.wav", syllables(3, 1))
+    with Server("-m", f"hears={WHISPER}", "-m", MARIAN) as server:
+        page.driver.get(server.url)
+        page["[type=file]"].send_keys(str(clip))
+        page.submit("transcribe")
+        assert page.text("#transcript") == run_jsonl("transcribe", "-m", WHISPER, clip)[0]["text"]
+        page.keep_picture("transcribe")
+        page["[data-task=translate]"].click()
+        assert page["#source"] and not page.all("#transcript")[0].is_displayed()
 
 
 def test_it_says_when_it_has_nothing_to_offer(page: Page) -> None:

@@ -69,6 +69,15 @@ x-linked-size: 4\nlocation: https://storage.invalid/x\n\n\f"
   printf %b 'HTTP/2 401\nx-error-code: GatedRepo\n\n\fHTTP/2 416\n\n' | line_seed ../x
 }
 
+# shellcheck disable=SC2016
+seed_request() {
+  printf %s 'So: <tool_call>{"name": "f", "arguments": {"a": [1.5]}}</tool_call>' >"$corpus/tagged"
+  printf %s '{"name": "f", "parameters": {}}; {"name": "f"}' >"$corpus/bare"
+  printf %s '{"messages": [{"role": "user", "content": [{"type": "text"}]}], "n": 2,
+    "tool_choice": "required", "logprobs": true, "top_logprobs": 2,
+    "tools": [{"function": {"name": "f", "parameters": {"$ref": "#/a"}}}]}' >"$corpus/chat"
+}
+
 seed_template() {
   local template number=0
   while read -r template; do

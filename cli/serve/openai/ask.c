@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { MOST_CHOICES = 64, MOST_TOP = 20 };
+enum { MOST_CHOICES = 64, MOST_TOP = 20, MOST_PHRASE_BYTES = 4096 };
 
 // Those that change no answer are among them.
 #define COMMON "model n stream stream_options logprobs response_format user "
@@ -88,6 +88,13 @@ static bool set_integer(xfrun_settings *settings, const char *name, uint64_t val
   return xfrun_set(settings, name, text, error);
 }
 
+// Each step of the whole batch waits while these are matched.
+static bool check_phrases(const char *name, const json_t *value, Error *error) {
+  return (strcmp(name, "stop") != 0 && strcmp(name, "ban") != 0) ||
+         json_dumpb(value, NULL, 0, JSON_ENCODE_ANY | JSON_COMPACT) <= MOST_PHRASE_BYTES ||
+         FAIL_USAGE(error, "`%s` is longer than the limit of %d bytes", name, MOST_PHRASE_BYTES);
+}
+
 static bool set_search(const Ask *ask, xfrun_settings *settings, Error *error) {
   const char *typed;
   json_t *value;
@@ -97,7 +104,10 @@ static bool set_search(const Ask *ask, xfrun_settings *settings, Error *error) {
     if (!name || (ask->chats && !strcmp(typed, "top_logprobs"))) continue;
     if (!strcmp(name, "n_best") || !strcmp(name, "top_logprobs"))
       return FAIL_USAGE(error, "`%s` is not supported; see n and logprobs", typed);
-    if (ask->only_echoes && !strcmp(name, "max_tokens")) continue;
+    if ((ask->only_echoes && !strcmp(name, "max_tokens")) ||
+        (type == XFRUN_LIST && is_word(value, "")))
+      continue;
+    if (!check_phrases(name, value, error)) return false;
     // OpenAI's seeds are signed.
     bool ok = !strcmp(name, "seed") && json_is_integer(value)
                   ? set_integer(settings, name, (uint64_t)json_integer_value(value), error)

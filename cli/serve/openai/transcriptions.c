@@ -57,7 +57,7 @@ static bool add_task(Exchange *x, const char *format, bool streams, Error *error
             exchange_add_task(
                 x, xfrun_task_create(x->model->jobs[USE_TRANSCRIBE], input, 3, settings, error));
   xfrun_settings_free(settings);
-  return ok;
+  return ok || (error->fault == FAULT_FAILED && FAIL_IN(error, "`file`"));
 }
 
 static const xfrun_value *take_result(Exchange *x, Error *error) {
