@@ -92,7 +92,8 @@ const Setting WISHES[] = {
      HELP("Output", " transcribe ",
           "give the times of segments, or also of words; not for text output")},
     {"max_seconds", INTEGER(max_seconds, 1, 1 << 30),
-     HELP("Jobs", " transcribe ", "fail a recording that is longer (default: no limit)")},
+     HELP("Jobs", " transcribe serve ",
+          "fail a recording that is longer (default: no limit; for serve, 7200)")},
     {"mbr", INTEGER(mbr, 2, MAX_BEAMS),
      HELP("Input", " translate generate ", "of N candidates, take the one most like the others")},
 

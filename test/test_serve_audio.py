@@ -54,7 +54,7 @@ def test_a_stream_adds_up(server: Server, clip: Path) -> None:
 
 
 def test_refusals(server: Server, clip: Path, tmp_path: Path) -> None:
-    long = write_wav(tmp_path / "long.wav", [0.0] * 16000 * 40).read_bytes()
+    long = write_wav(tmp_path / "long.wav", [0] * 16000 * 40).read_bytes()
     for reply, status, cause in [
         (server.ask(TRANSCRIPTIONS, {"file": str(clip)}), 400, "`file`"),
         (upload(server, str(clip).encode()), 400, "`file`"),

@@ -162,6 +162,7 @@ static void build_score(Rig *rig, const void *data) {
     *(float *)rows_from(op.logits, r, (shape->width - 1) / r).data = spoilers[r - 1];
   op.targets = rig_integers(rig, "targets", shape->rows, shape->width);
   op.out = rig_rows(rig, "out", DTYPE_F32, shape->rows, 1).data;
+  op.best = rig_words(rig, "best", shape->rows * sizeof(TopToken));
   rig->extent = (Extent){shape->rows, 1, shape->rows};
   rig_add(rig, (Op){.kind = OP_SCORE, .score = op});
 }

@@ -59,7 +59,9 @@ static void relocate_op(const Device *device, const Rig *rig, Op *op) {
     RELOCATE(&op->align.q, &op->align.k, &op->align.query_starts, &op->align.key_starts,
              &op->align.out);
     break;
-  case OP_SCORE: RELOCATE(&op->score.logits, &op->score.targets, &op->score.out); break;
+  case OP_SCORE:
+    RELOCATE(&op->score.logits, &op->score.targets, &op->score.out, &op->score.best);
+    break;
   case OP_SELECT:
   case OP_ADVANCE: RELOCATE(&op->search.logits, &op->search.map.slots, &op->search.search); break;
   }
