@@ -217,7 +217,7 @@ Backend *cpu_backend_create(const BackendOptions *options, Error *error) {
   while (teams < MAX_TEAMS && 2 * teams * TEAM_THREADS <= threads) teams *= 2;
   // Many threads need more rows to keep busy.
   Limits limits = {
-      .step_rows = 96 * divide_up(teams, 2), .pass_rows = 512, .score_rows = 128, .free_rows = 12};
+      .step_rows = 96 * divide_up(teams, 2), .pass_rows = 512, .score_rows = 128, .free_rows = 6};
   cpu->base = (Backend){.calls = &CALLS, .type = DTYPE_F32, .limits = limits};
   cpu->crew = (Crew){.kernels = kernels, .threads = threads, .teams = teams};
   if (!crew_start(&cpu->crew, error)) {
