@@ -185,7 +185,8 @@ static bool keep_piece(Visit *visit, Slice piece, Error *error) {
   Server *server = visit->exchange.server;
   if (!check_size(visit, visit->upload.length + piece.length, error)) return false;
   visit->held_bytes += piece.length;
-  if ((server->body_bytes += piece.length) > server->limits.all_bodies)
+  if (atomic_fetch_add(&server->body_bytes, piece.length) + piece.length >
+      server->limits.all_bodies)
     return REFUSE(&visit->exchange, MHD_HTTP_TOO_MANY_REQUESTS, error,
                   "the server holds its limit of %zu MiB of bodies; try again",
                   server->limits.all_bodies >> 20);

@@ -31,7 +31,7 @@ static bool set_fields(const Exchange *x, xfrun_settings *settings, Error *error
 static bool choose_timestamps(const Exchange *x, const char *format, const char **unit,
                               Error *error) {
   const json_t *units = json_object_get(x->body, "timestamp_granularities");
-  *unit = strcmp(format, "json") && strcmp(format, "text") ? "segment" : NULL;
+  *unit = option_is(format, "json") || option_is(format, "text") ? NULL : "segment";
   for (size_t i = 0; units && i < param_count(units); i++) {
     const char *word = json_string_value(param_item(units, i));
     if (strcmp(format, "verbose_json") != 0 ||
