@@ -79,7 +79,8 @@ FIXTURES = {
     ),
     "vit-64": Fixture(
         "ViTModel",
-        vit(64, 1, 64, num_hidden_layers=1, image_size=24, patch_size=8, qkv_bias=False),
+        vit(64, 1, 64, num_hidden_layers=1, image_size=24, patch_size=8, qkv_bias=False)
+        | {"hidden_act": "gelu_new"},  # as LightSeq has it
         dtype="float16",
         storage="zip",
     ),

@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 from conftest import FIXTURES, id_lines, run, run_jsonl
-from weight_files import LIGHTSEQ, Value, convert, decode, encode, inspect, refusal
+from weight_files import LIGHTSEQ, Value, convert, decode, encode, inspect, read_records, refusal
 
 TOLERANCE = 1e-3
 SETTINGS = 5  # the field of an encoder-decoder's model_conf
@@ -34,12 +34,11 @@ def samples(only: str = "*", first_only: bool = False) -> list[Any]:
     found = []
     for source, folders in (("own", [LIGHTSEQ]), ("outside", outside)):
         paths = sorted(path for folder in folders for path in folder.glob(f"{only}.json"))
-        paths = [path for path in paths if not path.name.startswith("vit")]  # which take images
         if not paths:
             skip = pytest.mark.skip(reason="XFRUN_LIGHTSEQ_DIR does not name the sample files")
             found.append(pytest.param(None, None, id=source, marks=skip))
         for path in paths:
-            results = json.loads(path.read_text())
+            results = json.loads(path.read_text()) | {"folder": path.parent}
             names = results["files"][: 1 if first_only else None]
             found += [pytest.param(path.parent / x, results, id=f"{source}-{x}") for x in names]
     return found
@@ -105,6 +104,15 @@ def check_hidden_states(model: Path, results: Any) -> None:
         assert rows == [near(row) for row in case["hidden"]]
 
 
+def check_images(model: Path, results: Any) -> None:
+    paths = [results["folder"] / case["input"] for case in results["cases"]]
+    arguments = ["embed", "-m", model, "--dtype", "fp32"]
+    for record, case in zip(run_jsonl(*arguments, *paths), results["cases"], strict=True):
+        assert record["vector"] == near(case["hidden"])
+    (record,) = run_jsonl(*arguments, "--pooling", "none", paths[0])
+    assert record["vectors"] == [near(row) for row in results["cases"][0]["hidden_all"]]
+
+
 def check_results(model: Path, results: Any, scratch: Path) -> None:
     kinds = set().union(*results["cases"])
     assert kinds & {"greedy", "beam", "hidden", "tags"}
@@ -118,7 +126,9 @@ def check_results(model: Path, results: Any, scratch: Path) -> None:
         assert found == [case["default"] for case in results["cases"]]
     if "input_mean_nll" in kinds:
         check_perplexity_mode(model, results)
-    if "hidden" in kinds:
+    if "hidden_all" in kinds:
+        check_images(model, results)
+    elif "hidden" in kinds:
         check_hidden_states(model, results)
     if "tags" in kinds:
         found = [record["tags"] for record in run_cases("classify", model, results)]
@@ -141,7 +151,10 @@ def test_main_result(model: Path, results: Any, tmp_path: Path) -> None:
     if kind == "greedy":
         check_greedy(model, results)
     else:
-        cases = [{key: case[key] for key in ("input", kind)} for case in results["cases"]]
+        cases = [
+            {key: case[key] for key in ("input", kind, "hidden_all") if key in case}
+            for case in results["cases"]
+        ]
         check_results(model, results | {"cases": cases}, tmp_path)
 
 
@@ -155,11 +168,15 @@ def test_results_after_convert(model: Path, results: Any, tmp_path: Path) -> Non
 def test_int8_files_run_in_8_bits_only_when_asked(
     model: Path, results: Any, tmp_path: Path
 ) -> None:
-    verb = "embed" if "Bert" in results["schema"] else "generate"
-    inputs = id_lines(case["input"] for case in results["cases"])
+    verb = "embed" if "hidden" in results["cases"][0] else "generate"
+    given = [case["input"] for case in results["cases"]]
+    sees = "Vit" in results["schema"]
+    inputs = (
+        [results["folder"] / x for x in given] if sees else ["--ids", *id_lines(given).splitlines()]
+    )
 
     def answers(file: Path, *options: str) -> list[Any]:
-        return run_jsonl(verb, "-m", file, "--ids", "--device", "cpu", *options, stdin=inputs)
+        return run_jsonl(verb, "-m", file, "--device", "cpu", *options, *inputs)
 
     exact, rounded = answers(model, "--dtype", "fp32"), answers(model, "--quantize", "int8")
     assert answers(model) == answers(convert(model, tmp_path / "same.pb")) == exact
@@ -268,8 +285,41 @@ def test_a_tokenizer_can_be_attached_and_converted_along(tmp_path: Path) -> None
     assert direct.strip() and run("generate", "-m", converted, "the").stdout == direct
 
 
-def test_a_vit_is_named_in_hdf5() -> None:
-    assert "ViT" in refusal(LIGHTSEQ / "refused" / "vit.hdf5")
+def test_a_vit_gives_the_vectors_of_its_checkpoint(tmp_path: Path) -> None:
+    tensors = read_records(convert(FIXTURES / "vit-64", tmp_path / "own.pb"))
+
+    def values(name: str) -> list[float]:
+        return tensors[f"encoder.{name}"].floats()
+
+    def kernel(*names: str) -> list[float]:
+        """[inputs, outputs], side by side; every product of this model has 64 inputs."""
+        rows = [x for name in names for x in values(f"0.{name}.weight")]
+        return [x for column in range(64) for x in rows[column::64]]
+
+    def norm(name: str) -> list[list[float]]:
+        return [values(f"{name}.scale"), values(f"{name}.bias")]
+
+    def product(name: str) -> list[list[float]]:
+        return [kernel(name), values(f"0.{name}.bias")]
+
+    def message(*arrays: list[float]) -> bytes:
+        return encode(*((i, struct.pack(f"<{len(x)}f", *x)) for i, x in enumerate(arrays, 1)))
+
+    table, qkv = values("embedding"), [kernel("self.q", "self.k", "self.v"), [0.0] * 192]
+    patches = [values("patches.weight"), table[64:], values("positions"), table[:64]]
+    attention = [*norm("0.self.norm"), *qkv, *product("self.out")]
+    layer = message(*attention, *norm("0.ff.norm"), *product("ff.up"), *product("ff.down"))
+    settings = encode((1, 1), (2, 1), (3, 24), (4, 8))
+    model = tmp_path / "vit.pb"
+    model.write_bytes(
+        encode((1, message(*patches, *norm("final_norm"))), (2, layer), (3, settings))
+    )
+    cases = json.loads((FIXTURES / "vit-64" / "expected.json").read_text())["images"]
+    paths = [FIXTURES / "images" / case["file"] for case in cases]
+    records = run_jsonl("embed", "-m", model, "--dtype", "fp32", *paths)
+    assert [x["vector"] for x in records] == [near(case["vector"]) for case in cases]
+    model.write_bytes(model.read_bytes() + encode((3, encode((3, 32)))))
+    assert "10 rows for 16 patches" in refusal(model)
 
 
 @pytest.mark.parametrize(
@@ -280,7 +330,6 @@ def test_a_vit_is_named_in_hdf5() -> None:
         ("post-norm.pb", SETTINGS, (15, 1), "src_embedding/lang_emb is missing"),
         ("post-norm.pb", SETTINGS, (15, 4), "model_conf/multilg_type"),
         ("bert.pb", 3, (5, 1), "multilingual"),
-        ("bert.pb", 1, (5, bytes(4)), "ViT"),
         ("post-norm.pb", SETTINGS, (1, 5), "5 heads do not divide"),
         ("post-norm.pb", SETTINGS, (1, 0), "model_conf/head_num"),
         ("post-norm.pb", SETTINGS, (2, 65), "model_conf/beam_size"),

@@ -5,8 +5,9 @@
 #include "cli/report.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
-enum { DEVICE_TIMED_RUNS = 3 };
+enum { DEVICE_TIMED_RUNS = 3, MOST_IMAGES = 1024 };
 
 typedef struct {
   const Trial *trial;
@@ -15,6 +16,7 @@ typedef struct {
   Settings settings;
   Measurement *result;
   Windows windows;  // of a speech model
+  uint8_t *images;
 } Runner;
 
 // Steps of the golden ratio spread any run of rows evenly over the range.
@@ -41,14 +43,31 @@ Cell cell_evened(Cell cell) {
   return (Cell){cell_rows(cell), own > 1 ? own : 1, cell.out_len, .beam = cell.beam};
 }
 
+static size_t image_bytes(const ImageSpec *spec) {
+  return (size_t)image_patch_count(spec) * (size_t)image_patch_bytes(spec);
+}
+
+// Noise, as it would be after decoding. Each row has its own, which no cache holds.
+static bool draw_images(Runner *r, Error *error) {
+  const ImageSpec *spec = &r->trial->model->spec.image;
+  if (!spec->patch) return true;
+  size_t size = image_bytes(spec) * (size_t)MIN(cell_rows(r->cell), MOST_IMAGES);
+  unsigned short state[3] = {r->trial->seed >> 32, r->trial->seed, r->trial->seed >> 16};
+  r->images = malloc(size);
+  for (size_t i = 0; r->images && i < size; i++) r->images[i] = (uint8_t)(nrand48(state) >> 23);
+  return r->images || FAIL_MEMORY(error);
+}
+
 static Request make_request(const Runner *r, int row, const int32_t *ids) {
   const ModelSpec *spec = &r->trial->model->spec;
-  return (Request){.kind = r->cell.out_len ? REQUEST_GENERATE : REQUEST_EMBED,
-                   .input = {ids, cell_length(r->cell, row)},
-                   .settings = &r->settings,
-                   .stream = (uint64_t)row + 1,
-                   .pooling = spec->pooling == POOL_NONE ? POOL_MEAN : spec->pooling,
-                   .normalize = spec->normalize};
+  return (Request){
+      .kind = r->cell.out_len ? REQUEST_GENERATE : REQUEST_EMBED,
+      .input = {ids, cell_length(r->cell, row)},
+      .pixels = r->images ? r->images + row % MOST_IMAGES * image_bytes(&spec->image) : NULL,
+      .settings = &r->settings,
+      .stream = (uint64_t)row + 1,
+      .pooling = spec->pooling == POOL_NONE ? POOL_MEAN : spec->pooling,
+      .normalize = spec->normalize};
 }
 
 // Every row writes the cell's number of tokens.
@@ -178,11 +197,12 @@ bool cell_measure(const Trial *trial, Cell cell, const int32_t *ids, Measurement
     return false;
   bool ok = (!bench_hears(trial->model) ||
              windows_make(&runner.windows, trial, cell_rows(cell), error)) &&
-            run_untimed(&runner, trial->warmup, error) && time_runs(&runner, error) &&
-            (!trial->profile || run_profiled(&runner, error));
+            draw_images(&runner, error) && run_untimed(&runner, trial->warmup, error) &&
+            time_runs(&runner, error) && (!trial->profile || run_profiled(&runner, error));
   result->memory = backend->peak;
   engine_reset(trial->engine, 0);
   windows_free(&runner.windows);
+  free(runner.images);
   if (ok) count_tokens(cell, runner.settings.speech.opening_count, result);
   return ok;
 }

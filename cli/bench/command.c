@@ -101,6 +101,7 @@ static void plan_trial(Bench *b) {
   if (b->is_decoding) decoding_apply_search(&b->decoding, &search);
   Cell usual = {!o->requests, DEFAULT_LENGTH, .beam = search.sample ? 1 : search.beams};
   if (bench_hears(model)) usual.seq_len = model->spec.encoder.max_positions;
+  if (model->spec.image.patch) usual.seq_len = model->spec.encoder.max_positions;
   if (b->is_decoding) usual = b->decoding.cell;
   b->batches = list_or(o->batches, usual.batch);
   b->lengths = list_or(o->seq_lens, usual.seq_len);
@@ -160,6 +161,8 @@ static bool check_cell(const Bench *b, Cell cell, Error *error) {
                       cell.requests ? "requests" : "batch", rows, cell.seq_len, MAX_CELL_TOKENS);
   const char *flag = longest == cell.long_len ? "--long-len" : "--seq-len";
   int limit = spec->encoder.max_positions;
+  if (spec->image.patch && (cell.seq_len != limit || longest != limit || cell.shared_len))
+    return FAIL_USAGE(error, "each of this model's images is %d tokens of its own", limit);
   if (limit && longest > limit)
     return FAIL_USAGE(error, "%s %d is past the model's %d positions", flag, longest, limit);
   limit = spec->decoder.max_positions;

@@ -101,6 +101,8 @@ static void draw_rows(const Inputs *inputs, size_t count, int32_t *ids) {
   unsigned short state[3] = {seed >> 32 ^ seed >> 48, seed, seed >> 16};
   for (size_t i = 0; i < count; i++) {
     ids[i] = first + (int32_t)(nrand48(state) % (vocabulary - first));
+    if (spec->image.patch)
+      ids[i] = i % (size_t)spec->encoder.max_positions ? TOKEN_PATCH : TOKEN_CLASS;
     // The engine would leave this one out, and so do less work than it is timed for.
     if (ids[i] == spec->masked_id) ids[i] = (ids[i] + 1) % vocabulary;
   }

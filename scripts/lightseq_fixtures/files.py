@@ -117,7 +117,6 @@ def write_refused(folder: Path) -> None:
 
     table = "src_embedding/token_embedding"
     extras: dict[str, Values] = {
-        "vit": {"src_embedding/conv_weight": [1.0]},
         "external-link": {table: h5py.ExternalLink("other.hdf5", "/table")},
         "soft-link": {table: h5py.SoftLink("/model_conf/head_num")},
     }

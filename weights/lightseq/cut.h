@@ -39,3 +39,6 @@ bool cut_take(Mapper *, const Cut *, Tensor *);
 bool cut_add(Mapper *, Cut, Name);
 // Adds an fp32 tensor of zeros, for the caller to fill in.
 float *cut_add_zeros(Mapper *, Name, int rows, int columns);
+
+// vit.c: the class token and the patches' product.
+bool cut_add_patches(Mapper *);

@@ -23,8 +23,11 @@ static bool describe_stack(Source *source, Part embedding, StackSpec *stack, Err
   if (stack->layers == 0 || stack->layers > MAX_LAYERS)
     return FAIL(error, "%s has %d layers, not 1 to %d", PART_NAMES[layers], stack->layers,
                 MAX_LAYERS);
+  bool has_tokens = source->schema != SCHEMA_VIT;
+  if (!has_tokens) stack->vocabulary = IMAGE_VOCABULARY;
   if (!measure(source, embedding, "norm_scale", 1, &stack->width, error) ||
-      !measure(source, embedding, "token_embedding", stack->width, &stack->vocabulary, error) ||
+      (has_tokens &&
+       !measure(source, embedding, "token_embedding", stack->width, &stack->vocabulary, error)) ||
       !measure(source, layers, "ffn_first_kernel", stack->width, &stack->ff_size, error) ||
       !source_integer(source, "head_num", 1, stack->width, &stack->heads, error))
     return false;
@@ -241,6 +244,7 @@ static bool name_family(const Source *source, Model *model, Error *error) {
   static const char *const NAMES[] = {[SCHEMA_TRANSFORMER] = "Transformer",
                                       [SCHEMA_MOE] = "Moe",
                                       [SCHEMA_LLAMA] = "Llama",
+                                      [SCHEMA_VIT] = "Vit",
                                       [SCHEMA_T5] = "T5",
                                       [SCHEMA_MT5] = "MT5",
                                       [SCHEMA_GPT] = "Gpt",
@@ -271,6 +275,8 @@ bool source_describe(Source *source, Model *model, Error *error) {
                   first->width, spec->decoder.width);
   }
   if (source->schema == SCHEMA_MOE && !describe_gates(source, spec, error)) return false;
-  return describe_layers(source, first, spec, error) && describe_padding(source, spec, error) &&
+  if (!describe_layers(source, first, spec, error)) return false;
+  if (source->schema == SCHEMA_VIT) return source_describe_image(source, spec, error);
+  return describe_padding(source, spec, error) &&
          (spec->decoder.vocabulary == 0 || describe_search(source, model, error));
 }

@@ -42,9 +42,11 @@ bool lightseq_hdf5_read(Model *model, const Catalog *catalog, Error *error) {
   Hdf5Source file = {{.format = "LightSeq HDF5", .schema = schema_of(catalog), .find = find},
                      catalog};
   Source *source = &file.base;
-  if (!source_check_supported(source, error)) return false;
-  source->quantized = has(catalog, source_has_two_stacks(source) ? "trg_embedding/emb_clip_max"
-                                                                 : "src_embedding/emb_clip_max");
+  const char *range = source_has_two_stacks(source) ? "trg_embedding/emb_clip_max"
+                      : source->schema == SCHEMA_VIT
+                          ? "encoder_stack/0/multihead_project_kernel_qkv_clip_max"
+                          : "src_embedding/emb_clip_max";
+  source->quantized = has(catalog, range);
   int most = catalog->count;
   return source_integer(source, "n_encoder_stack", 0, most, &source->layers[PART_ENCODER], error) &&
          source_integer(source, "n_decoder_stack", 0, most, &source->layers[PART_DECODER], error) &&

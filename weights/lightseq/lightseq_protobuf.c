@@ -86,10 +86,15 @@ static bool choose_with_one_stack(ProtobufSource *source, Error *error) {
   Source *base = &source->base;
   if (!(embedding.any & FIELD(2)))
     return FAIL(error, "this is a LightSeq Llama in protobuf, a form that has no output matrix");
+  if (!(embedding.any & FIELD(9)) && embedding.by_type[WIRE_BYTES] & FIELD(5)) {
+    base->schema = SCHEMA_VIT;
+    base->quantized = fields_of(source->file, 2).by_type[WIRE_FIXED32] & FIELD(13);
+    source->schema =
+        base->quantized ? &lightseq__quant_vit__descriptor : &lightseq__vit__descriptor;
+    return true;
+  }
   if (embedding.any & FIELD(9))
     base->schema = SCHEMA_BERT_CRF;
-  else if (embedding.by_type[WIRE_BYTES] & FIELD(5))
-    base->schema = SCHEMA_VIT;
   else if (settings.by_type[WIRE_BYTES] & FIELD(3) || settings.by_type[WIRE_FIXED32] & FIELD(4) ||
            settings.any >= FIELD(6))
     base->schema = SCHEMA_GPT;
@@ -200,9 +205,8 @@ bool lightseq_protobuf_read(Model *model, const WireFile *file, Error *error) {
     choose_with_two_stacks(&source);
   else if (!choose_with_one_stack(&source, error))
     return false;
-  bool ok = source_check_supported(&source.base, error) &&
-            source_describe(&source.base, model, error) &&
-            source_add_tensors(&source.base, model, error);
+  bool ok =
+      source_describe(&source.base, model, error) && source_add_tensors(&source.base, model, error);
   for (Part part = 0; part < PART_COUNT; part++)
     protobuf_c_message_free_unpacked(source.messages[part], NULL);
   return ok;

@@ -55,8 +55,3 @@ bool source_measure(Source *source, Place place, const char *name, int unit, int
   *size = (int)(array.count / unit);
   return true;
 }
-
-bool source_check_supported(const Source *source, Error *error) {
-  return source->schema != SCHEMA_VIT ||
-         FAIL(error, "this is a LightSeq ViT (image) file, which xfrun does not run");
-}

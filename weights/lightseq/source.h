@@ -13,7 +13,7 @@ typedef enum {
   SCHEMA_BERT,
   SCHEMA_BERT_CRF,
   SCHEMA_LLAMA,
-  SCHEMA_VIT,  // recognised only to be refused by name
+  SCHEMA_VIT,
 } Schema;
 
 typedef enum {
@@ -76,8 +76,6 @@ static inline bool is_index(double value, int count) {
   return value >= 0 && value < count && value == (int)value;
 }
 
-bool source_check_supported(const Source *, Error *);
-
 // Fills the model's description and search settings, then its tensors.
 bool source_describe(Source *, Model *, Error *);
 bool source_add_tensors(Source *, Model *, Error *);
@@ -85,3 +83,6 @@ bool source_add_tensors(Source *, Model *, Error *);
 // llama.c: its sizes, and its tensors, have nothing in common with the other schemas'.
 bool source_describe_llama(Source *, ModelSpec *, Error *);
 bool source_add_llama(Source *, Model *, Error *);
+
+// vit.c: after the stack's sizes.
+bool source_describe_image(Source *, ModelSpec *, Error *);

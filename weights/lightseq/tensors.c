@@ -185,8 +185,8 @@ static bool add_language_experts(Mapper *m) {
 
 static bool add_stack(Mapper *m) {
   Name pending = name_of("%s.embedding_norm", m->stack);
-  bool ok =
-      add_token_table(m) && add_positions(m) && (!m->model->spec.languages || add_languages(m));
+  bool ok = (m->source->schema == SCHEMA_VIT ? cut_add_patches(m) : add_token_table(m)) &&
+            add_positions(m) && (!m->model->spec.languages || add_languages(m));
   for (Place place = {m->layers, 0}; ok && place.layer < m->spec->layers; place.layer++)
     ok = add_self_attention(m, place, &pending) &&
          (m->layers != PART_DECODER || add_cross_attention(m, place, &pending)) &&
