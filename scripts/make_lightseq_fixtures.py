@@ -239,6 +239,19 @@ def build_gpt(out: export.Exporter) -> tuple[Values, Values]:
     return settings, {"cases": find_cases(make, ["x" * length for length in (1, 2, 4, 7, 8)])}
 
 
+def build_llama(out: export.Exporter) -> tuple[Values, Values]:
+    config = transformers.LlamaConfig(
+        vocab_size=VOCABULARY, hidden_size=WIDTH, num_hidden_layers=2, num_attention_heads=HEADS,
+        num_key_value_heads=1, intermediate_size=FF,
+    )  # fmt: skip
+    model = ending_sometimes(randomised(transformers.LlamaForCausalLM(config)))
+    export.export_llama(model, out)
+    extra = SEARCH["extra_decode_length"] + 3
+    settings = {"layer_num": 2, "max_step": POSITIONS, "eos_id": END, "extra_decode_length": extra}
+    make = functools.partial(generation_case, model, {})
+    return settings, {"cases": find_cases(make, ["x" * length for length in (1, 2, 4, 7, 8)])}
+
+
 def build_bert(schema: str, out: export.Exporter) -> tuple[Values, Values]:
     model = bert(1e-8 if schema == "BertCrf" else 1e-12)
     export.export_bert(model, out)
@@ -274,6 +287,8 @@ def make_fixture(name: str, schema: str, endings: list[str]) -> None:
         out = export.Exporter(schema.startswith("Quant"))
         if "Gpt" in schema:
             settings, results = build_gpt(out)
+        elif schema == "Llama":
+            settings, results = build_llama(out)
         elif "Bert" in schema:
             settings, results = build_bert(schema, out)
         else:
@@ -282,7 +297,8 @@ def make_fixture(name: str, schema: str, endings: list[str]) -> None:
             break
     settings |= {"head_num": HEADS, "src_padding_id": PAD}
     values = out.values | {f"model_conf/{key}": value for key, value in settings.items()}
-    files.write_protobuf(FOLDER / f"{name}.pb", schema, values)
+    if "pb" in endings:
+        files.write_protobuf(FOLDER / f"{name}.pb", schema, values)
     if "hdf5" in endings:
         files.write_hdf5(FOLDER / f"{name}.hdf5", values)
     names = [f"{name}.{ending}" for ending in endings]
@@ -308,6 +324,7 @@ def main() -> None:
     }
     for name, schema in schemas.items():
         make_fixture(name, schema, ["pb"] if name == "pre-norm" else ["pb", "hdf5"])
+    make_fixture("llama", "Llama", ["hdf5"])
 
 
 if __name__ == "__main__":

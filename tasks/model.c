@@ -60,6 +60,14 @@ static bool set_channels(const Model *model, const char *name, const char *text,
                     positive ? " above 0" : "", channels);
 }
 
+// Such a model can be inspected and converted without a pair.
+static bool choose_pair(Model *model, const Wishes *wishes, Error *error) {
+  bool wanted = wishes->from || wishes->to || is_for(wishes, "translate") ||
+                is_for(wishes, "generate") || is_for(wishes, "score");
+  return !model->spec.languages || !wanted ||
+         language_pair_choose(model, wishes->from, wishes->to, error);
+}
+
 static Model *load(const char *name, const xfrun_settings *settings, Miss *miss, Error *error) {
   const Wishes *wishes = &settings->wishes;
   bool encodes = is_for(wishes, "embed") || is_for(wishes, "classify");
@@ -77,8 +85,7 @@ static Model *load(const char *name, const xfrun_settings *settings, Miss *miss,
   ImageSpec *image = model ? &model->spec.image : NULL;
   if (model && set_channels(model, "image_mean", wishes->image_mean, false, image->mean, error) &&
       set_channels(model, "image_std", wishes->image_std, true, image->deviation, error) &&
-      (!model->spec.languages || (!wishes->from && !wishes->to) ||
-       language_pair_choose(model, wishes->from, wishes->to, error)))
+      choose_pair(model, wishes, error))
     return model;
   model_destroy(model);
   return NULL;

@@ -55,6 +55,17 @@ static void llama_has_its_published_size(void **state) {
   model_destroy(model);
 }
 
+static void recent_decoders_have_their_published_sizes(void **state) {
+  (void)state;
+  if ((double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE) < 12e9) skip();
+  Model *model = create("gemma-4b", DTYPE_BF16, 0);
+  assert_int_equal(count_values(model), 3880263168 + 256);  // the text model, with two rotations
+  model_destroy(model);
+  model = create("qwen3-30b-a3b", DTYPE_BF16, 0);
+  assert_int_equal(count_values(model), 30532122624 + 64);
+  model_destroy(model);
+}
+
 static void values_depend_on_neither_threads_nor_type(void **state) {
   (void)state;
   Model *wide = create("transformer-base", DTYPE_F32, 1);
@@ -84,7 +95,7 @@ static void values_depend_on_neither_threads_nor_type(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(sizes_are_the_published_ones),
-                                     cmocka_unit_test(llama_has_its_published_size),
+                                     cmocka_unit_test(llama_has_its_published_size), cmocka_unit_test(recent_decoders_have_their_published_sizes),
                                      cmocka_unit_test(values_depend_on_neither_threads_nor_type)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

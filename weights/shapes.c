@@ -44,6 +44,21 @@ static void finish_whisper(ModelSpec *spec) {
                               .language_count = 100};
 }
 
+static void finish_gemma(ModelSpec *spec) {
+  spec->decoder.embedding_scale = sqrtf((float)spec->decoder.width);
+  spec->overflows_fp16 = true;
+  for (int i = 0; i < spec->decoder.layers; i++)
+    if ((i + 1) % 6) spec->decoder.layer[i] = (LayerSpec){.window = 1024, .rotation = 1};
+}
+
+static void finish_qwen(ModelSpec *spec) {
+  spec->decoder.chosen_sum_to_one = spec->overflows_fp16 = true;
+  for (int i = 0; i < spec->decoder.layers; i++)
+    spec->decoder.layer[i] = (LayerSpec){.experts = 128, .chosen = 8};
+}
+
+#define QWEN3_PARTS " rotary_frequencies final_norm ff.gate self.q_norm self.k_norm "
+
 static const Shape SHAPES[] = {
     {"transformer-big", BOTH(32768, 6, 1024, 16, 16, 64, 4096, 1024), MARIAN(RELU)},
     {"transformer-base", BOTH(32768, 6, 512, 8, 8, 64, 2048, 1024), MARIAN(RELU)},
@@ -68,6 +83,10 @@ static const Shape SHAPES[] = {
      " rotary_frequencies final_norm ff.gate ", NORM_RMS, ACTIVATION_SILU, 1e-5F},
     {"llama-8b", .decoder = {128256, 32, 4096, 32, 8, 128, 14336, 131072},
      " rotary_frequencies final_norm ff.gate output.weight ", NORM_RMS, ACTIVATION_SILU, 1e-5F},
+    {"gemma-4b", .decoder = {262208, 34, 2560, 8, 4, 256, 10240, 131072},
+     QWEN3_PARTS "self.out_norm ff.out_norm ", NORM_RMS, ACTIVATION_GELU_TANH, 1e-6F, .finish = finish_gemma},
+    {"qwen3-30b-a3b", .decoder = {151936, 48, 2048, 32, 4, 128, 768, 40960},
+     QWEN3_PARTS "output.weight ", NORM_RMS, ACTIVATION_SILU, 1e-6F, .finish = finish_qwen},
     {"whisper-turbo",
      {0, 32, 1280, 20, 20, 64, 5120, 1500},
      {51866, 4, 1280, 20, 20, 64, 5120, 448},

@@ -163,3 +163,23 @@ def export_bert(model: Any, out: Exporter) -> None:
         out.feed_forward(f"encoder_stack/{number}", layer.intermediate.dense, layer.output.dense)
         norms += [after.LayerNorm, layer.output.LayerNorm]
     out.norms("encoder_stack", "src_embedding", norms)
+
+
+def export_llama(model: Any, out: Exporter) -> None:
+    body = model.model
+    out.values["src_embedding/token_embedding"] = array(body.embed_tokens.weight)
+    out.values["src_embedding/post_norm_scale"] = array(body.norm.weight)
+    out.values["src_embedding/logits_linear_weight"] = array(model.lm_head.weight.T)
+    for number, layer in enumerate(body.layers):
+        own, dense = layer.self_attn, layer.mlp
+        modules = {
+            "attention_norm_scale": [layer.input_layernorm],
+            "attention_project_qkv": [own.q_proj, own.k_proj, own.v_proj],
+            "attention_output": [own.o_proj],
+            "ffn_norm_scale": [layer.post_attention_layernorm],
+            "gate_up_project_weight": [dense.gate_proj, dense.up_proj],
+            "down_project_weight": [dense.down_proj],
+        }
+        for name, parts in modules.items():
+            joined = torch.cat([part.weight for part in parts])
+            out.values[f"decoder_layers/{number}/{name}"] = array(joined).T
