@@ -30,6 +30,7 @@ typedef struct {
   uint8_t *pixels;  // on the device, a patch's bytes for each row; its owner uploads them
   BatchTables host, device;
   int32_t position_pad_id, masked_id;
+  bool long_rotation;  // all its sequences are longer than the stack's long_after
   int32_t leading_id;  // every sequence begins with it; -1: none
   int position;        // the next one, in the last sequence
 } Batch;

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { OPS_PER_LAYER = 10, OTHER_OPS = 10 };
+enum { OPS_PER_LAYER = 12, OTHER_OPS = 10 };
 
 typedef struct {
   Arena *arena;
@@ -18,7 +18,7 @@ typedef struct {
   const Stack *stack;
   Heads heads;
   Rotations rotations;
-  Rows stream, wide, attended, scores;
+  Rows stream, wide, attended, scores, branch;
   // In a post-norm model the stream holds a sub-layer's sum, and its norm waits here to be fused
   // into whatever reads the stream next.
   Norm pending;
@@ -92,7 +92,19 @@ static void enter(Builder *b, const Sublayer *sublayer, Activation activation, c
   emit(b, (Op){OP_LINEAR, label, .linear = op});
 }
 
+static void leave_through_norm(Builder *b, const Sublayer *sublayer, Rows in, const char *label) {
+  int width = b->stack->spec.width;
+  if (!b->branch.data) b->branch = buffer(b, width, DTYPE_F32);
+  emit(b, (Op){OP_LINEAR, label, .linear = linear(in, (Norm){0}, sublayer->out, b->branch)});
+  emit(b, (Op){OP_NORM, "branch norm",
+               .norm = {b->branch, b->stream, sublayer->out_norm, width, .adds = true}});
+}
+
 static void leave(Builder *b, const Sublayer *sublayer, Rows in, const char *label) {
+  if (sublayer->out_norm.kind != NORM_NONE) {
+    leave_through_norm(b, sublayer, in, label);
+    return;
+  }
   LinearOp op = linear(in, (Norm){0}, sublayer->out, b->stream);
   op.residual = true;
   op.residual_norm = b->pending;
@@ -219,6 +231,7 @@ static void prepare_stack(Builder *b, const Stack *stack) {
                      .norm_after_rotation = model->norm_after_rotation};
   b->rotations = b->tables ? b->tables->rotations
                            : rotations_make(b->arena, model, stack, b->capacity.longest);
+  if (!b->tables && b->batch->long_rotation) b->rotations = rotations_long(b->rotations, stack);
 }
 
 static void add_patches(Builder *b) {
@@ -320,6 +333,8 @@ static Rows project_to_logits(Builder *b) {
   op.scale = b->network->spec.output_scale;
   op.transient = b->step;
   emit(b, (Op){OP_LINEAR, "logits", .linear = op});
+  CapOp cap = {logits, b->network->spec.decoder.vocabulary, b->network->spec.output_cap};
+  if (cap.cap > 0) emit(b, (Op){OP_CAP, "cap", .cap = cap});
   return logits;
 }
 

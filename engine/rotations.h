@@ -10,3 +10,9 @@ typedef struct {
 
 // Check arena->ok afterwards.
 Rotations rotations_make(Arena *, const ModelSpec *, const Stack *, int positions);
+
+// Those for sequences of more than the stack's long_after.
+static inline Rotations rotations_long(Rotations usual, const Stack *stack) {
+  if (stack->spec.long_after) usual.tables[0] = usual.tables[MAX_ROTATIONS - 1];
+  return usual;
+}

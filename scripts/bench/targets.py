@@ -9,6 +9,7 @@ from harness import NINE_CELLS, TURN, Json, Study, integers, make_parser
 from usage import run_watched
 
 PARTS = ["big", "decoding", "models", "bf16", "int8", "fp8", "memory", "startup", "cliffs"]
+PARTS += ["gemma", "experts"]
 BIG = "transformer-big"
 NINE_GOALS = dict(zip(NINE_CELLS, [2.7, 3.8, 10.0, 3.4, 5.9, 13.4, 4.8, 8.0, 17.5], strict=True))
 BIG_WEIGHTS_MB = 400  # one copy of its 209.7 million matrix elements in 16 bits
@@ -21,6 +22,11 @@ SWEEPS = {
     "large": (BIG, "--batch 512 --seq-len 32 --beam 4 --repeat 5"),
     "gpt2": ("gpt2", "--batch 1 --seq-len 32 --out-len 128 --beam 1 --repeat 5"),
     "llama": ("llama-1b", "--batch 1 --seq-len 32 --out-len 128 --beam 1 --warmup 2 --repeat 3"),
+    "gemma": ("gemma-4b", "--batch 1 --seq-len 32 --out-len 128 --beam 1 --warmup 1 --repeat 2"),
+    "qwen": (
+        "qwen3-30b-a3b",
+        "--batch 1 --seq-len 32 --out-len 128 --beam 1 --warmup 1 --repeat 2",
+    ),
     "bert": ("bert-base", "--batch 1,256 --seq-len 128"),
 }
 
@@ -87,6 +93,15 @@ class Targets:
         for row, goal in zip(self.sweep("bert")["rows"], (0.6, 12.5), strict=True):
             self.time(f"bert-base {cell(row)}, ms", row, goal)
         self.time("llama-1b, us a step", self.sweep("llama")["rows"][0], 1050, "us_per_step")
+
+    def gemma(self) -> None:
+        row = self.sweep("gemma", "bf16")["rows"][0]
+        note = f"{row['us_per_step']:.0f} us a step"
+        self.study.figure("gemma-4b, over its floor", row["ms"] / row["floor_ms"], note, most=1.3)
+
+    def experts(self) -> None:
+        row = self.sweep("qwen", "bf16")["rows"][0]
+        self.time("qwen3-30b-a3b, us a step", row, 3500, "us_per_step")
 
     def slowest_cell(self, precision: str) -> None:
         pairs = zip(self.sweep("nine", precision)["rows"], self.sweep("nine")["rows"], strict=True)
@@ -185,6 +200,8 @@ def main() -> None:
             "big": targets.big,
             "decoding": targets.decoding,
             "models": targets.models,
+            "gemma": targets.gemma,
+            "experts": targets.experts,
             "bf16": lambda: targets.slowest_cell("bf16"),
             "int8": lambda: targets.eight_bits("int8"),
             "fp8": lambda: targets.eight_bits("fp8"),
