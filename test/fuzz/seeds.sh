@@ -93,6 +93,27 @@ seed_template() {
 END
 }
 
+seed_regex() {
+  local regex number=0
+  while read -r regex; do
+    number=$((number + 1))
+    printf %s "$regex" >"$corpus/seed-$number"
+  done <<'END'
+^(?:[A-Z]\w{2,8}|\d+?)(, (?P<name>[^\s\]a-f-]*))?$
+\A(é|\x41\u00e9\ud83d\ude00|.{3}|)+\p{Lu}\P{N}[\W\D]{1,}\S\n\Z
+END
+}
+
+seed_schema() {
+  local schema
+  while read -r schema; do line_seed "$(cksum <<<"$schema")" <<<"$schema"; done <<'END'
+{"type": "object", "properties": {"a": {"$ref": "#/$defs/n"}, "é": {"enum": [1, "x", null, [0.1]]}}, "required": ["a", "b"], "additionalProperties": {"type": "boolean"}, "$defs": {"n": {"anyOf": [{"$ref": "#"}, {"const": "k", "maxLength": 3}]}}}
+{"type": "array", "prefixItems": [{"type": "integer", "minimum": -12, "exclusiveMaximum": 340}], "items": {"type": ["number", "null"], "exclusiveMinimum": 0, "maximum": 2.5}, "minItems": 2, "maxItems": 4}
+{"allOf": [{"type": "string", "pattern": "^(ab|[^a-y]\\d)+$", "minLength": 3}, {"maxLength": 7}], "title": "t", "$id": "a"}
+{"items": [{"type": "string", "format": "date-time"}, true], "additionalItems": {"minimum": 1, "exclusiveMinimum": true}}
+END
+}
+
 seed_document() {
   for file in test/fixtures/documents/*; do
     { echo "${file##*.}" && cat "$file"; } >"$corpus/${file##*/}"
