@@ -65,6 +65,7 @@ def test_hidden_states(name: str) -> None:
     "t5-encoder",
     "mpnet",
     "qwen3-embedding",
+    "embeddinggemma",
     "modernbert-64",
 )
 def test_default_pooling_follows_the_folder(name: str) -> None:
@@ -149,7 +150,7 @@ def test_scores_in_half_precision(name: str, dtype: str, tmp_path: Path) -> None
     assert got == near(wanted, half_tolerance(name, dtype))
 
 
-@halves(fp16="bert-64 roberta xlm-roberta distilbert modernbert-64", bf16="bert-64")
+@halves(fp16="bert-64 roberta xlm-roberta distilbert modernbert-64", bf16="bert-64 embeddinggemma")
 def test_hidden_states_in_half_precision(name: str, dtype: str) -> None:
     records = embed(name, "states", "--pooling", "none", "--dtype", dtype)
     for record, case in zip(records, expected(name)["states"], strict=True):

@@ -32,6 +32,7 @@ static void sizes_are_the_published_ones(void **state) {
   } SIZES[] = {
       {"gpt2", 124439808},
       {"t5-base", 222903552},
+      {"vit-base", 86389248 - 768 * 768 - 768},          // without the pooler
       {"bart-base", 139420416 + 50265},                  // with the bias of the logits
       {"bert-base", 109482240 - 768 * 768 - 768 - 768},  // without the pooler and token type 1
   };
@@ -95,7 +96,8 @@ static void values_depend_on_neither_threads_nor_type(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(sizes_are_the_published_ones),
-                                     cmocka_unit_test(llama_has_its_published_size), cmocka_unit_test(recent_decoders_have_their_published_sizes),
+                                     cmocka_unit_test(llama_has_its_published_size),
+                                     cmocka_unit_test(recent_decoders_have_their_published_sizes),
                                      cmocka_unit_test(values_depend_on_neither_threads_nor_type)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -59,6 +59,11 @@ static void finish_qwen(ModelSpec *spec) {
 
 #define QWEN3_PARTS " rotary_frequencies final_norm ff.gate self.q_norm self.k_norm "
 
+static void finish_vit(ModelSpec *spec) {
+  spec->image = (ImageSpec){16, 3, 224, 224, .mean = {0.5F, 0.5F, 0.5F}, {0.5F, 0.5F, 0.5F}};
+  spec->pooling = POOL_FIRST;
+}
+
 static const Shape SHAPES[] = {
     {"transformer-big", BOTH(32768, 6, 1024, 16, 16, 64, 4096, 1024), MARIAN(RELU)},
     {"transformer-base", BOTH(32768, 6, 512, 8, 8, 64, 2048, 1024), MARIAN(RELU)},
@@ -79,12 +84,18 @@ static const Shape SHAPES[] = {
      1e-12F,
      .post_norm = true,
      .biases = true},
+    {"vit-base",
+     {IMAGE_VOCABULARY, 12, 768, 12, 12, 64, 3072, 197},
+     .parts = " positions final_norm ",
+     BIASED(GELU),
+     .finish = finish_vit},
     {"llama-1b", .decoder = {128256, 16, 2048, 32, 8, 64, 8192, 131072},
      " rotary_frequencies final_norm ff.gate ", NORM_RMS, ACTIVATION_SILU, 1e-5F},
     {"llama-8b", .decoder = {128256, 32, 4096, 32, 8, 128, 14336, 131072},
      " rotary_frequencies final_norm ff.gate output.weight ", NORM_RMS, ACTIVATION_SILU, 1e-5F},
     {"gemma-4b", .decoder = {262208, 34, 2560, 8, 4, 256, 10240, 131072},
-     QWEN3_PARTS "self.out_norm ff.out_norm ", NORM_RMS, ACTIVATION_GELU_TANH, 1e-6F, .finish = finish_gemma},
+     QWEN3_PARTS "self.out_norm ff.out_norm ", NORM_RMS, ACTIVATION_GELU_TANH, 1e-6F,
+     .finish = finish_gemma},
     {"qwen3-30b-a3b", .decoder = {151936, 48, 2048, 32, 4, 128, 768, 40960},
      QWEN3_PARTS "output.weight ", NORM_RMS, ACTIVATION_SILU, 1e-6F, .finish = finish_qwen},
     {"whisper-turbo",
@@ -298,6 +309,7 @@ static bool add_table(Maker *m, const Parameter *part) {
   if (is(part, "rotary_frequencies")) return add_rotations(m, part);
   int rows = is(part, "relative_bias") ? BUCKETS : part->rows;
   float deviation = is(part, "embedding") ? 1 / part->stack->embedding_scale : 1;
+  if (is(part, "patches.weight")) deviation = 1 / sqrtf((float)part->columns);
   return add_random(m, part->name, "", rows, part->columns, 0, rows == 1 ? 0.02F : deviation);
 }
 

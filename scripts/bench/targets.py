@@ -28,6 +28,7 @@ SWEEPS = {
         "--batch 1 --seq-len 32 --out-len 128 --beam 1 --warmup 1 --repeat 2",
     ),
     "bert": ("bert-base", "--batch 1,256 --seq-len 128"),
+    "vit": ("vit-base", "--batch 256"),
 }
 
 # With an argument it stays long enough for its context's memory to be read.
@@ -92,6 +93,9 @@ class Targets:
         self.time("gpt2, 32 + 128 tokens, ms", self.sweep("gpt2")["rows"][0], 17)
         for row, goal in zip(self.sweep("bert")["rows"], (0.6, 12.5), strict=True):
             self.time(f"bert-base {cell(row)}, ms", row, goal)
+        (row,) = self.sweep("vit")["rows"]
+        rate, note = 1000 * row["batch"] / row["ms"], f"{row['ms'] / row['floor_ms']:.2f}x floor"
+        self.study.figure("vit-base, batch 256, images/s without decoding", rate, note, least=10000)
         self.time("llama-1b, us a step", self.sweep("llama")["rows"][0], 1050, "us_per_step")
 
     def gemma(self) -> None:

@@ -44,8 +44,14 @@ static float read_cap(Config *config, const char *key) {
   return config_get(config, key) ? (float)config_positive(config, key, REQUIRED) : 0;
 }
 
+// EmbeddingGemma is the same stack as an encoder, whose windows span both sides of a token.
+static bool looks_both_ways(Config *config) {
+  return config_flag(config, "use_bidirectional_attention", false);
+}
+
 static void read_layers(StackSpec *decoder, Config *config, unsigned traits) {
   int window = config_size(config, "sliding_window", 0);
+  if (window && looks_both_ways(config)) window = window / 2 + 1;
   int period = traits == GEMMA2 ? 2 : config_size(config, "sliding_window_pattern", 6);
   for (int i = 0; i < decoder->layers; i++)
     if ((i + 1) % period) decoder->layer[i].window = window;
@@ -63,7 +69,7 @@ static void describe(ModelSpec *spec, Config *outer, ModelClass class, unsigned 
   StackSpec *decoder = &spec->decoder;
   config_assume(config, DEFAULTS);
   config_assume(config, traits == GEMMA2 ? DEFAULTS_2 : DEFAULTS_3);
-  config_refuse_if_set(config, UNUSED);
+  if (traits != GEMMA3) config_refuse_if_set(config, UNUSED);
   decoder_describe(spec, config, "hidden_activation");
   decoder->embedding_scale = sqrtf((float)decoder->width);
   decoder->attention_scale =
@@ -118,6 +124,10 @@ static void import(Import *import, Config *outer, unsigned traits) {
   int count = read_rotations(config, traits, rotations);
   positions_add_rotations(import, "decoder.rotary_frequencies", rotations, count,
                           decoder->head_size);
+  if (!import->failed && looks_both_ways(config)) {
+    import->model->spec.causal_encoder = false;
+    import->failed = !model_turn_into_encoder(import->model, import->error);
+  }
   config_leave(outer, config);
 }
 
