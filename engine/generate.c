@@ -131,17 +131,53 @@ int generator_mean_steps(const Lane *lane) {
   return (int)(steps / lane->running);
 }
 
-bool generator_preempt(Lane *lane, Error *error) {
-  Generator *g = lane->now.state;
-  int slot = g->running[lane->running - 1];
+// Takes its seat from a request of a settled lane, which `keeps` what it has written or not.
+static bool unseat(Generator *g, int slot, bool keeps, Error *error) {
   const Seat *seat = &g->seats[slot];
   Ticket *ticket = &seat->request->ticket;
   int generated = tokens_after(seat, g->queued);
   ticket->reached = max_int(ticket->reached, generated);
-  if (lane_resumes(lane) && generated > request_generated(seat->request) &&
+  if (keeps && generated > request_generated(seat->request) &&
       !resume_keep(g, slot, generated, error))
     return false;
-  lane_requeue(lane, vacate(g, slot, !seat_fills(seat)));
+  vacate(g, slot, !seat_fills(seat));
+  return true;
+}
+
+bool generator_preempt(Lane *lane, Error *error) {
+  Generator *g = lane->now.state;
+  int slot = g->running[lane->running - 1];
+  if (!unseat(g, slot, lane_resumes(lane), error)) return false;
+  lane_requeue(lane, g->seats[slot].request);
+  return true;
+}
+
+// The place in `running` of a request whose next step needs the long rotation, or -1.
+static int find_grown(const Generator *g) {
+  int limit = g->lane->key.long_rotation ? 0 : g->lane->engine->model->spec.decoder.long_after;
+  for (int i = 0; limit && i < g->lane->running; i++) {
+    const Seat *seat = &g->seats[g->running[i]];
+    if (steps_on(g, seat) && seat_length(g, seat) > limit) return i;
+  }
+  return -1;
+}
+
+// The long rotation turns all of a sequence's keys differently, so such a request moves to a lane
+// that has it and is computed again. One row keeps its tokens; beams and several samples do not.
+static bool move_grown(Generator *g, Error *error) {
+  Lane *lane = g->lane;
+  if (find_grown(g) < 0) return true;
+  LaneKey key = lane->key;
+  key.long_rotation = true;
+  Lane *to = lane_for(lane->engine, key);
+  if (!to) return FAIL_MEMORY(error);
+  if (!settle(lane, error)) return false;
+  for (int i; (i = find_grown(g)) >= 0;) {
+    int slot = g->running[i];
+    if (!unseat(g, slot, lane_chunks(lane) && key.width == 1, error)) return false;
+    memmove(g->running + i, g->running + i + 1, (size_t)(lane->running - i - 1) * sizeof(int));
+    lane_move(lane, to, g->seats[slot].request);
+  }
   return true;
 }
 
@@ -195,7 +231,7 @@ static bool step(Lane *lane, Error *error) {
   Engine *engine = lane->engine;
   Backend *backend = engine->backend;
   Extent extent = {0};
-  if (g->has_cancelled && !harvest(g, error)) return false;
+  if ((g->has_cancelled && !harvest(g, error)) || !move_grown(g, error)) return false;
   bool drafts = drafts_due(g);
   if (drafts && !settle(lane, error)) return false;
   bool aside = !drafts && has_room_aside(g);

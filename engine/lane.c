@@ -31,7 +31,8 @@ Lane *lane_for(Engine *engine, LaneKey key) {
   for (; *place; place = &(*place)->next) {
     LaneKey own = (*place)->key;
     if (own.kind == key.kind && own.width == key.width && own.beam_search == key.beam_search &&
-        own.drafts == key.drafts && own.pooling == key.pooling)
+        own.drafts == key.drafts && own.pooling == key.pooling &&
+        own.long_rotation == key.long_rotation)
       return *place;
   }
   Lane *lane = *place = calloc(1, sizeof *lane);
@@ -110,6 +111,12 @@ void lane_requeue(Lane *lane, Request *request) {
   request->ticket.slot = -1;
   count_running(lane, -1);
   lane->queue_changed = true;
+}
+
+void lane_move(Lane *from, Lane *to, Request *request) {
+  count_running(from, -1);
+  request->ticket.common_pages = 0;
+  lane_add(to, request);
 }
 
 static void end(Lane *lane, Request *request, Fault fault, const char *failure) {

@@ -16,7 +16,8 @@ typedef struct {
   RequestKind kind;
   int width;  // rows of a request: its beams or its samples
   bool beam_search;
-  bool drafts;  // its steps may check some
+  bool drafts;         // its steps may check some
+  bool long_rotation;  // its sequences are longer than the decoder's long_after
   Pooling pooling;
 } LaneKey;
 
@@ -170,6 +171,7 @@ bool lane_suits(const Lane *, const Request *);  // as it is built
 bool lane_may_start(const Lane *);
 Request *lane_take(Lane *, int slot);  // that request, which now counts as running
 void lane_requeue(Lane *, Request *);
+void lane_move(Lane *from, Lane *to, Request *);  // from running to waiting
 void lane_return(Lane *, Request *, const char *failure);
 // Fails a waiting request.
 void lane_reject(Lane *, Request *, Fault, const char *failure);

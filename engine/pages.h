@@ -58,7 +58,7 @@ int32_t pages_take(Pages *);  // one must be spare
 void pages_hold(Pages *, int32_t page);
 void pages_let_go(Pages *, int32_t page);
 
-// `ids` has PAGE_CELLS of them. The first page of a prompt has NO_PAGE before it.
+// `ids` has PAGE_CELLS of them. The first page of a prompt has a negative one before it.
 int32_t pages_find(const Pages *, int32_t before, const int32_t *ids);
 // For a page that is held. False if another is published under that key, or memory is short.
 bool pages_publish(Pages *, int32_t page, int32_t before, const int32_t *ids, bool filled);

@@ -47,6 +47,7 @@ static void create_prefill(Pass *p, Arena *arena) {
   p->target = batch_create(
       arena, (Extent){max_int(c.prompt_rows, 1), c.requests, max_int(c.largest.prompt, 1)},
       network->spec.position_pad_id, -1);
+  p->target.long_rotation = p->lane->key.long_rotation;
   p->prefill = p->aligns ? program_align(arena, network, &p->target, &p->source, &p->encoder)
                          : program_prefill(arena, network, &p->target,
                                            has_source ? &p->source : NULL, &p->encoder, (Rows){0});

@@ -58,7 +58,12 @@ void engine_forget_prompts(Engine *engine) { pages_forget_idle(&engine->cache.pa
 static Lane *choose_lane(Engine *engine, Request *request) {
   LaneKey key = request_lane(engine->model, request);
   request_measure(engine->model, request);
-  key.drafts = drafts_suit(engine, request, key);
+  Need need = request->ticket.need;
+  int limit = engine->model->spec.decoder.long_after;
+  key.long_rotation = limit && need.prompt + (key.kind == REQUEST_GENERATE) > limit;
+  // Drafts could carry a request past the place where its rotation changes.
+  bool may_grow = limit && !key.long_rotation && need.max_length - 1 > limit;
+  key.drafts = !may_grow && drafts_suit(engine, request, key);
   return lane_for(engine, key);
 }
 

@@ -140,6 +140,8 @@ static bool keep_rotations(Lane *lane, int positions, Error *error) {
   kept->own = rotations_make(&kept->arena, &own->spec, &own->decoder, positions);
   if (draft && lane->key.drafts)
     kept->draft = rotations_make(&kept->arena, &draft->spec, &draft->decoder, positions);
+  if (lane->key.long_rotation) kept->own = rotations_long(kept->own, &own->decoder);
+  if (lane->key.long_rotation && draft) kept->draft = rotations_long(kept->draft, &draft->decoder);
   kept->positions = kept->arena.ok ? positions : 0;
   return kept->arena.ok;
 }

@@ -134,8 +134,10 @@ static void check_rotations(Check *check, const StackSpec *stack, const char *si
   require(check, !rotary || 2 * rotary->columns <= stack->head_size, side,
           "rotation is wider than a head");
   require(check, rows <= MAX_ROTATIONS, side, "rotations are more than 2");
-  require(check, !stack->long_after || (stack->long_after > 0 && rows > 1), side,
-          "long sequences lack their rotation");
+  require(check,
+          !stack->long_after ||
+              (stack->long_after > 0 && rows > 1 && !stack_exists(&check->model->spec.encoder)),
+          side, "long sequences need a rotation of their own, and a model without an encoder");
   for (int i = 0; i < stack->layers; i++)
     require(check, stack->layer[i].rotation < rows, side, "layers name a rotation that it lacks");
 }

@@ -215,6 +215,9 @@ bool model_turn_into_encoder(Model *model, Error *error) {
   StackSpec none = model->spec.encoder;
   model->spec.encoder = model->spec.decoder;
   model->spec.decoder = none;
+  StackSpec *encoder = &model->spec.encoder;
+  if (encoder->long_after) encoder->max_positions = encoder->long_after;
+  encoder->long_after = 0;
   return ok;
 }
 

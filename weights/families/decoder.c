@@ -23,7 +23,7 @@ void decoder_describe_positions(ModelSpec *spec, const Rotation *rotation) {
   StackSpec *decoder = &spec->decoder;
   spec->rotary_scale = (float)rotation->scale;
   decoder->max_positions = rotation->positions;
-  if (rotation->scaling == SCALING_LONG) decoder->max_positions = rotation->trained_positions;
+  if (rotation->scaling == SCALING_LONG) decoder->long_after = rotation->trained_positions;
   for (int i = 0; i < decoder->layers; i++)
     if (decoder->layer[i].window >= decoder->max_positions) decoder->layer[i].window = 0;
 }
