@@ -36,7 +36,7 @@ def embed(name: str, key: str, *options: object) -> list[dict[str, Any]]:
     return run_jsonl("embed", "-m", FIXTURES / name, "--ids", *options, stdin=inputs)
 
 
-@names(having("scores"), "flan-t5", "llama-64")
+@names(having("scores"), "flan-t5", "llama-64", "gemma2", "phi3")
 def test_scores(name: str, tmp_path: Path) -> None:
     for record, case in zip(score(name, tmp_path, *FP32), expected(name)["scores"], strict=True):
         assert record["token_scores"] == near(case["token_scores"])
@@ -142,7 +142,7 @@ def halves(fp16: str, bf16: str) -> Callable[[Any], Any]:
 
 @halves(
     fp16="marian marian-64 bart mbart m2m100 pegasus gpt2 gpt2-64 llama llama-64",
-    bf16="t5 flan-t5 mt5 t5-64 mistral qwen2",
+    bf16="t5 flan-t5 mt5 t5-64 mistral qwen2 qwen3 hunyuan gemma3-64",
 )
 def test_scores_in_half_precision(name: str, dtype: str, tmp_path: Path) -> None:
     got = flat([record["token_scores"] for record in score(name, tmp_path, "--dtype", dtype)])
@@ -171,7 +171,7 @@ def check_decoding_is_close(name: str, dtype: str, tolerance: float, scratch: Pa
         assert output["logprob"] == near(record["score"], tolerance * len(output["ids"]) ** 0.5)
 
 
-@halves(fp16="marian-64 gpt2-64 llama-64 flan-t5", bf16="t5-64 llama-64")
+@halves(fp16="marian-64 gpt2-64 llama-64 flan-t5", bf16="t5-64 llama-64 gemma3-64")
 def test_decoding_in_half_precision(name: str, dtype: str, tmp_path: Path) -> None:
     check_decoding_is_close(name, dtype, half_tolerance(name, dtype), tmp_path)
 
