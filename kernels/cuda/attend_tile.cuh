@@ -123,8 +123,9 @@ struct Softmax {
 
   __device__ __forceinline__ void add(const KeyTile<T, SIZE> &tile, const uint4 (&query)[SIZE / 32],
                                       float scale, int count) {
+    int t = threadIdx.x % 4;
     add(tile, query, [&](float product, int e) {
-      return scored_key(threadIdx.x % 4, e) < count ? product * scale + tile.bias[e] : -INFINITY;
+      return scored_key(t, e) < count ? product * scale + tile.bias[e] : -INFINITY;
     });
   }
 

@@ -65,6 +65,7 @@ DEVICE void gather(Panels<KEYS<SIZE>, SIZE> &to, int first, int own_row, const c
   constexpr int PIECES = SIZE * sizeof(C) / 16, SWEEP = 32 / PIECES,
                 BATCH = PIECES < 8 ? PIECES : 8;
   int piece = threadIdx.x % PIECES;
+  settle(piece);  // or every address is worked out ahead of the loop over tiles, and spilt
 #pragma unroll 1
   for (int lead = threadIdx.x % 32 / PIECES; lead < 32; lead += BATCH * SWEEP) {
     uint4 bytes[BATCH] = {};
@@ -103,9 +104,9 @@ DEVICE void feed(const AttendOp &op, const QueryTile<QUERIES> &tile, Buffers<SIZ
 #pragma unroll
     for (int i = 0; i < RUNS; i++) own[i] = next[i];
     signals.empty[part][turn % 2].wait(turn / 2 % 2 ^ 1);
-#pragma unroll
+#pragma unroll 1
     for (int i = 0; i < RUNS; i++)
-      gather<C, SIZE>(buffers.cells[part][turn % 2], lead + 32 * i, own[i],
+      gather<C, SIZE>(buffers.cells[part][turn % 2], lead + 32 * i, i ? own[RUNS - 1] : own[0],
                       reinterpret_cast<const char *>(from), rows.stride * sizeof(C), exists);
 #pragma unroll
     for (int i = 0; i < RUNS; i++) next[i] = tile.key_row(op, first + STEP + lead + 32 * i + lane);
@@ -323,11 +324,12 @@ static __global__ void __launch_bounds__(THREADS, 1)
   stage.wait();
   if (tile.count <= 0) return;
   int group = __shfl_sync(WHOLE_WARP, threadIdx.x / 128, 0);
+  constexpr int SPARED = std::is_same_v<C, fp8> && SIZE < 256 ? 8 : 0;  // registers, for widening
   if (group == 2) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(72 + 2 * SPARED));
     feed<C>(op, tile, buffers, signals);
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(216 - SPARED));
     attend<Widened<C>>(op, tile, buffers, signals, group);
   }
 #endif
