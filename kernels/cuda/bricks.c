@@ -7,8 +7,6 @@
 
 #include "base/machine.h"
 
-enum { LEAST_GROUP = 16 };
-
 // Scales are read only where their storage does not say.
 static bool has_half_scales(const Tensor *part) {
   if (!part->group || part->half_scales) return true;
