@@ -23,6 +23,7 @@ enum { LEAN_MOST_STAGES = 16 };
 
 // lean_choice.cu. `pairs` is 0 unless the matrix has experts.
 struct LeanShape {
+  int features;
   int chunks;  // of BRICK_INPUTS inputs in a stage, one for each warp that shares features
   int height;  // rows that a stage has room for
   int weight_bytes, stage_bytes;

@@ -7,7 +7,7 @@
 #include "kernels/cuda/tensor_map.h"
 
 // Up to 16 rows, two blocks fit on a multiprocessor: this kernel's and the next one's.
-enum { SHARED_RING_BYTES = 104 << 10, OTHER_BYTES = 9 << 10 };
+enum { SHARED_RING_BYTES = 102 << 10, OTHER_BYTES = 11 << 10 };
 
 // Of rows, for experts that are chosen evenly.
 static int expected_row_tiles(int experts, int pairs, int height) {
@@ -18,7 +18,7 @@ static int expected_row_tiles(int experts, int pairs, int height) {
 
 LeanShape lean_shape(const Card &card, const DeviceMatrix &w, const Tiling &t, int rows,
                      int pairs) {
-  LeanShape s = {LEAN_WARPS * BRICK_ROWS / t.features, t.rows == 8 ? std::min(rows, 8) : t.rows};
+  LeanShape s = {t.features, LEAN_WARPS * BRICK_ROWS / t.features, t.rows == 8 ? std::min(rows, 8) : t.rows};
   s.weight_bytes = LEAN_WARPS * (w.bricks.bytes ? w.bricks.bytes
                                                 : BRICK_ROWS * BRICK_INPUTS * dtype_size(w.type));
   int sums = s.chunks * std::min<int>(s.height, LEAN_ROUND) * (t.features + 4) * sizeof(float);

@@ -16,7 +16,7 @@ struct LeanSchedule {
   LeanShape shape;
   Routes routes;
   Format format;
-  int features, rows, stages;
+  int rows, stages;
   int feature_tiles, row_tiles;
   int shift;  // log2 of the warps that share inputs
   bool bulk;  // Hopper's copies bring the weights
@@ -26,7 +26,7 @@ struct LeanSchedule {
 };
 
 struct LeanShared {
-  Constants constants[LEAN_MOST_FEATURES / 4];
+  Constants constants[2][LEAN_MOST_FEATURES / 4];  // of even and odd tiles
   float2 moments[LEAN_MOST_ROWS];
   Barrier full[LEAN_MOST_STAGES], empty[LEAN_MOST_STAGES], turn;
   int sources[LEAN_MOST_ROWS];  // the rows of x in the tile that is being fetched
@@ -84,7 +84,7 @@ struct LeanTile {
       first = shared.first_places[expert], end = shared.first_places[expert + 1];
     }
     unsigned place = index - top * s.feature_tiles, across = place / height;
-    feature = across * s.features;
+    feature = across * s.shape.features;
     weight_row = expert * round_up(a.weight.rows, MATRIX_ROW_PADDING) + feature;
     listed = (place - across * height) * s.rows;
     row = first + listed;
@@ -118,13 +118,13 @@ DEVICE void fetch_weights(const LinearArgs &a, const LeanSchedule &s, int weight
 #if __CUDA_ARCH__ >= 900
   if (s.bulk) {
     if (own) return;
-    full->expect(brick ? chunks * brick << s.shift : boxes * s.features * BOX_BYTES);
+    full->expect(brick ? chunks * brick << s.shift : boxes * s.shape.features * BOX_BYTES);
 #pragma unroll 1
     for (int i = 0; brick && i < 1 << s.shift; i++)
       copy_bulk(stage + i * s.shape.chunks * brick, strip_at(i), chunks * brick, full, s.policy);
 #pragma unroll 1
     for (int i = 0; !brick && i < boxes; i++)
-      copy_box(stage + i * s.features * BOX_BYTES, &s.weights,
+      copy_box(stage + i * s.shape.features * BOX_BYTES, &s.weights,
                (first + (i << (2 - size))) * BRICK_INPUTS, weight_row, full, s.policy);
     return;
   }
@@ -141,9 +141,9 @@ DEVICE void fetch_weights(const LinearArgs &a, const LeanSchedule &s, int weight
   for (int i = 0; !brick && i < boxes; i++) {
     int column = first * BRICK_INPUTS * size + i * BOX_BYTES + 16 * piece;
     const char *from = data + int64_t(weight_row + row) * pitch + column;
-    char *to = stage + (i * s.features + row) * BOX_BYTES + (piece ^ row) * 16;
+    char *to = stage + (i * s.shape.features + row) * BOX_BYTES + (piece ^ row) * 16;
 #pragma unroll 4
-    for (int down = 0; down < s.features; down += FEEDERS / 8)
+    for (int down = 0; down < s.shape.features; down += FEEDERS / 8)
       copy_16_bytes_async(to + down * BOX_BYTES, from + down * pitch, column < pitch ? 16 : 0);
   }
 }

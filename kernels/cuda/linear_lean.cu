@@ -12,10 +12,22 @@
 
 DEVICE void sync_consumers() { sync_named(1, LINEAR_THREADS); }
 
+// A thread's place in the block. Each phase of a tile finds it anew, or the compiler would work out
+// the addresses of all phases ahead of the first tile, and run out of registers.
+struct Share {
+  unsigned thread = threadIdx.x;
+  int strip, chunk;
+
+  __device__ __forceinline__ Share(const LeanSchedule &s) {
+    thread = __shfl_sync(WHOLE_WARP, thread, thread % 32);
+    strip = thread / 32 & ((1 << s.shift) - 1), chunk = thread / 32 >> s.shift;
+  }
+};
+
 // Experts are too many for a table, and have only scales and biases.
 DEVICE void fetch_constants(const LinearArgs &a, const LeanSchedule &s, const LeanTile &tile,
                             Constants *constants) {
-  if (threadIdx.x >= s.features) return;
+  if (threadIdx.x >= s.shape.features) return;
   auto *to = reinterpret_cast<Pack<float, 4> *>(constants) + threadIdx.x;
   if (!s.routes.counts)
     return copy_16_bytes_async(
@@ -37,12 +49,14 @@ DEVICE void fetch_constants(const LinearArgs &a, const LeanSchedule &s, const Le
 // Leaves the ring at the tile's last stage, which it has not handed back.
 template <class T, Format FORMAT, int GROUPS>
 DEVICE void multiply_tile(LeanSums<GROUPS> &sums, const LinearArgs &a, const LeanSchedule &s,
-                          LeanRing &ring, const LeanLane &lane, int chunk, LeanShared &shared) {
+                          LeanRing &ring, LeanShared &shared) {
+  Share own(s);
+  LeanLane lane(FORMAT, a.weight.bricks, own.thread % 32, own.strip, own.chunk, s.shape);
   int left = a.weight.stride / BRICK_INPUTS;
 #pragma unroll 1
   for (;; ring.advance()) {
     shared.full[ring.slot].wait(ring.phase);
-    if (chunk < left) multiply_chunk<T, FORMAT>(sums, ring.stage(), lane, a.weight.bricks);
+    if (own.chunk < left) multiply_chunk<T, FORMAT>(sums, ring.stage(), lane, a.weight.bricks);
     if ((left -= s.shape.chunks) <= 0) return;
     __syncwarp();
     if (threadIdx.x % 32 == 0) shared.empty[ring.slot].arrive();
@@ -67,10 +81,12 @@ DEVICE void multiply_any(Format format, Arguments &...arguments) {
 template <class T, int GROUPS>
 struct Finisher {
   static constexpr int Q = GROUPS == 1 ? 1 : 2, LANES = lean_part_width(8 * GROUPS) / 4;
+  // Whether there are registers to hold the first round's from before the products.
+  static constexpr bool EARLY_RESIDUALS = GROUPS == 1 || GROUPS == 4;
   const LinearArgs &a;
   const LeanSchedule &s;
-  int quad = threadIdx.x & (s.features / 4 - 1),
-      lead = threadIdx.x >> (3 + s.shift), sweep = 32 >> s.shift;
+  Share own{s};
+  int quad = own.thread & (s.shape.features / 4 - 1), lead = own.thread >> (3 + s.shift), sweep = 32 >> s.shift;
 
   __device__ __forceinline__ Cursor cursor(const LeanTile &tile, int first) const {
     int count = min(tile.count - first, int(LEAN_ROUND));
@@ -80,10 +96,9 @@ struct Finisher {
 
   // Writes the sums of the next round as [chunk][row][feature], and moves the others up. The 4 in
   // the pitch keeps a warp's stores in different banks.
-  __device__ __forceinline__ void spill(LeanSums<GROUPS> &sums, float *to, int strip, int chunk,
-                                        int height) const {
-    int pitch = s.features + 4, row = threadIdx.x % 4 * 2;
-    to += (chunk * height + row) * pitch + strip * BRICK_ROWS + threadIdx.x % 32 / 4;
+  __device__ __forceinline__ void spill(LeanSums<GROUPS> &sums, float *to, int height) const {
+    int pitch = s.shape.features + 4, row = own.thread % 4 * 2;
+    to += (own.chunk * height + row) * pitch + own.strip * BRICK_ROWS + own.thread % 32 / 4;
 #pragma unroll
     for (int i = 0; i < 8 * Q; i++)
       if (GROUPS > 1 || row + i % 2 < height)
@@ -94,46 +109,40 @@ struct Finisher {
   }
 
   __device__ __forceinline__ void add_up(float4 (&totals)[Q], const float *from, int height) const {
-    int pitch = s.features + 4;
+    int pitch = s.shape.features + 4;
 #pragma unroll
     for (int q = 0; q < Q; q++) {
-      const float *own = from + min(lead + q * sweep, height - 1) * pitch + 4 * quad;
+      const float *first = from + min(lead + q * sweep, height - 1) * pitch + 4 * quad;
       totals[q] = {};
 #pragma unroll
       for (int chunk = 0; chunk < LEAN_WARPS; chunk++)
         if (chunk < s.shape.chunks)
-          totals[q] += *reinterpret_cast<const float4 *>(own + chunk * height * pitch);
+          totals[q] += *reinterpret_cast<const float4 *>(first + chunk * height * pitch);
     }
   }
 
-  __device__ __forceinline__ void finish(LeanSums<GROUPS> &sums, const LeanTile &tile, Cursor at,
-                                         float4 (&old)[Q], float *room, int strip, int chunk,
-                                         LeanShared &shared) const {
+    __device__ __forceinline__ void finish(LeanSums<GROUPS> &sums, const LeanTile &tile,
+                                         float4 (&old)[Q], float *room,
+                                         const Constants *constants, const float2 *moments) const {
     int height = GROUPS == 1 ? s.shape.height : LEAN_ROUND;
     await_async_copies();
-    sync_consumers();
-    Constants constants = shared.constants[quad];
 #pragma unroll 1
     for (int first = 0;; first += LEAN_ROUND) {
-      spill(sums, room, strip, chunk, height);
+            Cursor at = cursor(tile, first);
+      if (first || !EARLY_RESIDUALS) at.load_residuals(a, old, 0);
       sync_consumers();
-      float4 totals[Q], coming[Q];
-      float2 moments[Q];
-      Cursor next = GROUPS > 2 ? cursor(tile, first + LEAN_ROUND) : at;
-      if (GROUPS > 2) next.load_residuals(a, coming, 0);
-      if (__any_sync(WHOLE_WARP, at.left > 0)) {
+      spill(sums, room, height);
+      sync_consumers();
+      float4 totals[Q];
+      float2 norms[Q];
+if (__any_sync(WHOLE_WARP, at.left > 0)) {
         add_up(totals, room, height);
 #pragma unroll
-        for (int q = 0; q < Q; q++)
-          moments[q] = shared.moments[min(first + lead + q * sweep, 8 * GROUPS - 1)];
-        finish_quads<T, LANES>(a, constants, at, totals, moments, old);
+        for (int q = 0; q < Q; q++) norms[q] = moments[min(first + lead + q * sweep, 8 * GROUPS - 1)];
+        finish_quads<T, LANES>(a, constants[quad], at, totals, norms, old);
       }
-      if (GROUPS <= 2 || first + LEAN_ROUND >= tile.count) return;
-      at = next;
-#pragma unroll
-      for (int q = 0; q < Q; q++) old[q] = coming[q];
-      sync_consumers();
-    }
+            if (GROUPS <= 2 || first + LEAN_ROUND >= tile.count) return;
+}
   }
 };
 
@@ -141,23 +150,19 @@ template <class T, int GROUPS>
 DEVICE void consume(Stage stage, const LinearArgs &a, const LeanSchedule &s, LeanRing ring,
                     LeanShared &shared) {
   constexpr int MOMENT_SHIFT = GROUPS == 1 ? 5 : GROUPS == 2 ? 4 : GROUPS == 4 ? 3 : 2;
-  int warp = threadIdx.x / 32, strip = warp & ((1 << s.shift) - 1), chunk = warp >> s.shift;
-  LeanLane lane(s.format, a.weight.bricks, strip, chunk, s.features, s.shape.height,
-                s.shape.weight_bytes);
-  Finisher<T, GROUPS> finisher = {a, s};
   int tiles = count_tiles(a, s, shared), measured = -1;  // the rows whose moments are held
   if (blockIdx.x >= tiles) return stage.wait();
 #pragma unroll 1
-  for (int index = blockIdx.x; index < tiles; index += gridDim.x, ring.advance()) {
+    for (int index = blockIdx.x, side = 0; index < tiles; index += gridDim.x, side ^= 1) {
     LeanTile tile(a, s, shared, index);
-    fetch_constants(a, s, tile, shared.constants);
-    Cursor cursor = finisher.cursor(tile, 0);
-    if (measured < 0) {
+    fetch_constants(a, s, tile, shared.constants[side]);
+    Cursor cursor = Finisher<T, GROUPS>{a, s}.cursor(tile, 0);
+if (measured < 0) {
       stage.wait();
       if (threadIdx.x == 0) shared.turn.arrive();
     }
-    float4 old[finisher.Q];
-    cursor.load_residuals(a, old, 0);
+    float4 old[Finisher<T, GROUPS>::Q];
+    if (Finisher<T, GROUPS>::EARLY_RESIDUALS) cursor.load_residuals(a, old, 0);
     if (measured < 0 || (a.moments.sums && measured != tile.row)) {
       if (measured >= 0) sync_consumers();
       MomentReader reader(a, measured = tile.row, tile.count, MOMENT_SHIFT, shared.moments);
@@ -165,15 +170,13 @@ DEVICE void consume(Stage stage, const LinearArgs &a, const LeanSchedule &s, Lea
       reader.finish();
     }
     LeanSums<GROUPS> sums = {};
-    multiply_any<T>(s.format, sums, a, s, ring, lane, chunk, shared);
+        multiply_any<T>(s.format, sums, a, s, ring, shared);
     if (index + gridDim.x >= tiles) stage.begin();
-    finisher.finish(sums, tile, cursor, old, reinterpret_cast<float *>(ring.stage()), strip, chunk,
-                    shared);
-#if __CUDA_ARCH__ >= 900
-    publish_to_copies();
-#endif
+        Finisher<T, GROUPS>{a, s}.finish(sums, tile, old, reinterpret_cast<float *>(ring.stage()),
+                                     shared.constants[side], shared.moments);
     __syncwarp();
     if (threadIdx.x % 32 == 0) shared.empty[ring.slot].arrive();
+    ring.advance();
   }
 }
 
@@ -230,7 +233,6 @@ void launch_lean(Launcher &launcher, const LinearArgs &a, const Tiling &tiling,
                     lean_shape(card, w, tiling, a.rows, routes.pairs),
                     routes,
                     format_of(w),
-                    tiling.features,
                     tiling.rows,
                     tiling.stages,
                     ceil_div(w.rows, tiling.features),
@@ -240,7 +242,7 @@ void launch_lean(Launcher &launcher, const LinearArgs &a, const Tiling &tiling,
   int experts = std::max(w.base.experts, 1);
   if (s.bulk && !w.bricks.bytes)
     s.weights = map_rows(launcher, {w.data, w.stride, w.type},
-                         experts * round_up(w.rows, MATRIX_ROW_PADDING), w.stride, s.features);
+                         experts * round_up(w.rows, MATRIX_ROW_PADDING), w.stride, s.shape.features);
   s.lead = LEAD_BYTES / s.shape.weight_bytes;
   if (!routes.counts || routes.known)
     s.interval = fetch_interval(card, s.shape.weight_bytes, s.shape.blocks);
