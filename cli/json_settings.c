@@ -1,6 +1,7 @@
 #include "cli/json_settings.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static bool set_text(xfrun_settings *settings, const char *name, const json_t *value,
@@ -21,10 +22,19 @@ static bool set_number(xfrun_settings *settings, const char *name, const json_t 
   return xfrun_set(settings, name, text, error);
 }
 
+static bool set_schema(xfrun_settings *settings, const json_t *value, Error *error) {
+  char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
+  bool ok = text ? xfrun_set(settings, "json_schema", text, error) : FAIL_MEMORY(error);
+  free(text);
+  return ok;
+}
+
 bool json_set_setting(xfrun_settings *settings, const char *name, const json_t *value,
                       Error *error) {
   xfrun_type type = XFRUN_TEXT;
-  xfrun_search_setting(name, &type);
+  const char *proper = xfrun_search_setting(name, &type);
+  if (proper && !strcmp(proper, "json_schema") && !json_is_string(value))
+    return set_schema(settings, value, error);
   if (type == XFRUN_NUMBER) return set_number(settings, name, value, error);
   if (type == XFRUN_FLAG && !json_is_string(value))
     return (json_is_boolean(value) || FAIL(error, "\"%s\" must be true, false or a word", name)) &&

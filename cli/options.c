@@ -173,7 +173,11 @@ static bool set(Options *options, const Option *option, const char *value, Error
          refuse_value(option, value, error);
 }
 
-// The library takes what such a file holds, and reads none itself.
+bool option_takes_contents(const Option *option) {
+  return !strcmp(option->name, "template") || !strcmp(option->name, "glossary") ||
+         !strcmp(option->name, "json-schema");
+}
+
 static bool set_from_file(Options *options, const Option *option, const char *path, Error *error) {
   bool is_template = !strcmp(option->name, "template");
   // It may be the name of one of the model's.
@@ -195,8 +199,7 @@ static bool take_value(Options *options, const Option *option, const char *value
   const char *earlier = options->values[option - OPTIONS];
   options->values[option - OPTIONS] = value;
   if (option->kind == VALUE_PATH && !*value) return refuse_value(option, value, error);
-  bool names_file = !strcmp(option->name, "template") || !strcmp(option->name, "glossary");
-  return (names_file ? set_from_file : set)(options, option, value, error) &&
+  return (option_takes_contents(option) ? set_from_file : set)(options, option, value, error) &&
          check_repetition(option, earlier, value, error);
 }
 

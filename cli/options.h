@@ -115,6 +115,8 @@ static inline bool option_applies(const Option *option, CommandId command) {
 // Reads the words after the command's name. It keeps pointers into `words`, and reorders it.
 // Free the options even if this fails.
 bool options_parse(Options *, CommandId, int count, char **words, Error *);
+// Whether it names a file, of which the library takes the contents: it reads none itself.
+bool option_takes_contents(const Option *);
 void options_free(Options *);
 
 // The last value of the command's option of this name: "" for a flag, NULL if it was not given.

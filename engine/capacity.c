@@ -34,7 +34,8 @@ static Need largest_need(const Need *a, const Need *b) {
                 max_int(a->tops, b->tops),
                 a->samples | b->samples,
                 a->reweighs | b->reweighs,
-                a->stops | b->stops};
+                a->stops | b->stops,
+                a->guided | b->guided};
 }
 
 bool need_fits(const Need *need, const Need *largest) {

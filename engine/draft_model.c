@@ -41,7 +41,7 @@ void draft_model_compile(Generator *g, Arena *arena) {
   tables.capacity.rows = tables.capacity.sequences;
   tables.map.beams = 1;
   tables.search = tables.advancing = s;
-  d->step = program_step(arena, engine->draft, &tables);
+  d->step = program_step(arena, engine->draft, &tables).whole;
   d->passes = generator_compile_passes(g, engine->draft, &tables, arena);
 }
 

@@ -8,7 +8,7 @@ enum { USUAL_DRAFTS = 4, MOST_DRAFTING_SEATS = 96, LONGEST_PAUSE = 512, LONGEST_
 static const float MODEL_BELIEF = 0.7F;
 
 bool drafts_suit(const Engine *engine, const Request *request, LaneKey key) {
-  if (key.kind != REQUEST_GENERATE || key.width > 1) return false;
+  if (key.kind != REQUEST_GENERATE || key.width > 1 || request->guide) return false;
   return engine->draft ? draft_model_reaches(engine->draft, &request->ticket.need)
                        : engine->options.ngram_drafts;
 }
@@ -38,7 +38,7 @@ void drafts_compile(Generator *g, Arena *arena) {
   d->tables.map.beams = width;
   d->tables.search = s;
   d->tables.advancing = &d->advancing;
-  d->check = program_step(arena, &engine->network, &d->tables);
+  d->check = program_step(arena, &engine->network, &d->tables).whole;
   if (engine->draft) draft_model_compile(g, arena);
 }
 

@@ -240,8 +240,9 @@ static bool step(Lane *lane, Error *error) {
     return false;
   if (extent.rows == 0) return wait_without_step(g, error);
   if (drafts && !drafts_propose(g, extent, &drafts, error)) return false;
-  if (!(drafts ? drafts_check(g, extent, error)
-               : engine_run(engine, g->step, extent, RUN_STEP, error)) ||
+  if (!(drafts               ? drafts_check(g, extent, error)
+        : guided_step_due(g) ? guided_step(g, extent, error)
+                             : engine_run(engine, g->step.whole, extent, RUN_STEP, error)) ||
       !backend->calls->mark(backend, &g->marks[g->queued++ % MAX_MARKS], error))
     return false;
   engine->status.steps++;

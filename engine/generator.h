@@ -24,6 +24,7 @@ typedef struct {
   int first_view, end_view;  // the pages that its window views
   int filled, to_fill;       // rows that go through chunks; it takes no step before all have
   bool streams;
+  bool guiding;  // its guide has been started
   SeatDrafts drafts;
 } Seat;
 
@@ -52,7 +53,7 @@ typedef struct {
   StepTables tables;
 
   // In the lane's scratch.
-  Plan *step;
+  StepPlans step;
   Batch source, prompt;
   Pasts pasts, host_pasts;  // of `prompt`, if it is a chunk
   Passes passes;
@@ -61,6 +62,7 @@ typedef struct {
   Seat *seats;
   int32_t *sequences;   // with drafts: see seat_ids
   int32_t *seat_pages;  // [slot][search.page_capacity]
+  uint32_t *masks;      // where the host makes search.masks
   int32_t *free_slots;
   int free_slot_count;
   int32_t *running;  // lane->running slots, oldest first
@@ -152,6 +154,10 @@ bool drafts_put_rows(Generator *, int slot, int first, int count, Error *);
 bool draft_model_reaches(const Network *, const Need *);  // with its tables of positions
 void draft_model_compile(Generator *, Arena *);
 bool draft_model_propose(Generator *, Extent, Error *);
+
+// guided.c, for a step that has been prepared.
+bool guided_step_due(const Generator *);
+bool guided_step(Generator *, Extent, Error *);
 
 // hypotheses.c: gives an ended request its results. Returns the failure, if there is one.
 const char *hypotheses_read(const Search *, int slot, Request *, int top_count);

@@ -46,7 +46,8 @@ static bool read_top(const Search *s, int slot, int rank, int top_count, Hypothe
 const char *hypotheses_read(const Search *s, int slot, Request *request, int top_count) {
   int count = s->outcomes[slot].count;
   if (count == OUTCOME_NOT_FINITE) return NOT_FINITE_MESSAGE;
-  if (count == OUTCOME_ALL_BANNED) return "the search settings ban every token";
+  const char *cause = request->guide ? request->guide->failure : NULL;
+  if (count == OUTCOME_ALL_BANNED) return cause ? cause : "the search settings ban every token";
   request->silence = s->silences[slot];
   request_clear_results(request);  // what it had before it resumed
   request->hypotheses = calloc((size_t)count, sizeof *request->hypotheses);

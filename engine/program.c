@@ -443,7 +443,7 @@ Plan *program_score(Arena *arena, const Network *network, const Program *prefill
   return finish(&b, logits).plan;
 }
 
-Plan *program_step(Arena *arena, const Network *network, const StepTables *tables) {
+StepPlans program_step(Arena *arena, const Network *network, const StepTables *tables) {
   Builder b = begin(arena, network, tables->capacity);
   b.step = b.tables = tables;
   run_stack(&b, &network->decoder);
@@ -451,7 +451,13 @@ Plan *program_step(Arena *arena, const Network *network, const StepTables *table
   emit(&b, (Op){OP_SELECT, "select", .search = search});
   search.search = tables->advancing;
   emit(&b, (Op){OP_ADVANCE, "advance", .search = search});
-  return finish(&b, search.logits).plan;
+  StepPlans plans = {finish(&b, search.logits).plan};
+  if (!arena->ok || !tables->search->masks) return plans;
+  int forward = b.count - 2;
+  b.ops[forward - 1].linear.transient = false;
+  plans.forward = arena_plan(arena, b.ops, forward, b.capacity);
+  plans.choose = arena_plan(arena, b.ops + forward, 2, b.capacity);
+  return plans;
 }
 
 Plan *program_follow(Arena *arena, const Network *network, const StepTables *tables) {

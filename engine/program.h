@@ -53,7 +53,11 @@ typedef struct {
 } StepTables;
 
 // One decode step, from the search's next tokens to its next state.
-Plan *program_step(Arena *, const Network *, const StepTables *);
+// A search with masks also gets it in two parts: up to the logits, and from there.
+typedef struct {
+  Plan *whole, *forward, *choose;
+} StepPlans;
+StepPlans program_step(Arena *, const Network *, const StepTables *);
 // The same rows, only to fill the cache.
 Plan *program_follow(Arena *, const Network *, const StepTables *);
 

@@ -114,6 +114,7 @@ void request_measure(const Model *model, Request *request) {
   need->pages =
       pages_for(need, request_lane(model, request).width, need->max_length - need->prompt - 1);
   rules_measure(settings, need);
+  need->guided = request->guide != NULL;
   request->ticket.min_length = settings->min_tokens
                                    ? need->prompt + 1 + min_int(settings->min_tokens, MAX_SEQUENCE)
                                    : settings->min_length;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/features.h"
+#include "engine/guide.h"
 #include "engine/model/model.h"
 
 typedef enum {
@@ -26,12 +27,12 @@ typedef struct {
 
 // What one request takes. For a lane's capacity: the most that any one request may take.
 typedef struct {
-  int source;                    // encoder tokens
-  int prompt;                    // decoder tokens that go through a packed pass
-  int max_length;                // of the decoder's sequence
-  int pages;                     // of the cache, if it runs to max_length
-  int list, keep, tops;          // as the strides of kernels/search.h
-  int samples, reweighs, stops;  // 0 or 1
+  int source;                            // encoder tokens
+  int prompt;                            // decoder tokens that go through a packed pass
+  int max_length;                        // of the decoder's sequence
+  int pages;                             // of the cache, if it runs to max_length
+  int list, keep, tops;                  // as the strides of kernels/search.h
+  int samples, reweighs, stops, guided;  // 0 or 1
 } Need;
 
 // The engine's notes on a request.
@@ -60,6 +61,7 @@ typedef struct Request {
   // To embed or classify, if model_has_segments: where in `input` the second starts; 0: nowhere.
   int second_segment;
   const Settings *settings;  // NULL: the model's. Scoring takes only the start token from them.
+  Guide *guide;              // REQUEST_GENERATE: its own, or NULL
   uint64_t stream;           // draws depend on this, the seed and the step alone
   bool streams;              // report tokens as they come; beams and several samples never do
   bool urgent;               // it goes to the front of its queue, as suits a second try

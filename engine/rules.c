@@ -149,6 +149,7 @@ int rules_make(const Request *request, const Settings *s, int vocabulary, Rules 
                    .renormalize = s->renormalize && s->beams > 1,
                    .sample = s->sample,
                    .top_count = s->top_logprobs,
+                   .guided = need->guided,
                    .reweighs = need->reweighs,
                    .repetition_penalty = s->repetition_penalty,
                    .presence_penalty = s->presence_penalty,

@@ -11,7 +11,7 @@ typedef struct {
   bool lasts;  // what it holds outlives a step
 } Table;
 
-enum { TABLE_COUNT = 22 };
+enum { TABLE_COUNT = 25 };
 
 static void list_tables(const Generator *generator, Table tables[TABLE_COUNT]) {
   Generator *g = (Generator *)generator;
@@ -20,6 +20,7 @@ static void list_tables(const Generator *generator, Table tables[TABLE_COUNT]) {
   size_t beams = (size_t)s->beams, length = (size_t)s->capacity, word = sizeof(int32_t);
   size_t pages = (size_t)s->page_capacity * word, tops = (size_t)s->top_capacity;
   bool drafts = g->lane->key.drafts;
+  size_t mask = largest.guided ? (size_t)mask_words(s) * word : 0;
   const Table all[] = {
       {&g->seats, ON_HOST, 1, sizeof(Seat), true},
       {&g->seat_pages, ON_HOST, 1, pages, true},
@@ -45,6 +46,9 @@ static void list_tables(const Generator *generator, Table tables[TABLE_COUNT]) {
       {&s->results, SHARED, beams, sizeof(Beam), false},
       {&s->result_ids, SHARED, beams, length * word, drafts},
       {&s->links, SHARED, beams, tops ? length * sizeof(Link) : 0, true},
+      {&s->moves, SHARED, beams, mask ? sizeof(Link) : 0, true},
+      {&s->masks, ON_DEVICE, beams, mask, false},
+      {&g->masks, SHARED, beams, mask, false},
   };
   _Static_assert(sizeof all / sizeof *all == TABLE_COUNT, "");
   memcpy(tables, all, sizeof all);

@@ -52,7 +52,7 @@ typedef struct {
   int32_t keep;                  // candidates for each row
   int32_t rule, early_stopping;  // a BeamRule and an EarlyStopping
   float length_penalty, diversity_penalty;
-  int32_t renormalize, sample, streams, top_count;
+  int32_t renormalize, sample, streams, top_count, guided;
 
   int32_t reweighs;  // there is a penalty of the next line, or a bias
   float repetition_penalty, presence_penalty, frequency_penalty;
@@ -137,6 +137,8 @@ typedef struct Search {
   Candidate *candidates;  // per beam, [keep]
   Beam *pool;             // per beam; best first
   int32_t *pool_ids;      // per beam, [capacity]
+  // For each row of the step, not of the state: a bit for each token that a guided slot may write.
+  uint32_t *masks;
 
   // In memory shared with the host.
   Outcome *outcomes;    // per slot
@@ -145,7 +147,10 @@ typedef struct Search {
   int32_t *result_ids;  // per beam, [capacity]
   TopToken *tops;       // per beam, [capacity][top_capacity], by the tokens generated before
   Link *links;          // per beam, [capacity], likewise; only with `tops`
+  Link *moves;          // per beam: its last step, if its slot is guided
 } Search;
+
+SEARCH_RULE int mask_words(const Search *s) { return (s->vocabulary + 31) / 32; }
 
 // The model's logits of the history, the same after biases, and the model's of the biased tokens.
 #define SAVED_STRIDE(s) (2 * (int64_t)(s)->capacity + (s)->list_capacity)

@@ -191,6 +191,7 @@ SEARCH_RULE void report_pick(const Search *s, const Slot *slot, int64_t row, con
   Link link = {pick->parent, pick->token, pick->beam.logprob};
   if (slot->rules.streams) s->result_ids[place] = pick->token;
   if (slot->rules.top_count) s->links[place + 1] = link;
+  if (slot->rules.guided) s->moves[row] = link;
 }
 
 // If the pick is the next draft, the slot moves on as a step would have moved it: the history and

@@ -3,7 +3,7 @@
 //   1. lse = log-sum-exp of the logits. If any is NaN or infinite: select_not_finite, and stop.
 //   2. select_top the `top_count` greatest logits, in the order of step 6.
 //   3. If select_forced offers tokens, stop.
-//   4. select_edit changes a few logits.
+//   4. select_edit changes a few logits. A guided slot then bans the tokens that its mask lacks.
 //   5. base = lse, or with `renormalize` the log-sum-exp of the edited logits.
 //   6. select_offer the `keep` greatest edited logits, best first, ties to the lower id; NO_TOKEN
 //      where only minus infinity is left.

@@ -34,6 +34,7 @@ build   libmicrohttpd-dev     libmicrohttpd  library libmicrohttpd 0.9.75
 run     ca-certificates       certificates   certificates
 test    libcmocka-dev         cmocka         library cmocka 1.1
 test    python3-pytest        pytest         program pytest
+test    python3-jsonschema    jsonschema     /usr/bin/python3 -c __import__('jsonschema')
 test    protobuf-compiler     protoc         program protoc
 test    hdf5-tools            h5dump         program h5dump
 documents gettext             msgfmt         program msgfmt

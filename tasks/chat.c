@@ -1,5 +1,6 @@
 #include "tasks/chat.h"
 
+#include "tasks/constrain.h"
 #include "tasks/continuation.h"
 #include "text/chat/translator.h"
 
@@ -56,6 +57,12 @@ bool job_add_end_of_turn(Job *job, Error *error) {
   return true;
 }
 
+bool job_skip_thinking(Job *job, Error *error) {
+  return json_object_get(job->template_arguments, "enable_thinking") ||
+         json_object_set_new(job->template_arguments, "enable_thinking", json_false()) == 0 ||
+         FAIL_MEMORY(error);
+}
+
 static bool check(Job *job, Error *error) {
   if (!job_choose_template(job, error) || !job_choose_search(job, error) ||
       !job_choose_limit(job, LONG_FAIL, error))
@@ -66,7 +73,7 @@ static bool check(Job *job, Error *error) {
     job->settings.max_tokens = 0;
     job->settings.max_length = positions ? positions : job->input_limit + LENGTH_WITHOUT_POSITIONS;
   }
-  return job_add_end_of_turn(job, error);
+  return job_add_end_of_turn(job, error) && (!job->constraint || job_skip_thinking(job, error));
 }
 
 static bool parse(Slice text, const char *name, json_t **value, Error *error) {
@@ -141,7 +148,7 @@ static bool resume(Task *task, Call *call, Error *error) {
   next->request.streams = request->streams;
   next->optional = true;
   answer->continuation.call = next;
-  return true;
+  return call_constrain(next, error);
 }
 
 static bool read_result(Task *task, Values *values, Error *error) {

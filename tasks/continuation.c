@@ -1,5 +1,6 @@
 #include "tasks/continuation.h"
 
+#include "tasks/constrain.h"
 #include "text/stops.h"
 
 #include <stdlib.h>
@@ -14,7 +15,7 @@ bool continuation_begin(Continuation *c, Task *task, Tokens *input, bool streams
     return false;
   c->call->request.streams = streams && job->writes_text;
   task->usage.unknown_tokens += c->call->target.unknown;
-  return true;
+  return call_constrain(c->call, error);
 }
 
 static bool decode(const Job *job, const Request *request, IdList ids, Finish finish, Text *text,

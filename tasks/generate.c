@@ -76,7 +76,6 @@ static bool prepare_polish(Job *job, Error *error) {
   return job->glossary || FAIL_IN(error, "`glossary`");
 }
 
-// A model that thinks aloud first is asked not to.
 static bool prepare_asking(Job *job, Error *error) {
   if (!job_choose_template(job, error) || !job_add_end_of_turn(job, error) ||
       (job->wishes.to && !translator_check(job->chat, job->wishes.from, job->wishes.to, error)))
@@ -84,9 +83,7 @@ static bool prepare_asking(Job *job, Error *error) {
   if (!job->wishes.max_input_tokens) job->input_limit = MIN(job->input_limit, ASKED_TOKENS);
   if (!job_was_given(job, offsetof(Settings, max_tokens)))
     job->settings.max_tokens = ANSWERED_TOKENS;
-  return json_object_get(job->template_arguments, "enable_thinking") ||
-         json_object_set_new(job->template_arguments, "enable_thinking", json_false()) == 0 ||
-         FAIL_MEMORY(error);
+  return job_skip_thinking(job, error);
 }
 
 static bool check_generate(Job *job, Error *error) {
@@ -97,7 +94,7 @@ static bool check_generate(Job *job, Error *error) {
   bool splits = !job->wishes.ids && (translates || job->wishes.split_sentences);
   job->keeps_layout = translates && job->writes_text && !job->wishes.raw;
   if (!check_splitting(job, translates, error) || !job_choose_search(job, error) ||
-      !job_choose_limit(job, splits ? LONG_SPLIT : LONG_FAIL, error) ||
+      !job_choose_limit(job, splits && !job->constraint ? LONG_SPLIT : LONG_FAIL, error) ||
       (job->asks && !prepare_asking(job, error)) || !prepare_polish(job, error))
     return false;
   job->settings_without_unknown = job->settings;

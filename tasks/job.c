@@ -1,6 +1,7 @@
 #include "tasks/job.h"
 
 #include "tasks/chat.h"
+#include "tasks/constrain.h"
 #include "tasks/ids.h"
 #include "tasks/task.h"
 #include "text/language.h"
@@ -117,7 +118,7 @@ static bool apply_layers(const Job *job, Settings *settings, Error *error) {
 
 bool job_choose_search(Job *job, Error *error) {
   Settings *settings = &job->settings;
-  if (!apply_layers(job, settings, error)) return false;
+  if (!apply_layers(job, settings, error) || !job_choose_constraint(job, error)) return false;
   if (settings_have_stops(settings) &&
       !(settings->token_texts = model_token_texts(job->held, error)))
     return false;
@@ -212,6 +213,7 @@ void xfrun_job_close(Job *job) {
   for (int i = 0; i < job->own_rule_count; i++) protect_rule_free(job->own_rules[i]);
   free(job->own_rules);
   chat_close(job->own_chat);
+  constraint_release(job->own_constraint);
   glossary_free(job->own_glossary);
   json_decref(job->template_arguments);
   tokens_free(&job->bans);

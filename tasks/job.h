@@ -32,6 +32,7 @@ typedef struct xfrun_job {
   Settings settings, settings_without_unknown;
   Tokens bans, end_ids;
   int32_t unknown_id;
+  Constraint *constraint, *own_constraint;
   bool lists_hypotheses;
   bool keeps_layout;  // it translates sentence by sentence, and protects spans
   Protector protector;

@@ -151,6 +151,7 @@ void xfrun_model_close(xfrun_model *held) {
   values_free(&held->languages);
   protect_rule_free(held->builtin_rule);
   alphabet_close(held->alphabet);
+  constraints_free(held->constraints);
   token_texts_free(&held->token_texts);
   tokenizer_close(held->tokenizer);
   model_destroy(held->model);
@@ -174,6 +175,17 @@ const TokenTexts *model_token_texts(xfrun_model *held, Error *error) {
                                   &held->token_texts, error);
   pthread_mutex_unlock(&held->lock);
   return ok ? &held->token_texts : NULL;
+}
+
+Constraints *model_constraints(xfrun_model *held, Error *error) {
+  enum { ROOM = 64 << 20 };
+  const TokenTexts *texts = model_token_texts(held, error);
+  if (!texts) return NULL;
+  pthread_mutex_lock(&held->lock);
+  if (!held->constraints) held->constraints = constraints_create(texts, ROOM, error);
+  Constraints *constraints = held->constraints;
+  pthread_mutex_unlock(&held->lock);
+  return constraints;
 }
 
 bool xfrun_model_token(xfrun_model *held, int32_t id, xfrun_value *bytes, Error *error) {

@@ -3,6 +3,7 @@
 
 #include "tasks/values.h"
 #include "tasks/wishes.h"
+#include "text/grammar/constraint.h"
 #include "text/prose/protect.h"
 
 #include <pthread.h>
@@ -14,6 +15,7 @@ struct xfrun_model {
   pthread_mutex_t lock;
   Tokenizer *tokenizer;
   TokenTexts token_texts;
+  Constraints *constraints;
   Alphabet *alphabet;
   ProtectRule *builtin_rule;
   Values languages;
@@ -25,6 +27,7 @@ xfrun_model *model_adopt(Model *, Error *);
 // Any thread may call these. What they give lives as long as the model.
 const Tokenizer *model_tokenizer(xfrun_model *, Error *);
 const TokenTexts *model_token_texts(xfrun_model *, Error *);
+Constraints *model_constraints(xfrun_model *, Error *);
 bool model_protector(xfrun_model *, Protector *, Error *);
 
 bool model_hears(const Model *);  // whether it is a speech model

@@ -36,6 +36,7 @@ void task_drop_call(Call *call) {
   *call->link = call->next;
   if (call->next) call->next->link = call->link;
   request_clear(&call->request);
+  guide_free(call->request.guide);
   tokens_free(&call->input);
   tokens_free(&call->target);
   free(call);

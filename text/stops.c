@@ -11,8 +11,33 @@ typedef struct {
   Error *error;
 } Output;
 
+static bool is_end(const Settings *settings, int32_t id) {
+  for (int i = 0; i < settings->end_ids.count; i++)
+    if (settings->end_ids.ids[i] == id) return true;
+  return false;
+}
+
+// Only a last character can be broken, where the output has been cut short.
+static bool decode_verbatim(const Output *o, int count, Text *text) {
+  const TokenTexts *texts = o->settings->token_texts;
+  bool drops_space = o->settings->verbatim == VERBATIM_AFTER_SPACE;
+  text->length = 0;
+  for (int i = 0; i < o->prefix.count + count; i++) {
+    int32_t id = i < o->prefix.count ? o->prefix.ids[i] : o->ids.ids[i - o->prefix.count];
+    int32_t start = texts->starts[id], end = texts->starts[id + 1];
+    if (texts->special[id] || start == end || (i >= o->prefix.count && is_end(o->settings, id)))
+      continue;
+    start += drops_space && texts->bytes[start] == ' ';
+    drops_space = false;
+    if (!text_add(text, texts->bytes + start, (size_t)(end - start), o->error)) return false;
+  }
+  text->length = utf8_valid_length(text_slice(text));
+  return text_add(text, "", 0, o->error);
+}
+
 // The text of the prefix and the first `count` ids.
 static bool decode(const Output *o, int count, Text *text) {
+  if (o->settings && o->settings->verbatim) return decode_verbatim(o, count, text);
   if (!o->prefix.count)
     return tokenizer_decode(o->tokenizer, (IdList){o->ids.ids, count}, o->how, text, o->error);
   int32_t *all = malloc((size_t)(o->prefix.count + count) * sizeof *all);

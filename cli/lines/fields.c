@@ -51,6 +51,10 @@ static bool applies(const Work *work, Meaning meaning, const json_t *value) {
                          strcmp(name, "system") != 0);
 }
 
+static bool is_constraint(const char *name) {
+  return !strcmp(name, "json_schema") || !strcmp(name, "regex") || !strcmp(name, "choice");
+}
+
 static Meaning find_meaning(const Work *work, const char *typed, const json_t *value) {
   if (work->reads_files && entry_is_path_field(typed)) return (Meaning){typed};
   if (work->reads_files && !strcmp(typed, "key")) return (Meaning){"id", 1};
@@ -62,6 +66,7 @@ static Meaning find_meaning(const Work *work, const char *typed, const json_t *v
     }
   xfrun_type type;
   const char *name = work->searches ? xfrun_search_setting(typed, &type) : NULL;
+  if (name && work->options->command == COMMAND_TRANSLATE && is_constraint(name)) name = NULL;
   return (Meaning){name, name && strcmp(typed, name) != 0};
 }
 

@@ -20,8 +20,7 @@ static bool may_differ(const Option *option) {
   for (size_t i = 0; i < sizeof names / sizeof *names; i++)
     if (!strcmp(option->name, names[i])) return true;
   if (!strcmp(option->name, "cache-dtype")) return false;
-  bool is_file = option->kind == VALUE_PATH && strcmp(option->name, "template") != 0 &&
-                 strcmp(option->name, "glossary") != 0;
+  bool is_file = option->kind == VALUE_PATH && !option_takes_contents(option);
   return is_file || !strcmp(option->group, "Device") || !strcmp(option->group, "General");
 }
 

@@ -21,6 +21,7 @@ static const float MOST_BIAS = 1e30F;
 #define AT(kind, member) .type = SETTING_##kind, .offset = offsetof(Settings, member)
 #define RANGE(from, to) .least = (from), .most = (to)
 #define SEARCH(text) .group = "Search", .help = (text)
+#define CONSTRAINT(text) SEARCH(text), .kinds = " generate chat "
 #define SAMPLING(text) .group = "Sampling", .help = (text)
 #define FILTER(text) SAMPLING(text), .implies_sampling = true
 
@@ -58,6 +59,12 @@ const Setting SETTINGS[] = {
      SEARCH("begin every output with this text")},
     {"top_logprobs", NULL, NULL, AT(INTEGER, top_logprobs), RANGE(0, MAX_TOP_TOKENS),
      SEARCH("list the N likeliest tokens at each place; needs jsonl output")},
+    {"json_schema", NULL, NULL, AT(TEXT, json_schema),
+     CONSTRAINT("write JSON that is valid under this schema"), .value_name = "FILE"},
+    {"regex", NULL, NULL, AT(TEXT, regex), CONSTRAINT("write a text that this matches as a whole"),
+     .value_name = "REGEX"},
+    {"choice", NULL, NULL, AT(TEXTS, choices),
+     CONSTRAINT("write one of these texts; may be repeated")},
 
     {"sample", "do_sample", "sample", AT(FLAG, sample), SAMPLING("draw tokens at random")},
     {"no_sample", NULL, NULL, AT(FLAG, no_sample), SAMPLING("turn a checkpoint's sampling off")},

@@ -39,6 +39,10 @@ typedef struct {
   int count;
 } TokenTexts;
 
+// Under a constraint an output is its tokens' own bytes, perhaps without a first space. A
+// tokenizer's decoding may tidy a text, and so break the constraint.
+typedef enum { DECODED, VERBATIM, VERBATIM_AFTER_SPACE } Verbatim;
+
 // It owns nothing, so a copy with one member changed is cheap.
 typedef struct {
   int beams;
@@ -80,11 +84,15 @@ typedef struct {
   // The engine knows no text, so it reads the next three in place of these two.
   Strings bans;
   const char *target_prefix;  // or NULL; it becomes the request's target
+  // One of these becomes the request's guide.
+  const char *json_schema, *regex;
+  Strings choices;
 
   // Not in the table: whoever has the tokenizer fills them in.
   IdList ban_ids;                 // `bans` as sequences, like `banned`
   IdList avoided_ids;             // single tokens never to write, such as the unknown one
   const TokenTexts *token_texts;  // for stop strings; one for an engine, which it must outlive
+  Verbatim verbatim;
   SpeechRules speech;
 } Settings;
 
@@ -124,7 +132,7 @@ typedef struct {
   const char *alias;         // one more name that users may know
   bool implies_sampling;
   const char *value_name;  // in help, if not the usual one of its type
-  const char *kinds;       // outside this table: the kinds of task that read it, between spaces
+  const char *kinds;       // the kinds of task that read it, between spaces; NULL: all that search
 } Setting;
 
 enum { MAX_SETTINGS = 64 };

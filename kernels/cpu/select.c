@@ -139,7 +139,15 @@ static float log_sum_exp(const Sweep *sweep, float best) {
   return best + logf(sweep->kernels->sum_exp(sweep->logits, sweep->count, best, 1));
 }
 
-static void select_row(const Work *work, const Search *s, int row, float *logits) {
+static void apply_mask(const Search *s, int step_row, float *logits) {
+  const uint32_t *mask = s->masks + (int64_t)step_row * mask_words(s);
+  for (int first = 0; first < s->vocabulary; first += 32)
+    for (uint32_t banned = ~*mask++; banned; banned &= banned - 1)
+      if (first + __builtin_ctz(banned) < s->vocabulary)
+        logits[first + __builtin_ctz(banned)] = -INFINITY;
+}
+
+static void select_row(const Work *work, const Search *s, int row, int step_row, float *logits) {
   Slot state;
   slot_load_row(s, row, &state, ALONE);
   const Slot *slot = &state;
@@ -156,6 +164,7 @@ static void select_row(const Work *work, const Search *s, int row, float *logits
     select_top(s, slot, row, rank, sweep.entries[rank].token, sweep.entries[rank].logit, lse);
   if (select_forced(s, slot, row, logits, lse, ALONE)) return;
   select_edit(s, slot, row, slot_list(s, row / s->beams), logits, lse, NULL, ALONE);
+  if (r->guided) apply_mask(s, step_row, logits);
   if (!r->sample || r->renormalize) find_best(&sweep, r->keep);
   if (r->renormalize && sweep.entries[0].token != NO_TOKEN)
     base = log_sum_exp(&sweep, sweep.entries[0].logit);
@@ -170,7 +179,7 @@ void select_rows(Work *work, int first, int end) {
   for (int r = first; r < end; r++) {
     int row = state_row(op->map, r);
     if (row >= 0 && op->search->lengths[row] > 0)
-      select_row(work, op->search, row, row_at(op->logits, r));
+      select_row(work, op->search, row, r, row_at(op->logits, r));
   }
 }
 

@@ -44,7 +44,7 @@ static __global__ void __launch_bounds__(THREADS)
   float floor = INFINITY;
   if (row >= 0 && search.lengths[row] > 0) {
     const Slot &slot = search.slots[row / map.beams];
-    bool reads_any = slot.rules.reweighs || slot.rules.renormalize ||
+    bool reads_any = slot.rules.reweighs || slot.rules.renormalize || slot.rules.guided ||
                      slot.rules.speech.silence_id || select_is_forced(&slot);
     rank = slot.rules.keep + most_bans(search, slot, row);
     if (reads_any || rank > MOST_RANK) rank = 0;

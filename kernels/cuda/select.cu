@@ -91,6 +91,38 @@ DEVICE void refresh_tiles(const Sweep &s, const uint8_t *touched) {
   __syncthreads();
 }
 
+// Bans what the mask lacks. That changes nearly every tile, so all are summarised again, by eight
+// lanes each.
+DEVICE void apply_mask(const Sweep &s, const uint32_t *mask) {
+  constexpr int LANES = 8, OWN = LOGIT_TILE / LANES;
+  __syncthreads();
+#pragma unroll 1
+  for (int first = 0; first < s.tile_count; first += blockDim.x / LANES) {
+    int tile = first + threadIdx.x / LANES, token = tile * LOGIT_TILE + threadIdx.x % LANES;
+    uint32_t words[2];
+    float values[OWN], best = -INFINITY, sum = 0;
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+      words[i] = token + 32 * i < s.vocabulary ? __ldcg(mask + 2 * tile + i) : 0;
+#pragma unroll
+    for (int i = 0; i < OWN; i++)
+      values[i] = token + i * LANES < s.vocabulary ? s.logits[token + i * LANES] : -INFINITY;
+#pragma unroll
+    for (int i = 0; i < OWN; i++) {
+      int own = token + i * LANES;
+      if (own < s.vocabulary && !(words[i * LANES / 32] >> own % 32 & 1))
+        s.logits[own] = values[i] = -INFINITY;
+      best = fmaxf(best, values[i]);
+    }
+    best = lanes_max(best, LANES);
+#pragma unroll
+    for (float value : values) sum += value > -INFINITY ? __expf(value - best) : 0;
+    sum = lanes_sum(sum, LANES);
+    if (threadIdx.x % LANES == 0 && tile < s.tile_count) s.tiles[tile] = {best, sum};
+  }
+  __syncthreads();
+}
+
 // For other cards, ptxas would spill to fit one more block unless told how many are wanted.
 #if __CUDA_ARCH__ == 900
 #define SELECT_BOUNDS(threads) __launch_bounds__(threads)
@@ -131,7 +163,9 @@ DEVICE void select_row(const Stage &stage, const Search &search, Rows logits, Ro
     });
   if (select_forced(&search, &slot, row, sweep.logits, lse, team)) return;
   select_edit(&search, &slot, row, list, sweep.logits, lse, touched, team);
-  if (SAMPLE || rules.renormalize) {
+  if (rules.guided) {
+    apply_mask(sweep, search.masks + int64_t(blockIdx.x) * mask_words(&search));
+  } else if (SAMPLE || rules.renormalize) {
     refresh_tiles(sweep, touched);
   } else {
     __syncthreads();

@@ -93,6 +93,7 @@ typedef struct {
     STOPS = 2048,
     PER_SLOT = 4096,  // each slot has only some of the features, and every third does not sample
     SPEECH = 8192,
+    MASKS = 16384,
   } features;
   int top_k;
   float top_p, temperature;  // a temperature turns sampling on, and makes the beams samples

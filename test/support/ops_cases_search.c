@@ -100,6 +100,7 @@ static Rules make_rules(Rig *rig, const SelectShape *shape, int slot, int length
              .renormalize = (on & RENORMALIZE) != 0,
              .sample = s->samples && !(mixed && slot % 3 == 0),
              .top_count = on & TOPS ? MOST_TOPS - slot % 3 : 0,
+             .guided = shape->features & MASKS && !(mixed && slot % 3 == 1),
              .reweighs = (on & (PENALTY | BIASES)) != 0,
              .repetition_penalty = on & PENALTY ? 1.3F : 1,
              .top_k = shape->top_k,
@@ -143,18 +144,36 @@ static void add_speech(Rig *rig, Search *s, int slots) {
   s->silences = rig_vector(rig, "silences", slots, 0, 1);
   for (int i = 0; i < slots; i++) {
     Slot *slot = &s->slots[i];
-    slot->rules.speech = (SpeechRules){.silence_id = favourite(s, 1),
-                                       .opening_count = i / 4 % 4,
-                                       .opening = {i % 3 ? 5 : LIKELIEST_LANGUAGE, LIKELIEST_LANGUAGE, 6},
-                                       .first_language = 10,
-                                       .language_count = 20,
-                                       .first_time = i % 7 == 5 ? 0 : zero,
-                                       .latest_start = i % 5 ? 10 : 2000};
+    slot->rules.speech =
+        (SpeechRules){.silence_id = favourite(s, 1),
+                      .opening_count = i / 4 % 4,
+                      .opening = {i % 3 ? 5 : LIKELIEST_LANGUAGE, LIKELIEST_LANGUAGE, 6},
+                      .first_language = 10,
+                      .language_count = 20,
+                      .first_time = i % 7 == 5 ? 0 : zero,
+                      .latest_start = i % 5 ? 10 : 2000};
     for (int b = 0; b < s->beams; b++) {
       int32_t *history = s->history + (i * s->beams + b) * s->capacity;
       for (int at = 0; at < s->capacity; at++)
-        if (rig_below(rig, 2)) history[at] = zero + at * (s->vocabulary - zero) / s->capacity;
-        else history[at] %= zero;
+        if (rig_below(rig, 2))
+          history[at] = zero + at * (s->vocabulary - zero) / s->capacity;
+        else
+          history[at] %= zero;
+    }
+  }
+}
+
+// Rows allow nearly all tokens, half of them, a few, one, or none.
+static void add_masks(Rig *rig, Search *s, int states) {
+  int words = mask_words(s);
+  s->moves = rig_words(rig, "moves", sizeof *s->moves * states);
+  s->masks = rig_words(rig, "masks", sizeof *s->masks * rig->extent.rows * words);
+  for (int row = 0; row < rig->extent.rows; row++) {
+    uint32_t *mask = s->masks + (int64_t)row * words;
+    const int draws[] = {4 * s->vocabulary, s->vocabulary / 2, 12, 1, 3 * s->vocabulary, 0};
+    for (int i = 0; i < draws[row % COUNT_OF(draws)]; i++) {
+      int token = rig_below(rig, s->vocabulary);
+      mask[token / 32] |= 1U << token % 32;
     }
   }
 }
@@ -172,6 +191,7 @@ void make_search(Rig *rig, const SelectShape *shape, int longest) {
                 .top_capacity = shape->features & TOPS ? MOST_TOPS : 0};
   int states = (shape->requests + 1) * s->beams;
   if (shape->features & STOPS) add_texts(rig, s);
+  if (shape->features & MASKS) add_masks(rig, s, states);
   add_slots(rig, s, shape, longest);
   s->history = draw_favourites(rig, "history", states * s->capacity);
   if (shape->features & SPEECH) add_speech(rig, s, shape->requests + 1);
@@ -333,6 +353,11 @@ static const SelectShape SELECTS[] = {
     {0, 1000, 32, 3, SPEECH | BANS, 0, 0, 0},
     {0, 1000, 48, 1, SPEECH, 50, 0, 0.8F},
     {0, 51866, 16, 1, SPEECH, 0, 0, 0},
+    {CASE_SMALL, 1000, 12, 1, MASKS | BANS | TOPS, 0, 0, 0},
+    {0, 5003, 12, 3, MASKS | EVERY_EDIT | RENORMALIZE | PER_SLOT, 0, 0, 0},
+    {CASE_SMALL, 1001, 36, 1, MASKS | PER_SLOT, 20, 0.9F, 1},
+    {0, 128257, 6, 1, MASKS, 0, 0.8F, 1},
+    {0, 128257, 3, 2, MASKS, 0, 0, 0},
 };
 
 static const SelectShape AFTER_LOGITS[] = {
@@ -363,13 +388,14 @@ static const SearchShape SEARCHES[] = {
     {{CASE_SMALL, 97, 24, 3, EVERY_EDIT | STOPS | PER_SLOT, 0, 0, 0}, BEAM_TRANSFORMERS},
     {{0, 97, 40, 1, EVERY_EDIT | STOPS | PER_SLOT, 10, 0, 1}, BEAM_TRANSFORMERS},
     {{CASE_SMALL, 97, 6, 4, TOPS | STOPS, 10, 0, 2}, BEAM_TRANSFORMERS},
+    {{0, 97, 2, 4, MASKS, 0, 0, 0}, BEAM_TRANSFORMERS},
 };
 
 static void add_shape(Cases *table, const char *name, int flags, CaseBuilder *build,
                       const SelectShape *s) {
   static const char *const FEATURES[] = {
-      " bans",   " penalty", " renormalize", " forced",  " ties",  " nan",  " sorted",
-      " biases", " tops",    " min-p",       " typical", " stops", " mixed", " speech"};
+      " bans", " penalty", " renormalize", " forced", " ties",  " nan",    " sorted", " biases",
+      " tops", " min-p",   " typical",     " stops",  " mixed", " speech", " masks"};
   char features[128] = "", *end = features;
   for (int i = 0; i < COUNT_OF(FEATURES); i++)
     if (s->features >> i & 1) end = stpcpy(end, FEATURES[i]);

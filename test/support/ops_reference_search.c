@@ -70,18 +70,21 @@ static void ban_range(double *logits, int first, int end) {
   for (int i = first; i < end; i++) logits[i] = -INFINITY;
 }
 
-static void ban_for_times(const Search *s, const Slot *slot, const int32_t *history, double *logits) {
+static void ban_for_times(const Search *s, const Slot *slot, const int32_t *history,
+                          double *logits) {
   const SpeechRules *r = &slot->rules.speech;
   int zero = r->first_time, count = slot->length - slot->prompt_length - r->opening_count;
   const int32_t *written = history + slot->length - count;
-  bool last = count > 0 && written[count - 1] >= zero, before = count < 2 || written[count - 2] >= zero;
+  bool last = count > 0 && written[count - 1] >= zero,
+       before = count < 2 || written[count - 2] >= zero;
   logits[zero - 1] = -INFINITY;
   if (last && before) ban_range(logits, zero, s->vocabulary);
   if (last && !before) ban_range(logits, 0, slot->rules.end_ids[0]);
   int latest = 0;
   for (int i = 0; i < count; i++) latest = written[i] >= zero ? written[i] : latest;
   if (latest) ban_range(logits, zero, last && !before ? latest : latest + 1);
-  if (!count) ban_range(logits, 0, zero), ban_range(logits, zero + r->latest_start + 1, s->vocabulary);
+  if (!count)
+    ban_range(logits, 0, zero), ban_range(logits, zero + r->latest_start + 1, s->vocabulary);
   double times = 0, text = 0;
   for (int i = 0; i < s->vocabulary; i++)
     *(i < zero ? &text : &times) = i < zero ? fmax(text, exp(logits[i])) : times + exp(logits[i]);
@@ -190,7 +193,8 @@ static void offer(Rig *rig, Candidate *to, Ranked pick, double base, double logp
   if (rig->rough_logits) rig_mark(rig, &to->token, sizeof to->token, BYTE_FREE);
 }
 
-static void select_row(Rig *rig, const Search *s, int64_t row, const double *raw, double *logits) {
+static void select_row(Rig *rig, const Search *s, int step_row, int64_t row, const double *raw,
+                       double *logits) {
   const Slot *slot = &s->slots[row / s->beams];
   const Rules *r = &slot->rules;
   Candidate *candidates = s->candidates + row * s->keep;
@@ -213,6 +217,9 @@ static void select_row(Rig *rig, const Search *s, int64_t row, const double *raw
   if (!forced && r->reweighs) reweigh(s, slot, list, history, lse, logits);
   if (!forced) ban(slot, list, history, logits);
   if (!forced && r->speech.first_time) ban_for_times(s, slot, history, logits);
+  for (int i = 0; !forced && r->guided && i < s->vocabulary; i++)
+    if (!(s->masks[step_row * ((s->vocabulary + 31) / 32) + i / 32] >> i % 32 & 1))
+      logits[i] = -INFINITY;
   double base = r->renormalize ? reference_log_sum_exp(logits, s->vocabulary) : forced ? 0 : lse;
   Ranked *ranked = rank_all(s, logits);
   if (r->sample && !forced)
@@ -236,7 +243,7 @@ void reference_select(Rig *rig, const SearchOp *op) {
                BYTE_FREE);
     double *raw = reference_read(op->logits, r, s->vocabulary);
     double *logits = reference_read(op->logits, r, s->vocabulary);
-    select_row(rig, s, row, raw, logits);
+    select_row(rig, s, r, row, raw, logits);
     free(raw);
     free(logits);
   }

@@ -294,6 +294,7 @@ static inline void assert_as_alone(Rig *rig, const Item *item) {
                    .input = request->input,
                    .target = request->target,
                    .settings = request->settings,
+                   .guide = request->guide,
                    .stream = request->stream,
                    .pooling = request->pooling};
   engine_reset(rig->plain, 0);
