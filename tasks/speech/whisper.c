@@ -15,6 +15,8 @@
 // In frames. The model must start its first segment within a second, so a longer pause is passed
 // over, but for a lead-in.
 enum { LONG_PAUSE = 100, LEAD_IN = 30, LEAST_SOUND = 8 };
+// Shorter windows come on top of the usual ones: a few, and then one for each so many frames.
+enum { FIRST_LIMITS = 4, FRAMES_A_LIMIT = 1500 };
 enum { MOST_TRIES = 5, FEW_TOKENS = 3 };
 static const float LIKELY_SILENCE = 0.6F, LEAST_LOGPROB = -1;
 
@@ -23,6 +25,8 @@ typedef struct {
   LogMel mel;
   int size;           // of a window, in frames
   int64_t seek, end;  // this window's first frame, and the recording's last plus one
+  int64_t limit;  // while it lies ahead, windows end there
+  int64_t spent;  // on shorter windows, as the frames that earn so many
   float *features;
   uint8_t *activity;
 
@@ -80,12 +84,15 @@ static void release(Hearing *hearing) {
 static bool load_window(Hearing *hearing, int *skipped, Error *error) {
   Whisper *w = hearing->own;
   bool raw = hearing->task->job->wishes.raw;
-  int frames = w->window.frames = (int)MIN(w->end - w->seek, w->size);
-  w->window.is_last = w->seek + frames == w->end;
+  int64_t end = w->limit > w->seek ? w->limit : w->end;
+  int frames = w->window.frames = (int)MIN(end - w->seek, w->size);
+  w->window.is_last = w->seek + frames == end;
   *skipped = 0;
   // transformers pads a long recording with features of 0, and a short one with silence.
-  float padding = raw || w->mel.frames > w->size ? 0 : log_mel_silence(&w->mel);
-  if (!log_mel_read(&w->mel, w->seek, w->size, padding, w->features, error)) return false;
+  float padding = raw || (w->mel.frames > w->size && end == w->end) ? 0 : log_mel_silence(&w->mel);
+  int read = end == w->end ? w->size : frames;
+  if (!log_mel_read(&w->mel, w->seek, read, padding, w->features, error)) return false;
+  for (int i = read * w->mel.bands; i < w->size * w->mel.bands; i++) w->features[i] = padding;
   if (raw) return true;
   if (!activity_find(w->features, frames, w->mel.bands, w->activity, error)) return false;
   int quiet = 0;
@@ -217,7 +224,10 @@ static bool accept(Hearing *hearing, Call *call, Error *error) {
   // A window that has lost its end to the length limit is heard on from its last closed segment.
   hearing->task->usage.cut_short |= best->finish == FINISH_LENGTH &&
                                     w->cut.segments[w->cut.count - 1].last == w->window.ids.count;
-  if (!wishes->raw) window_mend(&w->window, &w->cut);
+  w->spent = MAX(w->spent, w->seek);
+  if (!wishes->raw)
+    window_mend(&w->window, w->how.timed && w->spent < w->seek + FIRST_LIMITS * FRAMES_A_LIMIT, &w->cut);
+  if (w->cut.limit) w->limit = w->seek + w->cut.limit, w->spent += FRAMES_A_LIMIT;
   if (wishes->timestamps != TIMESTAMPS_WORD || !w->cut.count || !w->window.ids.count)
     return write_window(hearing, NULL, NULL, error);
   w->accepted = call;

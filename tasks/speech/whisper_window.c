@@ -12,9 +12,11 @@ enum {
   PHRASE = 50,         // the least that is worth a window of its own
   LEAST_ADVANCE = 50,  // so that the work is bounded whatever the model writes
   LONG_STRETCH = 300,
+  LEAST_PAUSE = 15,
 };
-// Tokens for each second of sound. English has about 4, and scripts that are spelt in bytes 20.
-static const double FEWEST_TOKENS = 2, MOST_TOKENS = 30;
+// Tokens for each second of sound. Slowly read English has 3 or more, and scripts that are spelt in
+// bytes 20.
+static const double FEWEST_TOKENS = 2.8, MOST_TOKENS = 30;
 enum { LOOP_TIMES = 4, LOOP_TOKENS = 20, LONGEST_LOOP = 100 };
 
 static bool is_time(const Window *w, int at) { return at >= 0 && w->ids.ids[at] >= w->first_time; }
@@ -42,7 +44,7 @@ static void cut_whole(const Window *w, Cut *cut) {
 
 void window_cut(const Window *w, Cut *cut) {
   int count = w->ids.count, first = 0;
-  cut->count = 0;
+  cut->count = cut->limit = 0;
   cut->advance = w->frames;
   for (int i = 1; i < count; i++) {
     if (!is_time(w, i - 1) || !is_time(w, i)) continue;
@@ -61,7 +63,7 @@ void window_cut(const Window *w, Cut *cut) {
 }
 
 static bool is_sparse(const Window *w, Segment segment) {
-  int heard = sound(w, segment.start, segment.end, ACTIVITY_CLEAR);
+  int heard = sound(w, segment.start, segment.end, ACTIVITY_FAINT);
   return heard > LONG_STRETCH && window_text_tokens(w, segment.first, segment.last) <
                                      FEWEST_TOKENS * heard / FRAMES_A_SECOND;
 }
@@ -70,20 +72,36 @@ bool window_is_sparse(const Window *w) {
   return is_sparse(w, (Segment){0, w->ids.count, 0, w->frames});
 }
 
-// The first segment that comes after unanswered speech, or that is too short for its own; or else
-// the count.
-static int find_skip(const Window *w, const Cut *cut) {
-  for (int i = 1; i < cut->count; i++) {
-    const Segment *segment = &cut->segments[i];
-    if (sound(w, segment[-1].end + SLACK, segment->start - SLACK, ACTIVITY_CLEAR) >= PHRASE ||
-        is_sparse(w, *segment))
-      return i;
+// The middle of the longest pause that has a phrase of the segment on each side, or 0.
+static int find_pause(const Window *w, Segment segment) {
+  int longest = LEAST_PAUSE - 1, middle = 0, before = 0, quiet = 0;
+  int all = sound(w, segment.start, segment.end, ACTIVITY_CLEAR);
+  for (int at = segment.start; at < MIN(segment.end, w->frames); at++) {
+    if (w->activity[at] < ACTIVITY_CLEAR) {
+      quiet++;
+      continue;
+    }
+    if (quiet > longest && before >= PHRASE && all - before >= PHRASE)
+      longest = quiet, middle = at - quiet / 2;
+    quiet = 0, before++;
   }
-  return cut->count;
+  return middle;
 }
 
-void window_mend(const Window *w, Cut *cut) {
-  cut->count = find_skip(w, cut);
+// The model may stretch one sentence's segment over another that it leaves out, and does so again
+// as long as it hears both. So the cut ends before such a segment, and the next window within it.
+static void cut_before_skip(const Window *w, bool may_limit, Cut *cut) {
+  for (int i = 0; i < cut->count; i++) {
+    const Segment *segment = &cut->segments[i];
+    bool sparse = is_sparse(w, *segment);
+    if (sparse && may_limit) cut->limit = find_pause(w, *segment);
+    if (cut->limit ||
+        (i && sound(w, segment[-1].end + SLACK, segment->start - SLACK, ACTIVITY_CLEAR) >= PHRASE))
+      cut->count = i;
+  }
+}
+
+static void choose_advance(const Window *w, Cut *cut) {
   const Segment *last = &cut->segments[cut->count - 1];
   int left = sound(w, last->end + SLACK, w->frames, ACTIVITY_CLEAR);
   bool unfinished = window_text_tokens(w, last->last, w->ids.count) > 0;
@@ -92,6 +110,14 @@ void window_mend(const Window *w, Cut *cut) {
   else if (w->is_last)
     cut->advance = w->frames;
   cut->advance = MIN(MAX(cut->advance, LEAST_ADVANCE), w->frames);
+}
+
+void window_mend(const Window *w, bool may_limit, Cut *cut) {
+  cut_before_skip(w, may_limit, cut);
+  if (cut->count)
+    choose_advance(w, cut);
+  else
+    cut->advance = 0;
   int kept = 0;
   for (int i = 0; i < cut->count; i++) {
     Segment segment = cut->segments[i];
