@@ -9,6 +9,7 @@
 #include "tasks/speech/whisper_window.h"
 #include "tasks/speech/word_times.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -25,8 +26,8 @@ typedef struct {
   LogMel mel;
   int size;           // of a window, in frames
   int64_t seek, end;  // this window's first frame, and the recording's last plus one
-  int64_t limit;  // while it lies ahead, windows end there
-  int64_t spent;  // on shorter windows, as the frames that earn so many
+  int64_t limit;      // while it lies ahead, windows end there
+  int64_t spent;      // on shorter windows, as the frames that earn so many
   float *features;
   uint8_t *activity;
 
@@ -226,7 +227,8 @@ static bool accept(Hearing *hearing, Call *call, Error *error) {
                                     w->cut.segments[w->cut.count - 1].last == w->window.ids.count;
   w->spent = MAX(w->spent, w->seek);
   if (!wishes->raw)
-    window_mend(&w->window, w->how.timed && w->spent < w->seek + FIRST_LIMITS * FRAMES_A_LIMIT, &w->cut);
+    window_mend(&w->window, w->how.timed && w->spent < w->seek + FIRST_LIMITS * FRAMES_A_LIMIT,
+                &w->cut);
   if (w->cut.limit) w->limit = w->seek + w->cut.limit, w->spent += FRAMES_A_LIMIT;
   if (wishes->timestamps != TIMESTAMPS_WORD || !w->cut.count || !w->window.ids.count)
     return write_window(hearing, NULL, NULL, error);
@@ -247,11 +249,25 @@ static bool is_credible(const Whisper *w, const Call *call) {
   return call->request.hypotheses->logprob >= LEAST_LOGPROB * (float)(w->window.ids.count + 1);
 }
 
-// For sound that is no speech, the model is either unsure or writes "you" or "Thank you."
-static bool is_noise(const Whisper *w, const Call *call) {
-  return call->request.silence > LIKELY_SILENCE &&
-         (!is_credible(w, call) ||
-          window_text_tokens(&w->window, 0, w->window.ids.count) <= FEW_TOKENS);
+static bool has_words(const Hearing *hearing) {
+  const Window *window = &((const Whisper *)hearing->own)->window;
+  const Job *job = hearing->task->job;
+  const TokenTexts *texts = job->writes_text ? model_token_texts(job->held, &(Error){0}) : NULL;
+  for (const int32_t *id = window->ids.ids; id < window->ids.ids + window->ids.count; id++) {
+    if (*id >= window->text_end) continue;
+    if (!texts) return true;
+    for (int at = texts->starts[*id]; at < texts->starts[*id + 1]; at++)
+      if (isalnum((uint8_t)texts->bytes[at]) || texts->bytes[at] & 0x80) return true;
+  }
+  return false;
+}
+
+// For sound that is no speech, the model is unsure, or writes "you", "Thank you." or a full stop.
+static bool is_noise(const Hearing *hearing, const Call *call) {
+  const Whisper *w = hearing->own;
+  bool is_little = window_text_tokens(&w->window, 0, w->window.ids.count) <= FEW_TOKENS;
+  return !has_words(hearing) ||
+         (call->request.silence > LIKELY_SILENCE && (is_little || !is_credible(w, call)));
 }
 
 static bool warn(Hearing *hearing, const char *what, Error *error) {
@@ -277,7 +293,7 @@ static bool give_up(Hearing *hearing, Error *error) {
 static bool judge(Hearing *hearing, Call *call, Error *error) {
   Whisper *w = hearing->own;
   // Speech may begin after the noise, so only a part of the window is passed.
-  if (!w->tries && is_noise(w, call)) {
+  if (!w->tries && is_noise(hearing, call)) {
     w->how.timed = true;
     return advance(hearing, MIN(w->window.frames, w->size / 2), error);
   }
