@@ -26,8 +26,8 @@ typedef struct {
 
 // As transformers does it: it keeps the segments that were closed.
 void window_cut(const Window *, Cut *);
-// Leaves out segments in which nothing can be heard, and goes back for speech that has none. Only with
-// `may_limit` does it ask for a shorter window, and then the advance may be 0.
+// Leaves out segments in which nothing can be heard, and goes back for speech that has none. Only
+// with `may_limit` does it ask for a shorter window, and then the advance may be 0.
 void window_mend(const Window *, bool may_limit, Cut *);
 
 // Whether there is far too little text for so much sound.

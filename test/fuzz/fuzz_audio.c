@@ -1,0 +1,31 @@
+// libFuzzer target: a recording, from its container to features and the places of sound in them.
+#include "media/activity.h"
+#include "media/log_mel.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { BANDS = 80, WINDOW = 20, MOST_SECONDS = 2 };
+
+static void check_features(const LogMel *mel) {
+  float features[WINDOW * BANDS];
+  uint8_t activity[WINDOW];
+  Error error;
+  if (!log_mel_read(mel, mel->frames - WINDOW / 2, WINDOW, 0, features, &error) ||
+      !activity_find(features, WINDOW, BANDS, activity, &error))
+    abort();
+  for (int i = 0; i < WINDOW * BANDS; i++)
+    if (!isfinite(features[i])) abort();
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  Error error;
+  Audio *audio = audio_open((MediaSource){NULL, {data, size}}, LOG_MEL_RATE, &error);
+  if (!audio) return 0;
+  audio_limit(audio, MOST_SECONDS, LOG_MEL_RATE);
+  LogMel mel;
+  if (log_mel_compute(&mel, audio, BANDS, WINDOW, 1, &error)) check_features(&mel);
+  log_mel_free(&mel);
+  audio_close(audio);
+  return 0;
+}
