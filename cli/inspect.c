@@ -3,6 +3,7 @@
 #include "cli/setup.h"
 #include "text/language.h"
 #include "weights/native/description.h"
+#include "weights/native/tensor_type.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -71,7 +72,7 @@ static void print_contents(const Model *model) {
   for (int i = 0; i < model->asset_count; i++)
     printf("asset %s: %zu bytes\n", model->assets[i].name, model->assets[i].size);
   for (const Tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++)
-    printf("tensor %s: %s [%" PRId64 ", %" PRId64 "]\n", t->name, dtype_name(t->type), t->rows,
+    printf("tensor %s: %s [%" PRId64 ", %" PRId64 "]\n", t->name, tensor_type_name(t).text, t->rows,
            t->columns);
 }
 

@@ -57,17 +57,21 @@ def run_capped(model: Path, verb: str = "generate") -> subprocess.CompletedProce
 
 
 def checkpoint_with(file: str, start: bytes = b"") -> Path:
-    """The smallest fixture file of this name that starts so."""
+    """The smallest fixture file of this name that starts so, of a model that takes text."""
     found = [x for x in FIXTURES.glob(f"*/{file}") if x.read_bytes().startswith(start)]
+    found = [x for x in found if not x.with_name("preprocessor_config.json").exists()]
     return min(found, key=lambda path: (path.stat().st_size, path))
 
 
 OWN = {f"xfrun {container}": VERSION_1 / f"model.{container}" for container in CONTAINERS}
+OWN |= {f"xfrun grouped {x}": FIXTURES / "version-2" / f"awq.{x}" for x in ("pb", "h5")}
 FORMATS = OWN | {
     "LightSeq protobuf": LIGHTSEQ / "post-norm.pb",
     "LightSeq int8 protobuf": LIGHTSEQ / "gpt-int8.pb",
     "LightSeq HDF5": LIGHTSEQ / "t5.hdf5",
     "LightSeq int8 HDF5": LIGHTSEQ / "pre-norm-int8.hdf5",
+    "GGUF": FIXTURES / "gguf" / "blocks.gguf",
+    "GPTQ": FIXTURES / "quantized" / "gptq" / "model.safetensors",
     "safetensors": checkpoint_with("model.safetensors"),
     "PyTorch zip": checkpoint_with("pytorch_model.bin", b"PK"),
     "PyTorch legacy": checkpoint_with("pytorch_model.bin", b"\x80"),

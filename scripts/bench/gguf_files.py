@@ -5,6 +5,9 @@ Tensor names, the container and the blocks' arithmetic are those of llama.cpp's 
 
 import json
 import struct
+import subprocess
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -111,12 +114,21 @@ def write_smollm2(folder: Path, path: Path) -> Path:
     return path
 
 
-def widened(path: Path, config: Json, names: list[str]) -> dict[str, Array]:
+def smollm2_as(folder: Path, kind: str, out: Path) -> Path:
+    """The file that llama-quantize makes for a kind such as Q4_K_M. It is kept in `out`."""
+    path = out / f"{folder.resolve().name}-{kind}.gguf"
+    if not path.exists():
+        with tempfile.TemporaryDirectory(dir=out) as scratch:
+            whole, made = write_smollm2(folder, Path(scratch, "whole")), Path(scratch, "made")
+            subprocess.run(["llama-quantize", whole, made, kind], check=True, capture_output=True)
+            made.replace(path)
+    return path
+
+
+def widened(path: Path, config: Json, names: list[str]) -> Iterator[tuple[str, Array]]:
     """A Llama's tensors of these Hugging Face names, in fp32."""
     stored = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
-    tensors = {}
     for name in names:
-        if (tensor := stored.get(gguf_name("llama", config, name))) is not None:
-            values = gguf.dequantize(tensor.data, tensor.tensor_type)
-            tensors[name] = np.array(interleave(name, values, head_size(config), undo=True))
-    return tensors
+        tensor = stored[gguf_name("llama", config, name)]
+        values = gguf.dequantize(tensor.data, tensor.tensor_type)
+        yield name, np.array(interleave(name, values, head_size(config), undo=True))

@@ -20,6 +20,19 @@ seed_weight_file() { copy_seeds test/fixtures/lightseq test/fixtures/version-* -
 
 seed_hdf5() { copy_seeds test/fixtures/lightseq test/fixtures/version-* -name '*.h*5'; }
 
+seed_gguf() {
+  copy_seeds test/fixtures/gguf -name '*.gguf'
+  PYTHONPATH="test" python3 -c 'import gguf_by_hand, sys; gguf_by_hand.write_seeds(sys.argv[1])' "$corpus"
+}
+
+seed_quantized() {
+  for folder in test/fixtures/quantized/*/; do
+    local kind
+    kind=$(basename "$folder")
+    { echo "${kind::1}" && cat "$folder/model.safetensors"; } >"$corpus/$kind"
+  done
+}
+
 seed_checkpoint() {
   folder_seeds test/fixtures -name '*.json' ! -name 'token*' ! -name 'vocab*' \
     ! -path '*/lightseq/*' ! -path '*/version-*/*' ! -name inputs.json

@@ -54,6 +54,7 @@ static bool read_entry(StateDict *dict, const char *name, json_t *entry, Cursor 
       (__builtin_mul_overflow(elements, dtype_size(tensor.type), &bytes) || bytes != end - begin))
     return FAIL(error, "tensor %s has %lld bytes, which do not fit its shape", name, end - begin);
   tensor.data = body.data + begin;
+  tensor.bytes = (size_t)(end - begin);
   tensor.type_name = model_copy_string(dict->model, type, error);
   return tensor.type_name && state_dict_add(dict, tensor, strlen(name), error);
 }

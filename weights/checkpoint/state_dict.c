@@ -36,7 +36,7 @@ StoredTensor *state_dict_find(const StateDict *dict, const char *name) {
   return bsearch(&key, dict->tensors, (size_t)dict->count, sizeof key, compare_names);
 }
 
-static bool sort_names(StateDict *dict, Error *error) {
+bool state_dict_sort(StateDict *dict, Error *error) {
   if (dict->count == 0) return FAIL(error, "the weights hold no tensors");
   qsort(dict->tensors, (size_t)dict->count, sizeof *dict->tensors, compare_names);
   for (int i = 1; i < dict->count; i++)
@@ -68,7 +68,7 @@ static bool add_file(StateDict *dict, const char *path, Error *error) {
 }
 
 bool state_dict_read_file(StateDict *dict, const char *path, Error *error) {
-  return add_file(dict, path, error) && sort_names(dict, error);
+  return add_file(dict, path, error) && state_dict_sort(dict, error);
 }
 
 // The index gives each tensor's file. Only the files matter: they list their own tensors.
@@ -110,7 +110,7 @@ static bool read_first_form(StateDict *dict, const Folder *folder, const char *s
     *found = index.json != NULL;
     if (*found) add_shards(dict, folder, subfolder, &index);
     if (!config_close(&index)) return false;
-    if (*found) return sort_names(dict, error);
+    if (*found) return state_dict_sort(dict, error);
   }
   return true;
 }

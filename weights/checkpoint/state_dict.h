@@ -17,6 +17,10 @@ typedef struct {
   int64_t row_stride, column_stride;  // in elements; every element lies inside the file
   const char *data;
   bool used;
+  size_t bytes;  // where the file says
+  // A matrix that quantized_join has made of several tensors. It can only be cut between rows, so
+  // its strides are 1 and 0, and `data` less the matrix's own is the number of the first row.
+  const Tensor *quantized;
 } StoredTensor;
 
 // All memory belongs to the model, so there is nothing to free.
@@ -37,6 +41,9 @@ bool state_dict_read_file(StateDict *, const char *path, Error *);
 bool state_dict_read_folder(StateDict *, const Folder *, const char *subfolder, Error *);
 
 StoredTensor *state_dict_find(const StateDict *, const char *name);
+
+// Needed after names have changed. Fails if there are none, or one occurs twice.
+bool state_dict_sort(StateDict *, Error *);
 
 // For the readers of the formats. Copies the name, which need not be terminated.
 bool state_dict_add(StateDict *, StoredTensor, size_t name_length, Error *);

@@ -2,6 +2,7 @@
 
 #include "text/tokenizer/import/files.h"
 #include "weights/checkpoint/generation.h"
+#include "weights/checkpoint/quantized.h"
 #include "weights/families/family.h"
 #include "weights/families/image_processor.h"
 #include "weights/families/sentence_modules.h"
@@ -65,6 +66,7 @@ static bool read_tensors(Model *model, const Folder *folder, const char *weights
   if (weights ? !state_dict_read_file(&dict, weights, error)
               : !state_dict_read_folder(&dict, folder, "", error))
     return false;
+  if (!quantized_join(&dict, quantized_scheme(config), error)) return false;
   Import import = {.model = model, .dict = &dict, .prefix = family->prefix, .error = error};
   family->import(&import, config, family->traits);
   return !config->failed && import_finish(&import) &&
@@ -76,7 +78,8 @@ static bool read_parts(Model *model, const Folder *folder, const char *weights,
                        const LoadOptions *options, Config *config) {
   Error *error = config->error;
   const Family *family = family_describe(model, config);
-  if (!family) return false;
+  quantized_scheme(config);
+  if (!family || config->failed) return false;
   if (model->spec.image.patch && !image_processor_read(model, folder, error)) return false;
   Folder modules = folder_lenient(folder, true);
   model->spec.causal_encoder =

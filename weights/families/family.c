@@ -28,7 +28,7 @@ static const struct {
     {"Model", CLASS_PLAIN},
 };
 
-static const char *const UNIMPLEMENTED[] = {"pruned_heads", "quantization_config", NULL};
+static const char *const UNIMPLEMENTED[] = {"pruned_heads", NULL};
 // These turn an encoder into a decoder, and change nothing in a model that has one.
 static const char *const UNIMPLEMENTED_IN_ENCODERS[] = {"add_cross_attention", "is_decoder", NULL};
 

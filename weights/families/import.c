@@ -77,7 +77,19 @@ static inline void gather(const StoredTensor *view, char *restrict out, int64_t 
                  (size_t)size);
 }
 
+static bool take_quantized(Import *import, const StoredTensor *view, Tensor *tensor) {
+  const Tensor *whole = view->quantized;
+  const char *name = tensor->name;
+  if (view->row_stride != 1 || view->column_stride != 0 || view->columns != whole->columns)
+    IMPORT_FAIL(import, "xfrun does not implement quantisation for tensor %s", view->name);
+  if (import->failed) return false;
+  *tensor = tensor_rows(whole, view->data - (const char *)whole->data, view->rows);
+  tensor->name = name;
+  return true;
+}
+
 static bool make_row_major(Import *import, const StoredTensor *view, Tensor *tensor) {
+  if (view->quantized) return take_quantized(import, view, tensor);
   *tensor = (Tensor){tensor->name, view->type, view->rows, view->columns, view->data, NULL, true};
   // Names may share bytes, but a file of a few tensors must not pass for a huge model. A tied
   // group has four names at most.

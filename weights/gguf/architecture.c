@@ -11,6 +11,8 @@ static const Architecture ARCHITECTURES[] = {
     {"qwen2", 0, -1},
     {"qwen3", 0, -1},
     {"qwen3moe", 0, -1},
+    {"gemma2", GEMMA, 2, 46},
+    {"gemma3", GEMMA | LOCAL_ROTATION, 6, 62},
     {"phi3", FUSED | TRIMS_AFTER_SPECIALS, 0},
     {"smollm3", INTERLEAVED | SOME_UNROTATED, -1},
     {"hunyuan-dense", NORM_AFTER_ROTATION, -1},

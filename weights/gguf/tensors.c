@@ -137,6 +137,11 @@ static void take_layer(Taker *taker, int layer) {
   }
 }
 
+// For tensors that a model can do without, though none of these architectures does.
+static void require(Taker *taker, const char *name) {
+  if (!take(taker, name) && taker->ok) taker->ok = FAIL(taker->error, "tensor %s is missing", name);
+}
+
 bool gguf_take_tensors(Gguf *gguf, const Architecture *architecture) {
   Taker taker = {gguf, architecture, gguf->metadata.error, true};
   ModelSpec *spec = &gguf->model->spec;
@@ -145,6 +150,10 @@ bool gguf_take_tensors(Gguf *gguf, const Architecture *architecture) {
   spec->decoder.vocabulary = (int)embedding->rows;
   // The file does not say how the model was trained, and most of these were in bf16.
   spec->overflows_fp16 = embedding->type != DTYPE_F16 || architecture->traits & GEMMA;
+  require(&taker, "output_norm.weight");
+  require(&taker, "blk.0.attn_norm.weight");
+  if (!(architecture->traits & FUSED) && !spec->decoder.layer[0].experts)
+    require(&taker, "blk.0.ffn_gate.weight");
   add(&taker, "decoder.embedding", embedding);
   add(&taker, "decoder.final_norm.scale", take(&taker, "output_norm.weight"));
   add(&taker, "decoder.output.weight", take(&taker, "output.weight"));
@@ -152,6 +161,5 @@ bool gguf_take_tensors(Gguf *gguf, const Architecture *architecture) {
   for (int layer = 0; layer < spec->decoder.layers; layer++) take_layer(&taker, layer);
   for (const GgufTensor *t = gguf->tensors; taker.ok && t < gguf->tensors + gguf->count; t++)
     if (!t->used) return FAIL(taker.error, "xfrun has no place for tensor %s", t->tensor.name);
-  return taker.ok && (gguf_tensor(gguf, "output_norm.weight") ||
-                      FAIL(taker.error, "tensor output_norm.weight is missing"));
+  return taker.ok;
 }
