@@ -46,7 +46,7 @@ static const Option OWN[] = {
      WORD(VALUE_TEXT, shape, "NAME",
           "seeded random weights: transformer-big, transformer-base, opus-mt, nllb-600m, "
           "bart-base, t5-base, gpt2, bert-base, vit-base, llama-1b, llama-8b, gemma-4b, "
-          "qwen3-30b-a3b, whisper-turbo or tiny")},
+          "qwen3-30b-a3b, whisper-turbo or tiny; NAME:N has only N layers")},
 
     {"Model", "model", 'm', SERVE,
      WORD(VALUE_PATHS, models, "[NAME=]MODEL",

@@ -79,6 +79,14 @@ def test_report_has_every_cell_and_figures_that_fit_together() -> None:
         assert max(kernel["floor_us_per_launch"] for kernel in row["kernels"]) > 0
 
 
+def test_a_shape_with_fewer_layers() -> None:
+    sizes = [
+        bench("--shape", f"tiny-decoder{n}", *QUICK)[0]["parameters"] for n in (":1", ":2", "")
+    ]
+    # Width 64; four heads of 32, two for keys; a gated feed-forward of 128; two norms.
+    assert sizes[2] - sizes[1] == sizes[1] - sizes[0] == 64 * (2 * 128 + 2 * 64 + 3 * 128 + 2)
+
+
 def test_floor_follows_bytes_and_operations() -> None:
     batch, length, beam = 3, 10, 2
     report, _ = bench(*TINY, "--batch", batch, "--seq-len", length, "--beam", beam)
@@ -224,6 +232,8 @@ def test_decoding_samples_only_with_one_beam_and_a_filter() -> None:
     [
         ([], 2, "-m MODEL or --shape"),
         (["--shape", "huge"], 2, "transformer-big"),
+        (["--shape", "tiny:3"], 2, "1 to 2 layers"),
+        (["--shape", "tiny:"], 2, "1 to 2 layers"),
         (["--shape", "tiny", "-m", "x"], 2, "-m MODEL or --shape"),
         (["--shape", "tiny", "-i", "x"], 2, "no tokenizer"),
         (["--shape", "tiny", "--seq-len", "4,257"], 2, "256 positions"),

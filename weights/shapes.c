@@ -2,11 +2,14 @@
 
 #include "base/machine.h"
 #include "base/names.h"
+#include "base/text.h"
 #include "engine/model/parameters.h"
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 typedef struct {
@@ -378,10 +381,28 @@ static Model *make(const Shape *shape, const ShapeOptions *options, Error *error
   return NULL;
 }
 
+static Model *make_shallower(Shape shape, const char *layers, const ShapeOptions *options,
+                             Error *error) {
+  int most = MAX(shape.encoder.layers, shape.decoder.layers);
+  char *end;
+  long count = strtol(layers, &end, 10);
+  if (*end || count < 1 || count > most) {
+    (void)FAIL_USAGE(error, "`shape` %s takes 1 to %d layers after the colon, not '%s'", shape.name,
+                     most, layers);
+    return NULL;
+  }
+  shape.encoder.layers = MIN(shape.encoder.layers, (int)count);
+  shape.decoder.layers = MIN(shape.decoder.layers, (int)count);
+  return make(&shape, options, error);
+}
+
 Model *shape_create(const char *name, const ShapeOptions *options, Error *error) {
   char names[256] = "";
+  Slice own = {name, strcspn(name, ":")};
   for (int i = 0; i < SHAPE_COUNT; i++) {
-    if (strcmp(name, SHAPES[i].name) == 0) return make(&SHAPES[i], options, error);
+    if (slice_equals(own, slice_of(SHAPES[i].name)))
+      return name[own.length] ? make_shallower(SHAPES[i], name + own.length + 1, options, error)
+                              : make(&SHAPES[i], options, error);
     names_add(names, sizeof names, SHAPES[i].name);
   }
   (void)FAIL_USAGE(error, "`shape` must be one of %s, not '%s'", names, name);

@@ -10,7 +10,7 @@ typedef struct {
 } ShapeOptions;
 
 // A checked model. An unknown name is FAULT_USAGE. Ids from SHAPE_FIRST_WORD up are ordinary.
-// "tiny" is an encoder-decoder of under a megabyte.
+// "tiny" is an encoder-decoder of under a megabyte. NAME:N has at most N layers in each stack.
 Model *shape_create(const char *name, const ShapeOptions *, Error *);
 
 enum { SHAPE_FIRST_WORD = 3 };
