@@ -74,6 +74,14 @@ static int allowance(const Engine *engine) {
                  MOST_PAGES);
 }
 
+// The cache grows to keep earlier prompts only up to a multiple of what requests have needed at
+// once, so that a server of small requests stays small however long it runs.
+static int idle_pages_kept(const Lane *lane) {
+  enum { MULTIPLE = 16 };
+  int most = at_most((int64_t)MULTIPLE * lane->most_held, allowance(lane->engine));
+  return min_int(lane->engine->cache.pages.idle_count, most);
+}
+
 static Capacity demand(const Lane *lane, int shortfall) {
   const Engine *engine = lane->engine;
   Capacity c = {.requests = min_int(lane->waiting.count + lane->running, most_requests(lane))};
@@ -99,8 +107,7 @@ static Capacity demand(const Lane *lane, int shortfall) {
   // While the batch has room for them all, each is to start at once.
   int64_t lacking = lane->pages_lacking ? shortfall : 0;
   if (!saturated(lane)) {
-    int idle = min_int(engine->cache.pages.idle_count, allowance(engine));
-    c.pages = at_most(pages + lane->pages_held + idle, MOST_PAGES);
+    c.pages = at_most(pages + lane->pages_held + idle_pages_kept(lane), MOST_PAGES);
     if (pages) {
       Forecast forecast = forecast_make(engine);
       lacking = pages - forecast_least(&forecast);

@@ -48,6 +48,7 @@ static bool put_pages(Generator *g, int slot, int first, Error *error) {
   const int32_t *table = g->search.pages + (int64_t)slot * g->search.page_capacity;
   int added = g->seats[slot].page_count - first;
   g->lane->pages_held += added;
+  g->lane->most_held = max_int(g->lane->most_held, g->lane->pages_held);
   return put_ints(g, table + first, seat_pages(g, slot) + first, added, error);
 }
 

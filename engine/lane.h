@@ -84,6 +84,7 @@ struct Lane {
   bool starved;     // its first request waits for what other lanes have
 
   int pages_held, pages_lacking;  // by its running requests; the second for the next step
+  int most_held;                  // the greatest that `pages_held` has been
   int usual_steps;                // that an output is expected to take; 0: go by its source
   DraftRecord draft_record;
 };

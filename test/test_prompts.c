@@ -1,4 +1,5 @@
 // The scheduler, with a decoder alone: chunks, the prefix cache, resuming, and windows.
+// With XFRUN_DEVICE=cuda these run on a card.
 #include "test/support/scheduler_rig.h"
 
 enum { WINDOW = 24 };
@@ -126,6 +127,18 @@ static void an_earlier_turn_is_not_computed_again(void **state) {
     assert_int_equal(status_of(rig).reused_tokens - before, (kept - 1) / PAGE_CELLS * PAGE_CELLS);
   }
   finish_and_compare(rig);
+}
+
+// Each holds 4 pages and leaves 3. The cache keeps 16 times the first, and grows by halves.
+static void prompts_that_never_come_again_do_not_pile_up(void **state) {
+  Rig *rig = *state;
+  begin(rig, 0, 0);
+  for (int i = 0; i < MOST_REQUESTS; i++) {
+    submit(rig, make_item(rig, 60, 0, 2));
+    run_dry(rig);
+  }
+  assert_in_range(status_of(rig).pages, 16 * 4, 17 * 4 * 3 / 2);
+  finish(rig);
 }
 
 static void a_preempted_request_goes_on_from_its_tokens(void **state) {
@@ -262,6 +275,7 @@ int main(void) {
       TEST(an_earlier_turn_is_not_computed_again, DECODER),
       TEST(an_earlier_turn_is_not_computed_again, DECODER, WINDOW),
       TEST(an_earlier_turn_is_not_computed_again, DECODER, .reproducible = true),
+      TEST(prompts_that_never_come_again_do_not_pile_up, DECODER),
       TEST(a_preempted_request_goes_on_from_its_tokens, DECODER),
       TEST(a_preempted_request_goes_on_from_its_tokens, DECODER, WINDOW, .no_prefix_cache = true),
       TEST(a_preempted_request_goes_on_from_its_tokens, DECODER, .reproducible = true),
