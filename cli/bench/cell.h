@@ -28,6 +28,7 @@ typedef struct {
   int warmup, repeat;
   int threads;  // for features; 0: all
   bool profile;
+  DType cache_type;  // as in EngineOptions
 } Trial;
 
 // Times are seconds for one run.

@@ -112,7 +112,8 @@ static void plan_trial(Bench *b) {
                      .warmup = b->is_decoding ? DECODING_RUNS : DEFAULT_WARMUP,
                      .repeat = b->is_decoding ? DECODING_RUNS : DEFAULT_REPEAT,
                      .threads = b->setup.devices[0].threads,
-                     .profile = o->profile};
+                     .profile = o->profile,
+                     .cache_type = b->setup.devices[0].cache_type};
   if (o->requests) b->trial.warmup = b->trial.repeat = 1;
   if (option_value(o, "warmup")) b->trial.warmup = o->warmup;
   if (o->repeat) b->trial.repeat = o->repeat;

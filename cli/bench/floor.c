@@ -87,7 +87,8 @@ static double step_floor(const Model *model, Device device, Cell cell) {
 }
 
 double floor_of_cell(const Trial *trial, Cell cell, Rates rates) {
-  double size = (double)dtype_size(engine_backend(trial->engine)->type);
+  DType cells = trial->cache_type ? trial->cache_type : engine_backend(trial->engine)->type;
+  double size = (double)dtype_size(cells);
   Device device = {rates, engine_weight_size(trial->engine), size};
   return input_floor(trial->model, device, cell) +
          (cell.out_len ? cell.out_len * step_floor(trial->model, device, cell) : 0);

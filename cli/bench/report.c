@@ -211,10 +211,11 @@ bool results_add(Results *results, const Trial *trial, Cell cell, const Measurem
   bool split = m->encode_seconds + m->step_seconds > 0;
   double step = m->engine_steps > 0 ? m->step_seconds / m->engine_steps : 0;
   json_t *row = json_pack(
-      "{s:i, s:i, s:i, s:i, s:i, s:f, s:f, s:f, s:f, s:o, s:o, s:f, s:f, s:f}", "batch", cell.batch,
-      "seq_len", cell.seq_len, "out_len", cell.out_len, "beam", cell.beam, "steps", m->steps, "ms",
-      m->median * 1e3, "ms_min", m->least * 1e3, "ms_max", m->most * 1e3, "ms_mean", m->mean * 1e3,
-      "encode_ms", split ? json_real(m->encode_seconds * 1e3) : json_null(), "us_per_step",
+      "{s:i, s:i, s:i, s:i, s:i, s:f, s:f, s:f, s:f, s:f, s:o, s:o, s:f, s:f, s:f}", "batch",
+      cell.batch, "seq_len", cell.seq_len, "out_len", cell.out_len, "beam", cell.beam, "steps",
+      m->steps, "engine_steps", m->engine_steps, "ms", m->median * 1e3, "ms_min", m->least * 1e3,
+      "ms_max", m->most * 1e3, "ms_mean", m->mean * 1e3, "encode_ms",
+      split ? json_real(m->encode_seconds * 1e3) : json_null(), "us_per_step",
       split ? json_real(step * 1e6) : json_null(), "tokens_per_s", (double)m->tokens / m->median,
       "floor_ms", floor_of_cell(trial, cell_evened(cell), results->rates) * 1e3, "memory_mb",
       (double)m->memory / MEGABYTE);

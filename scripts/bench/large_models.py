@@ -8,22 +8,27 @@ import functools
 from harness import Json, Study, make_parser
 
 PARTS = ["bf16", "fp8", "int4", "prefill", "128-128", "1000-1000", "2048-128"]
-PARTS += ["long", "shared", "draft"]
+PARTS += ["long", "heads-256", "shared", "draft"]
 FP8 = "--quantize fp8 --cache-dtype fp8"
 ONE_ROW = "--batch 1 --seq-len 128 --out-len 32 --warmup 2 --repeat 2"
 TOKEN_GOALS = {"bf16": 5.6, "fp8": 3.1, "int4": 2.2}
-# By input and output length: the requests, and output tokens a second.
-LOADS = {(128, 128): (4000, 28500), (1000, 1000): (1500, 14000), (2048, 128): (1500, 3300)}
+TOKEN_NOTES = {"bf16": "SGLang publishes 6.32"}
+# By input and output length: the goal, then TensorRT-LLM's own figure and its count of requests.
+LOADS = {
+    (128, 128): (28500, 28312, 30000),
+    (1000, 1000): (14000, 15220, 3000),
+    (2048, 128): (3300, 3450, 3000),
+}
 
 
 class LargeModels:
     def __init__(self, study: Study) -> None:
         self.study = study
 
-    def rows(self, options: str) -> list[Json]:
+    def rows(self, options: str, shape: str = "llama-8b") -> list[Json]:
         dtype = "bf16" if self.study.on_card else "fp32"
         args = self.study.args
-        words = ["-m", args.model] if args.model else ["--shape", "llama-8b"]
+        words = ["-m", args.model] if args.model else ["--shape", shape]
         words += ["--dtype", dtype, *options.split()]
         result = self.study.bench(*words)
         self.study.keep(" ".join(words), result)
@@ -38,7 +43,9 @@ class LargeModels:
         quantize = "" if precision == "bf16" else f"--quantize {precision}"
         milliseconds = self.rows(f"{ONE_ROW} {quantize}")[0]["us_per_step"] / 1e3
         name = f"a token at batch 1 in {precision}, ms"
-        self.study.figure(name, milliseconds, most=TOKEN_GOALS[precision])
+        self.study.figure(
+            name, milliseconds, TOKEN_NOTES.get(precision, ""), most=TOKEN_GOALS[precision]
+        )
 
     def prefill(self) -> None:
         rows = self.rows("--batch 1 --seq-len 8192,32768 --out-len 1 --warmup 1 --repeat 1")
@@ -48,15 +55,22 @@ class LargeModels:
             self.study.figure(name, row["encode_ms"], note, most=goal)
 
     def load(self, inputs: int, outputs: int) -> None:
-        requests, goal = LOADS[inputs, outputs]
+        requests, (goal, published, its_requests) = self.study.args.requests, LOADS[inputs, outputs]
         row = self.stream(f"{FP8} --requests {requests} --seq-len {inputs} --out-len {outputs}")
         note = f"{row['most_running']} in flight, {row.get('preemptions', 0)} preempted"
-        name = f"{requests} requests of {inputs}/{outputs} in FP8, output tokens a second"
+        note += f"; TensorRT-LLM 1.0 publishes {published:,} over {its_requests:,} requests"
+        name = f"{requests:,} requests of {inputs}/{outputs} in FP8, output tokens a second"
         self.study.figure(name, row["tokens_per_s"], note, least=goal)
 
     def long(self) -> None:
         row = self.stream("--requests 101 --seq-len 64 --long-len 32000 --out-len 256")
         self.study.figure("100 prompts of 64 and one of 32,000, s", row["ms"] / 1e3, most=5.5)
+
+    def wide_heads(self) -> None:
+        options = "--batch 1 --seq-len 1024 --out-len 32 --warmup 2 --repeat 2"
+        milliseconds = self.rows(options, "gemma-4b:8")[0]["us_per_step"] / 1e3
+        name = "8 layers of width 2560 with heads of 256, a step after 1,024 tokens, ms"
+        self.study.figure(name, milliseconds, most=1.5)
 
     def shared(self) -> None:
         options = f"{FP8} --requests 1000 --seq-len 2032 --shared-len 2000 --out-len 32"
@@ -65,15 +79,19 @@ class LargeModels:
         self.study.figure(name, off / on, f"{on / 1e3:.2f} s against {off / 1e3:.2f} s", least=10)
 
     def draft(self) -> None:
-        flags = ("--draft ngram --draft-tokens 4", "")
-        checking, plain = (self.rows(f"{ONE_ROW} {flag}")[0]["us_per_step"] for flag in flags)
-        note = f"{checking / 1e3:.2f} ms against {plain / 1e3:.2f} ms"
+        """By the host's clock, since the card waits while the host makes the drafts."""
+        rows = [
+            self.rows(f"{ONE_ROW} {flag}")[0] for flag in ("--draft ngram --draft-tokens 4", "")
+        ]
+        checking, plain = ((row["ms"] - row["encode_ms"]) / row["engine_steps"] for row in rows)
+        note = f"{checking:.2f} ms against {plain:.2f} ms"
         self.study.figure("a step that checks 4 drafts, in steps", checking / plain, note, most=1.1)
 
 
 def main() -> None:
     parser = make_parser(__doc__, PARTS)
     parser.add_argument("--model", help="in place of the random weights")
+    parser.add_argument("--requests", type=int, default=1500, help="of each pair of lengths")
     parser.add_argument("--warmup", type=int, default=0, help="before each stream of requests")
     parser.set_defaults(command_limit=300)
     study = Study("large_models", parser.parse_args())
@@ -83,6 +101,7 @@ def main() -> None:
             **{name: functools.partial(models.token, name) for name in TOKEN_GOALS},
             "prefill": models.prefill,
             "long": models.long,
+            "heads-256": models.wide_heads,
             "draft": models.draft,
             **{f"{i}-{o}": functools.partial(models.load, i, o) for i, o in LOADS},
             "shared": models.shared,
