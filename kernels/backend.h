@@ -73,7 +73,7 @@ typedef struct {
   bool (*measure_rates)(Backend *, Rates *, Error *);
 
   // Optional. Queues a run after the work so far but beside the work that follows, which must
-  // leave its memory alone until `rejoin`. A program that reads the cache never runs aside.
+  // leave its memory alone until `rejoin`. A step never runs aside.
   bool (*run_aside)(Backend *, Plan *, Extent, Error *);
   bool (*rejoin)(Backend *, Error *);
 } BackendCalls;

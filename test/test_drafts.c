@@ -1,4 +1,5 @@
 // Drafts change no bit of a result, and are made only where they pay.
+// With XFRUN_DEVICE=cuda these run on a card.
 #include "test/support/scheduler_rig.h"
 
 static Item *make_rich_item(Rig *rig, int tokens) {
