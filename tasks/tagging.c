@@ -15,10 +15,20 @@ typedef struct {
   int step, count;
 } Windows;
 
-static Windows plan_windows(const Tokens *tokens, int limit) {
+// Taggers are mostly trained on sentences, and do worse far into a window. On two passages of news,
+// bert-base-NER found 145 of the 155 entities that it finds sentence by sentence in windows of 256
+// tokens, and 124 in windows of its 512.
+enum { GOOD_WINDOW = 256 };
+
+static int window_size(const Job *job) {
+  int limit = job->input_limit;
+  return job->wishes.max_input_tokens ? limit : MAX(limit / 2, MIN(limit, GOOD_WINDOW));
+}
+
+static Windows plan_windows(const Tokens *tokens, const Job *job) {
   int fixed = tokens->opening + tokens->closing, body = tokens->count - fixed;
-  if (tokens->count <= limit) return (Windows){body, body, 0, 1};
-  int room = limit - fixed, step = room - room / 4;
+  if (tokens->count <= job->input_limit) return (Windows){body, body, 0, 1};
+  int room = window_size(job) - fixed, step = room - room / 4;
   return (Windows){body, room, step, room > 0 ? 1 + (body - room + step - 1) / step : 0};
 }
 
@@ -63,7 +73,7 @@ bool tagging_begin(Task *task, Tagging *tagging, Input *input, Error *error) {
         !encode_restore_spans(input, tokens->spans, tokens->count, error))
       return false;
   }
-  Windows windows = plan_windows(tokens, task->job->input_limit);
+  Windows windows = plan_windows(tokens, task->job);
   if (!windows.count)
     return FAIL(error, "a limit of %d tokens leaves no room for a window", task->job->input_limit);
   task->usage.input_tokens = tokens->count;
@@ -76,7 +86,7 @@ bool tagging_begin(Task *task, Tagging *tagging, Input *input, Error *error) {
 
 static bool join_windows(const Task *task, Tagging *tagging, Error *error) {
   const Tokens *tokens = &tagging->tokens;
-  Windows windows = plan_windows(tokens, task->job->input_limit);
+  Windows windows = plan_windows(tokens, task->job);
   Request *whole = &tagging->whole;
   size_t columns = (size_t)task->calls->request.value_columns;
   whole->values = calloc((size_t)tokens->count * columns, sizeof *whole->values);

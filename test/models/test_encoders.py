@@ -1,7 +1,6 @@
 """Published embedding models, taggers, entailment and image models, against transformers."""
 
 import importlib.util
-import json
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +17,17 @@ PHOTOGRAPHS = ["chelsea.png", "coffee.png", "rocket.jpg", "camera.png", "retina.
 
 @reference.cached
 def window_tags(name: str, text: str) -> list[str]:
-    """The rule of docs/embed.md, with windows of 512 tokens."""
+    """The rule of docs/embed.md, with windows of 256 tokens."""
     import torch
 
     tokenizer, model = reference.load(name, "AutoModelForTokenClassification")
     first, *body, last = tokenizer(text).input_ids
-    starts = [*range(0, len(body) - 510, 383), len(body) - 510]
+    starts = [*range(0, len(body) - 254, 191), len(body) - 254]
     tags = {
-        start: model(torch.tensor([[first, *body[start : start + 510], last]])).logits[0].argmax(-1)
+        start: model(torch.tensor([[first, *body[start : start + 254], last]])).logits[0].argmax(-1)
         for start in starts
     }
-    chosen = [max(starts, key=lambda s: (min(i - s, s + 509 - i), s)) for i in range(len(body))]
+    chosen = [max(starts, key=lambda s: (min(i - s, s + 253 - i), s)) for i in range(len(body))]
     return [model.config.id2label[int(tags[s][1 + i - s])] for i, s in enumerate(chosen)]
 
 
@@ -77,18 +76,20 @@ def test_zero_shot(several: bool) -> None:
 
 @SLOW
 def test_tags_of_two_thousand_tokens() -> None:
-    text = " ".join(news(85))
+    lines = news(85)
+    text = " ".join(lines)
     (record,) = xfrun("classify", NER, [text])
     assert len(record["tags"]) > 2000
     assert record["tags"][1:-1] == window_tags(NER, text)
-    # transformers' pipeline cuts its windows elsewhere, and merges entities and not tokens.
-    options = {"stride": 128, "aggregation_strategy": "first"}
-    (theirs,) = reference.classify(NER, "token-classification", [text], **options)
-    wanted = {(x["start"], x["end"], x["entity_group"]) for x in theirs}
+    # Windows must also find what the model finds in the sentences that it was trained on.
+    wanted, start = set(), 0
+    alone = reference.classify(NER, "token-classification", lines, aggregation_strategy="first")
+    for line, entities in zip(lines, alone, strict=True):
+        wanted |= {(start + x["start"], start + x["end"], x["entity_group"]) for x in entities}
+        start += len(line) + 1
     found = {(x["start"], x["end"], x["label"]) for x in record["entities"]}
-    print(json.dumps({"tokens": len(record["tags"]), "ours": len(found), "theirs": len(wanted)}))
-    print(f"{len(found & wanted)} entities are equal")
-    assert len(found & wanted) >= 0.9 * max(len(found), len(wanted))
+    print(f"{len(record['tags'])} tokens; {len(found & wanted)} of {len(wanted)} entities")
+    assert len(found & wanted) >= 0.9 * len(wanted)
 
 
 def test_photographs() -> None:
