@@ -14,6 +14,7 @@ void decoder_describe(ModelSpec *spec, Config *config, const char *activation_ke
   decoder->attention_scale = (float)(1 / sqrt(decoder->head_size));
   if ((int64_t)decoder->heads * decoder->head_size > 1 << 24 || decoder->kv_heads > decoder->heads)
     config_fail(config, "there are too many heads, or they are too large");
+  if (!config_flag(config, "is_causal", true)) config_refuse(config, "is_causal");
   spec->norm = NORM_RMS;
   spec->norm_epsilon = (float)config_positive(config, "rms_norm_eps", 1e-6);
   spec->activation = config_activation(config, activation_key, "silu");
