@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 from conftest import FIXTURES, ROOT, command, id_lines, run, run_jsonl
-from expected import expected, having
+from expected import expected, having, marked
 from weight_files import (
     CONTAINERS,
     VERSION_1,
@@ -41,7 +41,9 @@ def answers(name: str, model: Path, *options: str) -> str:
     return out
 
 
-@pytest.mark.parametrize("name", having("kind"))
+@pytest.mark.parametrize(
+    "name", [marked(name in ("gemma3", "qwen3-moe", "modernbert"), name) for name in having("kind")]
+)
 def test_every_family_survives_all_three_containers(name: str, tmp_path: Path) -> None:
     first = convert(FIXTURES / name, tmp_path / "first.pb")
     last = convert(

@@ -2,12 +2,13 @@
 
 import copy
 import json
+import statistics
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
-from conftest import FIXTURES, id_lines, run, run_jsonl
+from conftest import FIXTURES, id_lines, needs_gpu, run, run_jsonl
 from expected import expected, flat, marked, variant
 from published_configs import PUBLISHED, Config
 from weight_files import convert, refusal
@@ -127,18 +128,38 @@ def test_several_rows_that_grow_long_start_again_with_the_long_rotation(
         assert found != generate(with_factors(f"{other}_factor"), inputs, *options)
 
 
-@pytest.mark.parametrize("kind", [marked(True, "int8"), marked(False, "fp8"), marked(True, "int4")])
-def test_experts_in_few_bits_follow_their_widened_weights(kind: str, tmp_path: Path) -> None:
-    """A router may choose otherwise for a token, so it is the median error that is held."""
+def check_experts(model: Path, wide: Path, scratch: Path, *options: str) -> None:
+    """Whole prompts, then single steps, against `wide` in fp32. A router may choose otherwise for a
+    token, so it is the median error that is held."""
     name = "qwen3-moe-64"
-    narrow = convert(FIXTURES / name, tmp_path / "narrow.pb", "--quantize", kind)
-    wide = convert(narrow, tmp_path / "wide.pb", "--dtype", "fp32")
+
+    def scores(lines: str, *words: object) -> list[float]:
+        return flat([x["token_scores"] for x in run_jsonl(*words, "--ids", stdin=lines)])
+
+    def median_error(found: list[float], lines: str, *more: object) -> float:
+        exact = scores(lines, "score", "-m", wide, "--dtype", "fp32", *more)
+        return statistics.median(abs(a - b) for a, b in zip(found, exact, strict=True))
+
     lines = id_lines(case["input"] + case["target"] for case in expected(name)["scores"])
+    assert median_error(scores(lines, "score", "-m", model, *options), lines) < 0.05
 
-    def scores(model: Path, *options: str) -> list[float]:
-        records = run_jsonl("score", "-m", model, "--ids", *options, stdin=lines)
-        return flat([record["token_scores"] for record in records])
+    lines = id_lines(expected(name)["inputs"])
+    search = ["--ids", "--sample", "--min-tokens", 12, "--max-tokens", 12, "--top-logprobs", 1]
+    records = run_jsonl("generate", "-m", model, *options, *search, stdin=lines)
+    (scratch / "outputs").write_text(id_lines(record["ids"] for record in records))
+    found = flat([record["token_scores"] for record in records])
+    assert median_error(found, lines, "--target", scratch / "outputs") < 0.05
 
-    errors = sorted(abs(a - b) for a, b in zip(scores(narrow), scores(wide, "--dtype", "fp32")))
-    assert errors[len(errors) // 2] < 0.05
+
+@needs_gpu
+@pytest.mark.parametrize("dtype", [marked(True, "fp16"), marked(True, "bf16")])
+def test_experts_in_half_precision(dtype: str, tmp_path: Path) -> None:
+    model = FIXTURES / "qwen3-moe-64"
+    check_experts(model, model, tmp_path, "--dtype", dtype)
+
+
+@pytest.mark.parametrize("kind", [marked(True, "int8"), marked(True, "fp8"), marked(True, "int4")])
+def test_experts_in_few_bits_follow_their_widened_weights(kind: str, tmp_path: Path) -> None:
+    narrow = convert(FIXTURES / "qwen3-moe-64", tmp_path / "narrow.pb", "--quantize", kind)
+    check_experts(narrow, convert(narrow, tmp_path / "wide.pb", "--dtype", "fp32"), tmp_path)
     assert "decoder.0.ff.router.weight: bf16" in run("inspect", "-v", "-m", narrow).stdout

@@ -36,7 +36,7 @@ def embed(name: str, key: str, *options: object) -> list[dict[str, Any]]:
     return run_jsonl("embed", "-m", FIXTURES / name, "--ids", *options, stdin=inputs)
 
 
-@names(having("scores"), "flan-t5", "llama-64", "gemma2", "phi3")
+@names(having("scores"), "flan-t5", "llama-64", "gemma2", "phi3", "mistral-window", "mixtral")
 def test_scores(name: str, tmp_path: Path) -> None:
     for record, case in zip(score(name, tmp_path, *FP32), expected(name)["scores"], strict=True):
         assert record["token_scores"] == near(case["token_scores"])
@@ -141,8 +141,8 @@ def halves(fp16: str, bf16: str) -> Callable[[Any], Any]:
 
 
 @halves(
-    fp16="marian marian-64 bart mbart m2m100 pegasus gpt2 gpt2-64 llama llama-64",
-    bf16="t5 flan-t5 mt5 t5-64 mistral qwen2 qwen3 hunyuan gemma3-64",
+    fp16="marian marian-64 bart mbart m2m100 pegasus gpt2 gpt2-64 llama llama-64 phi3 smollm3",
+    bf16="t5 flan-t5 mt5 t5-64 mistral mistral-window qwen2 qwen3 hunyuan gemma2 gemma3-64",
 )
 def test_scores_in_half_precision(name: str, dtype: str, tmp_path: Path) -> None:
     got = flat([record["token_scores"] for record in score(name, tmp_path, "--dtype", dtype)])
@@ -150,7 +150,10 @@ def test_scores_in_half_precision(name: str, dtype: str, tmp_path: Path) -> None
     assert got == near(wanted, half_tolerance(name, dtype))
 
 
-@halves(fp16="bert-64 roberta xlm-roberta distilbert modernbert-64", bf16="bert-64 embeddinggemma")
+@halves(
+    fp16="bert-64 roberta xlm-roberta distilbert mpnet modernbert-64",
+    bf16="bert-64 embeddinggemma qwen3-embedding",
+)
 def test_hidden_states_in_half_precision(name: str, dtype: str) -> None:
     records = embed(name, "states", "--pooling", "none", "--dtype", dtype)
     for record, case in zip(records, expected(name)["states"], strict=True):

@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 from conftest import run
+from expected import marked
 from test_lightseq import check_results, own_results, rebuilt
 from weight_files import convert, encode
 
@@ -67,7 +68,7 @@ def with_pair(source: int, target: int, results: Any = None) -> Any:
     return (results or own_results("post-norm")) | {"options": ("--from", source, "--to", target)}
 
 
-@pytest.mark.parametrize(("gains", "chosen"), [([1.5, 0.5, 9], 2), ([2, 9], 1)])
+@pytest.mark.parametrize(("gains", "chosen"), [([1.5, 0.5, 9], 2), marked(True, [2, 9], 1)])
 def test_a_soft_gate(gains: list[float], chosen: int, tmp_path: Path) -> None:
     """Two experts share a weight of 1, but a single one keeps its probability."""
     model = edited(tmp_path, experts(gains, {18: chosen, 19: chosen}))
@@ -80,12 +81,13 @@ def hard_gate(folder: Path, languages: bytes, gates: bytes) -> Path:
     return model
 
 
+@pytest.mark.device
 def test_added_languages_and_a_hard_gate(tmp_path: Path) -> None:
     model = convert(hard_gate(tmp_path, b"\1\0", b"\2\1"), tmp_path / "converted.pb")
     check_results(model, with_pair(1, 2), tmp_path)
 
 
-@pytest.mark.parametrize(("kind", "source"), [(2, 1), (3, 0)])
+@pytest.mark.parametrize(("kind", "source"), [marked(True, 2, 1), (3, 0)])
 def test_a_language_leads_the_input(kind: int, source: int, tmp_path: Path) -> None:
     """Language 1 has the rows of an input's first token and of the true start token."""
     results = own_results("post-norm")
@@ -120,4 +122,6 @@ def test_a_wrong_pair_is_refused(options: list[object], words: str, tmp_path: Pa
 
 @pytest.mark.parametrize(("languages", "gates"), [(b"\1", b""), (b"\7", b"\0"), (b"\1\1", b"\0\1")])
 def test_a_wrong_table_of_gates_is_refused(languages: bytes, gates: bytes, tmp_path: Path) -> None:
-    assert "lang2gate" in run("inspect", "-m", hard_gate(tmp_path, languages, gates), status=1).stderr
+    assert (
+        "lang2gate" in run("inspect", "-m", hard_gate(tmp_path, languages, gates), status=1).stderr
+    )
