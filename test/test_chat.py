@@ -91,6 +91,20 @@ def test_a_message_is_never_run_as_a_template(model: Path) -> None:
     assert ids("-m", model, "--chat", "{{ 6 * 7 }}") == ids_of(f"u:{{{{ 6 * 7 }}}}{END}a:")
 
 
+@pytest.mark.parametrize(
+    ("known", "role"), [("'system'", "system"), ("'system', 'developer'", "developer")]
+)
+def test_a_developer_is_the_system_to_older_templates(known: str, role: str, tmp_path) -> None:
+    template = "{% for m in messages if m.role in ['user', KNOWN] %}{{ m.role }}:{{ m.content }}"
+    template = template.replace("KNOWN", known) + "{% endfor %}"
+    words = ["-m", give_template(tmp_path, "chat_template.jinja", template), "--chat"]
+    turns = [{"role": "developer", "content": "Hi"}, {"role": "user", "content": "rain"}]
+    [record] = run_jsonl(
+        "tokenize", *words, "--input-format", "jsonl", stdin=json.dumps({"messages": turns})
+    )
+    assert record["ids"] == ids_of(f"{role}:Hiuser:rain")
+
+
 def test_a_template_file_and_its_arguments(tmp_path: Path) -> None:
     (tmp_path / "t.jinja").write_text("{{ messages[0].content }} {{ n + 1 }} {{ words | tojson }}")
     words = [

@@ -54,7 +54,7 @@ static bool compile(Chat *chat, ChatTemplate *template, Slice source, Error *err
   if (!text_add(&template->source, source.bytes, source.length, error)) return false;
   json_t *variables = variables_for(chat, &(Conversation){0});
   if (!variables) return FAIL_MEMORY(error);
-  template->forms = forms_probe(template->jinja, variables);
+  template->forms = forms_probe(template->jinja, text_slice(&template->source).bytes, variables);
   json_decref(variables);
   return guard_learn(&chat->guard, chat->tokenizer, source, error);
 }

@@ -38,8 +38,9 @@ static json_t *sample_call(NoText form, bool as_string) {
   return json_pack("[{ss ss} o]", "role", "user", "content", "Hi", message);
 }
 
-Forms forms_probe(const Jinja *jinja, json_t *variables) {
-  Forms forms = {0};
+Forms forms_probe(const Jinja *jinja, const char *source, json_t *variables) {
+  // No sample would tell, as many templates write out whatever role they are given.
+  Forms forms = {.developer = strstr(source, "'developer'") || strstr(source, "\"developer\"")};
   forms.string =
       writes_well(jinja, variables, json_pack("[{ss ss}]", "role", "user", "content", WANTED));
   forms.parts = writes_well(jinja, variables,
@@ -140,6 +141,9 @@ static bool adapt_content(const Forms *forms, json_t *message, Error *error) {
 }
 
 bool forms_adapt(const Forms *forms, json_t *message, Error *error) {
+  if (!forms->developer && strcmp(text_in(message, "role"), "developer") == 0 &&
+      !replace_field(message, "role", json_string("system"), error))
+    return false;
   bool from_assistant = strcmp(text_in(message, "role"), "assistant") == 0;
   return (!from_assistant || adapt_assistant(forms, message, error)) &&
          adapt_content(forms, message, error);
