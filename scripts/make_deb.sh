@@ -22,13 +22,14 @@ Depends: $libraries, ca-certificates
 Section: science
 Priority: optional
 Description: transformer inference on NVIDIA GPUs and CPUs
- xfrun translates, generates, scores, embeds and classifies text with models
- from protobuf, HDF5 or Hugging Face files. To use a card it also needs the
- NVIDIA driver and cuBLAS.
+ xfrun translates, chats, transcribes, scores, embeds and classifies with models
+ from Hugging Face, GGUF, protobuf or HDF5 files, from the shell or as a server.
+ To use a card it also needs the NVIDIA driver and cuBLAS.
 END
 # No script of the package enables the service.
 install -D -m 644 -t "$root/lib/systemd/system" "$(dirname "$0")/systemd/xfrun.service"
 install -D -m 644 "$(dirname "$0")/systemd/default" "$root/etc/default/xfrun"
 echo /etc/default/xfrun >"$root/DEBIAN/conffiles"
+echo activate-noawait ldconfig >"$root/DEBIAN/triggers"
 chmod -R u=rwX,go=rX "$root"
 dpkg-deb --root-owner-group --build "$root" "$out/xfrun_${version}_$architecture.deb"

@@ -33,7 +33,7 @@ needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs XFRUN_DEVICE=cuda"
 
 @functools.cache
 def is_sanitized() -> bool:
-    return b"__asan_init" in XFRUN.read_bytes()
+    return any(start in XFRUN.read_bytes() for start in (b"__asan_init", b"__tsan_init"))
 
 
 def command(*arguments: object) -> list[str]:

@@ -27,9 +27,11 @@ fresh_system() {
 
 # The mounts belong to a namespace that ends with the command.
 inside() {
+  local hub
+  mapfile -t hub < <(env | grep -E '^HF_(ENDPOINT|HUB_\w+_TIMEOUT)=')
   unshare --mount sh -ec 'mount -t proc proc "$0/proc"; mount --rbind /dev "$0/dev"; exec chroot "$0" "$@"' \
     "$root" env -i HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
-    ${HF_ENDPOINT:+"HF_ENDPOINT=$HF_ENDPOINT"} bash -exc "$1"
+    "${hub[@]}" bash -exc "$1"
 }
 
 fresh_clone() {
@@ -44,13 +46,28 @@ translates_a_file() {
   printf 'Das Haus ist wunderbar.\n\nDas Haus ist wunderbar.\n' | cmp - "$root/tmp/out.de"
 }
 
+# Takes the words that start a server.
 serves_a_translation() {
   inside 'apt-get -q install -y --no-install-recommends curl
-    xfrun serve -m google-t5/t5-small --port 0 2>/tmp/log &
-    trap "kill $! || true" EXIT
+    '"$*"' --port 0 2>/tmp/log &
+    trap "cat /tmp/log; kill $! || true" EXIT
     until url=$(grep -o "http://127[0-9.:]*" /tmp/log); do kill -0 $!; sleep 1; done
     curl -s "$url/translate" -d "q=The house is wonderful.&source=en&target=de" | grep "Das Haus"
+    curl -s "$url/" | grep "<title>xfrun"
     kill $!; wait $!'
+}
+
+# No systemd runs here. It checks the unit, whose command is then run with the unit's environment,
+# by a user who has no home and can write only to the unit's cache.
+runs_its_unit() {
+  local unit=/lib/systemd/system/xfrun.service
+  inside "apt-get -q install -y --no-install-recommends systemd
+    test \$(systemctl is-enabled xfrun) = disabled
+    test -z \"\$(systemd-analyze verify --man=no $unit 2>&1)\"
+    install -d -o nobody /var/cache/xfrun"
+  serves_a_translation ". $(sed -n 's/^EnvironmentFile=//p' "$root$unit");" \
+    "HOME=/ $(sed -n 's/^Environment=//p' "$root$unit")" \
+    "setpriv --reuid=nobody --regid=nogroup --clear-groups $(sed -n 's/^ExecStart=//p' "$root$unit")"
 }
 
 check_fresh_run() {
@@ -58,7 +75,7 @@ check_fresh_run() {
   inside 'cd /root/xfrun; make run >/tmp/said; tail -1 /tmp/said | grep -x "Das Haus ist wunderbar."'
   inside 'make -C /root/xfrun install; rm -r /root/xfrun /srv/xfrun.git'
   translates_a_file
-  serves_a_translation
+  serves_a_translation xfrun serve -m google-t5/t5-small
 }
 
 check_fresh_test() {
@@ -82,7 +99,6 @@ check_deb() {
   fresh_system
   cp "$work"/xfrun_*.deb "$root/tmp/xfrun.deb"
   inside 'apt-get -q install -y --no-install-recommends /tmp/xfrun.deb; xfrun doctor'
-  inside 'test -f /lib/systemd/system/xfrun.service; test -z "$(find /etc -name xfrun.service)"'
   translates_a_file
-  serves_a_translation
+  runs_its_unit
 }

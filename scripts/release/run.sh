@@ -29,6 +29,22 @@ check_damage() {
   XFRUN=$work/cpu/xfrun XFRUN_DAMAGE_COUNT=2000 pytest test/test_damaged_files.py
 }
 
+check_clients() { make CUDA=0 BUILD="$work/cpu" test-clients; }
+
+# Only the plain build shows whether memory is flat, as a sanitizer holds freed memory back.
+check_soak() {
+  make CUDA=0 BUILD="$work/cpu"
+  XFRUN=$work/cpu/xfrun XFRUN_SOAK=10000 pytest -s test/test_serve_soak.py
+}
+
+# CI has run these tests under ASan and UBSan, with a shorter soak.
+serves_under() {
+  make CUDA=0 BUILD="$work/$1" SANITIZE="$1" CFLAGS='-O1 -g'
+  XFRUN=$work/$1/xfrun XFRUN_SOAK=10000 TSAN_OPTIONS=halt_on_error=1 pytest test/test_serve*.py
+}
+check_asan() { serves_under address; }
+check_tsan() { serves_under thread; }
+
 check_slurm() {
   scripts/dependencies.sh install slurm
   make CUDA=0 BUILD="$work/cpu"
@@ -36,7 +52,7 @@ check_slurm() {
 }
 
 [[ $# -gt 0 ]] || set -- gcc clang cuda12 conda aarch64 fresh_run fresh_test tarball deb \
-  slurm damage fuzz
+  clients soak asan tsan slurm damage fuzz
 failed=0
 for name; do
   SECONDS=0
