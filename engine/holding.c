@@ -14,13 +14,16 @@ static void read_page(const Lane *lane, const Request *request, int index, int32
 }
 
 // The same ids give other keys with the long rotation, so those pages begin a chain of their own.
-static int32_t first_link(const Lane *lane) { return NO_PAGE - lane->key.long_rotation; }
+// So do each tenant's.
+static int32_t first_link(const Lane *lane, const Request *request) {
+  return NO_PAGE - lane->key.long_rotation - 2 * request->tenant;
+}
 
 static int32_t find_page(const Lane *lane, const Request *request, int index, int32_t before) {
   int32_t ids[PAGE_CELLS];
   if (!lane_shares_pages(lane) || index >= request_known_rows(request) / PAGE_CELLS) return NO_PAGE;
   read_page(lane, request, index, ids);
-  return pages_find(pool_of(lane), index ? before : first_link(lane), ids);
+  return pages_find(pool_of(lane), index ? before : first_link(lane, request), ids);
 }
 
 int holding_borrowed(const Lane *lane, const Request *request) {
@@ -37,9 +40,8 @@ static void publish(Generator *g, int slot, int rows, bool filled) {
   int32_t ids[PAGE_CELLS];
   for (int i; lane_shares_pages(g->lane) && (i = seat->published) < rows / PAGE_CELLS;) {
     read_page(g->lane, seat->request, i, ids);
-    if (!pages_publish(pool_of(g->lane), pages[i], i ? pages[i - 1] : first_link(g->lane), ids,
-                       filled))
-      return;
+    int32_t before = i ? pages[i - 1] : first_link(g->lane, seat->request);
+    if (!pages_publish(pool_of(g->lane), pages[i], before, ids, filled)) return;
     seat->published++;
   }
 }

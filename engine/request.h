@@ -63,6 +63,7 @@ typedef struct Request {
   const Settings *settings;  // NULL: the model's. Scoring takes only the start token from them.
   Guide *guide;              // REQUEST_GENERATE: its own, or NULL
   uint64_t stream;           // draws depend on this, the seed and the step alone
+  int tenant;                // it shares cached prompts only with requests of the same
   bool streams;              // report tokens as they come; beams and several samples never do
   bool urgent;               // it goes to the front of its queue, as suits a second try
   Pooling pooling;           // REQUEST_EMBED

@@ -25,6 +25,7 @@ void request_read_ids(const Model *model, const Request *request, int first, int
 }
 
 int request_common_pages(const Model *model, const Request *a, const Request *b) {
+  if (a->tenant != b->tenant) return 0;
   int most = min_int(request_known_rows(a), request_known_rows(b)) / PAGE_CELLS, count = 0;
   for (int32_t ids[2][PAGE_CELLS]; count < most; count++) {
     request_read_ids(model, a, count * PAGE_CELLS, PAGE_CELLS, ids[0]);

@@ -141,6 +141,9 @@ xfrun_task *xfrun_task_create(const xfrun_job *, const xfrun_value *input, size_
 void xfrun_task_free(xfrun_task *);
 /* A pointer of the caller's own. */
 void **xfrun_task_user(xfrun_task *);
+/* Before it is submitted; at first it is 0. Tenants share no cached prompts, so none can tell from
+ * the time of an answer what another has asked. */
+void xfrun_task_set_tenant(xfrun_task *, uint16_t tenant);
 
 typedef struct {
   xfrun_task *task;

@@ -73,7 +73,8 @@ static bool check(Job *job, Error *error) {
     job->settings.max_tokens = 0;
     job->settings.max_length = positions ? positions : job->input_limit + LENGTH_WITHOUT_POSITIONS;
   }
-  return job_add_end_of_turn(job, error) && (!job->constraint || job_skip_thinking(job, error));
+  bool may_think = !job->constraint || job->wishes.constrains_calls;
+  return job_add_end_of_turn(job, error) && (may_think || job_skip_thinking(job, error));
 }
 
 static bool parse(Slice text, const char *name, json_t **value, Error *error) {

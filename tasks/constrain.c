@@ -45,6 +45,12 @@ static void drop_checkpoint_bans(Job *job) {
   settings->first_suppressed_ids.count = 0;
 }
 
+static ConstraintKind refine_kind(const Job *job, int kind) {
+  if (kind != CONSTRAINT_SCHEMA || !job->chat || !job->wishes.constrains_calls) return kind;
+  return strcmp(chat_tool_style(job->chat), "llama3") ? CONSTRAINT_TAGGED_CALLS
+                                                      : CONSTRAINT_BARE_CALLS;
+}
+
 bool job_choose_constraint(Job *job, Error *error) {
   Settings *settings = &job->settings;
   int kind = -1;
@@ -61,14 +67,14 @@ bool job_choose_constraint(Job *job, Error *error) {
   if (!job->constraint) {
     Constraints *all = model_constraints(job->held, error);
     job->constraint = job->own_constraint =
-        all ? constraint_hold(all, (ConstraintKind)kind, source, error) : NULL;
+        all ? constraint_hold(all, refine_kind(job, kind), source, error) : NULL;
   }
   if (!job->constraint) return FAIL_IN(error, "`%s`", name);
   drop_checkpoint_bans(job);
   // Most vocabularies spell a word with the space before it, and a model does best with those.
-  settings->verbatim = job->has_encoder || !constraint_may_start_with_space(job->constraint)
-                           ? VERBATIM_AFTER_SPACE
-                           : VERBATIM;
+  bool keeps_space = !job->has_encoder && !job->wishes.constrains_calls &&
+                     constraint_may_start_with_space(job->constraint);
+  settings->verbatim = keeps_space ? VERBATIM : VERBATIM_AFTER_SPACE;
   return (settings->token_texts = model_token_texts(job->held, error)) != NULL;
 }
 

@@ -28,6 +28,7 @@ static Call *take_unsent(Task *task) {
 
 static void send(xfrun_engine *runner, Call *call) {
   call->running = true;
+  call->request.tenant = call->task->tenant;
   engine_submit(runner->engine, &call->request);
   if (call->task->fault) engine_cancel(runner->engine, &call->request);
 }

@@ -107,6 +107,8 @@ void xfrun_task_free(Task *task) {
 
 void **xfrun_task_user(Task *task) { return &task->user; }
 
+void xfrun_task_set_tenant(Task *task, uint16_t tenant) { task->tenant = tenant; }
+
 static void make_result(Task *task) {
   Error error;
   ValuesDraft draft;

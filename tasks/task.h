@@ -78,6 +78,7 @@ struct xfrun_task {
   Job *own_job;  // `job`, if the task has settings of its own
   void *state, *user;
   uint64_t stream;  // of its random numbers
+  int tenant;
   Usage usage;
   bool reports;  // it has an event whenever a call ends
 

@@ -104,6 +104,7 @@ const Setting WISHES[] = {
      HELP("Chat", CHATTING, "a Jinja template, or the name of one of the model's")},
     {"template_arg", TEXTS(template_arguments, "NAME=JSON"),
      HELP("Chat", CHATTING, "a variable for the template; may be repeated")},
+    {"constrains_calls", AT(FLAG, constrains_calls)},
 
     {"pooling", WORD(pooling, POOLINGS, 0, 4),
      HELP("Vectors", " embed ",

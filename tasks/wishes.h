@@ -43,6 +43,7 @@ typedef struct {
 
   const char *system, *template;
   Strings template_arguments;
+  bool constrains_calls;  // `json_schema` is for each tool call, and the text around them is free
 
   PoolingWish pooling;
   bool normalize;

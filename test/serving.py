@@ -197,10 +197,9 @@ def make_endless(folder: Path) -> Path:
 class Reciter:
     """A model that writes given texts a byte at a time. A message's length says which."""
 
-    # The template only has to look like those of Hermes.
-    TEMPLATE = "{# tools: <tool_call> #}{{ messages[-1].content }}"
-
-    def __init__(self, folder: Path, texts: Sequence[str]) -> None:
+    def __init__(self, folder: Path, texts: Sequence[str], mark: str = "<tool_call>") -> None:
+        """The mark is what a template's style of tool calls is known by."""
+        template = "{# tools: " + mark + " #}{{ messages[-1].content }}"
         printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
         order = printable + [byte for byte in range(256) if byte not in printable]
         ids: list[int] = []
@@ -208,4 +207,4 @@ class Reciter:
         for text in texts:
             self.cues[text] = "~" * (len(ids) + 1)
             ids += [*map(order.index, text.encode()), END_ID]
-        self.path = write_gpt2(folder, self.TEMPLATE, 320, len(ids) + 8, ids)
+        self.path = write_gpt2(folder, template, 320, len(ids) + 8, ids)

@@ -1,6 +1,7 @@
 """What xfrun serve refuses, what it limits, and how it ends."""
 
 import json
+import re
 import socket
 import time
 from pathlib import Path
@@ -70,6 +71,21 @@ def test_keys_and_a_site_that_is_let_in(tmp_path: Path) -> None:
         assert not any(secret in server.log for secret in ("rain", "first", "second"))
     (tmp_path / "keys").write_text(" \n")
     assert "holds no key" in run("serve", "--port", 0, *words, status=1, timeout=30).stderr
+
+
+def test_keys_share_no_cached_prompts(endless: Path, tmp_path: Path) -> None:
+    (tmp_path / "keys").write_text("one\ntwo\n")
+    with Server("-m", endless, "--api-key-file", tmp_path / "keys") as server:
+
+        def reused_after(key: str) -> int:
+            bearer = {"Authorization": f"Bearer {key}"}
+            body = {"prompt": list(range(40)), "max_tokens": 1}
+            assert server.ask(COMPLETIONS, body, **bearer).status == 200
+            metrics = server.ask("/metrics", **bearer).text
+            return int(re.findall(r"^xfrun_reused_tokens_total.* (\d+)$", metrics, re.M)[0])
+
+        # Two whole pages of 16 tokens.
+        assert [reused_after(key) for key in ("one", "two", "one", "two")] == [0, 0, 32, 64]
 
 
 def test_a_port_that_is_taken() -> None:

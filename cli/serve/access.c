@@ -115,13 +115,14 @@ void access_close(Access *access) {
   access->keys = NULL;
 }
 
-bool access_takes_key(const Access *access, const char *key) {
+bool access_takes_key(const Access *access, const char *key, uint16_t *tenant) {
   uint8_t digest[SHA256_DIGEST_SIZE];
   digest_key(slice_of(key ? key : ""), digest);
-  int matches = !access->key_count;
+  int found = -1;
   for (int i = 0; i < access->key_count; i++)
-    matches |= memeql_sec(digest, access->keys[i], sizeof digest);
-  return matches;
+    if (memeql_sec(digest, access->keys[i], sizeof digest)) found = i;
+  if (found >= 0) *tenant = (uint16_t)found;
+  return found >= 0 || !access->key_count;
 }
 
 // A site can point its own name at 127.0.0.1, and is then no other origin to a browser. It still

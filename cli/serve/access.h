@@ -19,7 +19,8 @@ bool access_listen(const Access *, Error *);
 void access_close(Access *);
 
 // Each takes NULL for what a request does not have.
-bool access_takes_key(const Access *, const char *key);
+// `tenant` gets the place of the key among them.
+bool access_takes_key(const Access *, const char *key, uint16_t *tenant);
 bool access_takes_host(const Access *, const char *host);
 bool access_lists_origin(const Access *, const char *origin);
 bool access_takes_origin(const Access *, const char *origin, const char *host);

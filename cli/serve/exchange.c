@@ -52,8 +52,10 @@ bool exchange_admit(Exchange *x, size_t tasks, Error *error) {
 }
 
 bool exchange_add_task(Exchange *x, xfrun_task *task) {
-  if (task) x->order.tasks[x->order.count++] = task;
-  return task != NULL;
+  if (!task) return false;
+  xfrun_task_set_tenant(task, x->tenant);
+  x->order.tasks[x->order.count++] = task;
+  return true;
 }
 
 double exchange_draw(Exchange *x) { return (double)++x->server->draws; }

@@ -14,8 +14,9 @@ struct Exchange {
   Server *server;
   struct MHD_Connection *connection;
   const char *path;
-  json_t *body;  // an object without nulls, be it from JSON or from a form
-  Text file;     // a form's upload; NULL bytes if there is none
+  uint16_t tenant;  // which key it has
+  json_t *body;     // an object without nulls, be it from JSON or from a form
+  Text file;        // a form's upload; NULL bytes if there is none
 
   Served *model;
   size_t places;   // that it holds in the model's queue

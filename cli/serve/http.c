@@ -144,11 +144,12 @@ static bool check_method(Visit *visit, const char *method, Error *error) {
          REFUSE(x, MHD_HTTP_METHOD_NOT_ALLOWED, error, "%s takes %s", route->path, route->method);
 }
 
-static bool has_bearer(const Visit *visit) {
+static bool has_bearer(Visit *visit) {
   static const char SCHEME[] = "Bearer ";
   const char *given = header(visit, "Authorization");
   given = given && !strncasecmp(given, SCHEME, strlen(SCHEME)) ? given + strlen(SCHEME) : "";
-  return access_takes_key(&visit->exchange.server->access, given + strspn(given, " "));
+  Exchange *x = &visit->exchange;
+  return access_takes_key(&x->server->access, given + strspn(given, " "), &x->tenant);
 }
 
 // LibreTranslate's key may come in the body, so those routes are checked once it has been read.
@@ -159,7 +160,7 @@ static bool check_key(Visit *visit, Error *error) {
     return REFUSE(x, MHD_HTTP_UNAUTHORIZED, error, "give a valid API key as a Bearer token");
   return visit->body_is_unread ||
          access_takes_key(&x->server->access,
-                          json_string_value(json_object_get(x->body, "api_key"))) ||
+                          json_string_value(json_object_get(x->body, "api_key")), &x->tenant) ||
          REFUSE(x, MHD_HTTP_FORBIDDEN, error, "give a valid `api_key`");
 }
 

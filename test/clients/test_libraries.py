@@ -5,7 +5,7 @@ import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import cohere
 import openai
@@ -13,6 +13,7 @@ import pytest
 from conftest import ROOT, run_jsonl
 from libretranslatepy import LibreTranslateAPI
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from pydantic import BaseModel, Field
 from recordings import syllables, write_wav
 from sample_text import BERT, GPT2, MARIAN, as_text, sentences, write_lines
 from serving import COMPLETIONS, WHISPER, Reciter, Server, model_options, said, usual_models
@@ -94,6 +95,39 @@ def test_openai_calls_tools(client: openai.OpenAI, reciter: Reciter) -> None:
     result = {"role": "tool", "tool_call_id": call.id, "content": "~"}
     own["messages"] += [answer.choices[0].message, result]
     assert client.chat.completions.create(**own).choices[0].finish_reason == "tool_calls"
+
+
+class Place(BaseModel):
+    inland: bool
+    floor: int = Field(ge=-2, le=40)
+
+
+class Forecast(BaseModel):
+    sky: Literal["clear", "rain"]
+    code: str = Field(pattern="^[A-Z]{2}$")
+    places: list[Place] = Field(max_length=1)
+    note: Literal["é"] | None
+
+
+def test_openai_parses(client: openai.OpenAI) -> None:
+    own: Any = {"model": "chat", "messages": said("rain"), "temperature": 1, "seed": 1}
+    choices = client.chat.completions.parse(**own, response_format=Forecast, n=16).choices
+    assert all(isinstance(choice.message.parsed, Forecast) for choice in choices)
+    assert {choice.message.parsed.note for choice in choices} == {"é", None}
+    with client.chat.completions.stream(**own, response_format=Forecast) as stream:
+        assert isinstance(stream.get_final_completion().choices[0].message.parsed, Forecast)
+    with pytest.raises(openai.LengthFinishReasonError):
+        client.chat.completions.parse(**own, response_format=Forecast, max_tokens=3)
+
+
+def test_openai_parses_a_call(client: openai.OpenAI, reciter: Reciter) -> None:
+    class Weather(BaseModel):
+        city: Literal["Köln", "Bonn"]
+
+    tool = openai.pydantic_function_tool(Weather, name="weather")
+    own: Any = {"model": "tools", "messages": said(reciter.cues[CALL]), "tools": [tool]}
+    [call] = client.chat.completions.parse(**own).choices[0].message.tool_calls
+    assert call.function.parsed_arguments == Weather(city="Köln")
 
 
 def test_openai_embeds(client: openai.OpenAI) -> None:

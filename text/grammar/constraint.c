@@ -4,6 +4,7 @@
 #include "text/grammar/regex.h"
 #include "text/grammar/schema.h"
 #include "text/grammar/token_trie.h"
+#include "text/grammar/tool_calls.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -90,9 +91,11 @@ static bool compile(Constraint *c, Error *error) {
   Grammar *g = &c->grammar;
   Slice source = text_slice(&c->source);
   grammar_begin(g);
-  int32_t first = c->kind == CONSTRAINT_SCHEMA  ? schema_compile(g, source)
+  int32_t first = c->kind == CONSTRAINT_CHOICE  ? compile_choices(g, source)
                   : c->kind == CONSTRAINT_REGEX ? regex_compile(g, source, REGEX_WHOLE, RETURN)
-                                                : compile_choices(g, source);
+                                                : schema_compile(g, source);
+  if (c->kind == CONSTRAINT_TAGGED_CALLS || c->kind == CONSTRAINT_BARE_CALLS)
+    first = tool_calls_compile(g, first, c->kind == CONSTRAINT_BARE_CALLS);
   if (!grammar_end(g, first, error)) return false;
   if (g->start == NOTHING) return FAIL_USAGE(error, "no output can meet it");
   if (!automaton_open(&c->automaton, g)) return FAIL_MEMORY(error);

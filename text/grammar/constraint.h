@@ -5,7 +5,13 @@
 #include "engine/guide.h"
 #include "engine/model/settings.h"
 
-typedef enum { CONSTRAINT_SCHEMA, CONSTRAINT_REGEX, CONSTRAINT_CHOICE } ConstraintKind;
+typedef enum {
+  CONSTRAINT_SCHEMA,
+  CONSTRAINT_REGEX,
+  CONSTRAINT_CHOICE,
+  CONSTRAINT_TAGGED_CALLS,  // these two take a schema, as tool_calls.h says
+  CONSTRAINT_BARE_CALLS
+} ConstraintKind;
 typedef struct Constraint Constraint;
 // Those of one vocabulary. It keeps the latest that nobody holds, with the masks that they have
 // found.

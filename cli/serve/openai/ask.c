@@ -1,5 +1,6 @@
 #include "cli/serve/openai/ask.h"
 
+#include "base/text.h"
 #include "cli/json_settings.h"
 #include "cli/serve/openai/tools.h"
 #include "cli/serve/params.h"
@@ -141,11 +142,16 @@ static bool set_template_arguments(const Ask *ask, xfrun_settings *settings, Err
   return true;
 }
 
+bool ask_has_format(const Ask *ask) {
+  const json_t *format = json_object_get(ask->body, "response_format");
+  return format && !is_word(json_object_get(format, "type"), "text");
+}
+
 // Leaves `*schema` NULL for plain text.
 static bool read_format(const Ask *ask, json_t **schema, Error *error) {
   const json_t *format = json_object_get(ask->body, "response_format"),
                *type = json_object_get(format, "type");
-  if (!format || is_word(type, "text")) return true;
+  if (!ask_has_format(ask)) return true;
   json_t *given = json_object_get(json_object_get(format, "json_schema"), "schema");
   if (is_word(type, "json_object"))
     *schema = json_pack("{ss}", "type", "object");
@@ -156,22 +162,40 @@ static bool read_format(const Ask *ask, json_t **schema, Error *error) {
                                "json_schema with a json_schema.schema");
 }
 
+static const char *cause_of_schema(const Ask *ask) {
+  if (ask->must_call || ask->only_calls_are_constrained) return "tools";
+  return ask_has_format(ask) ? "response_format" : NULL;
+}
+
 static bool set_schema(const Ask *ask, const xfrun_job *job, xfrun_settings *settings,
                        Error *error) {
   const char *style = xfrun_get_text(xfrun_job_facts(job), "tool_style");
-  json_t *schema = NULL;
-  if (!read_format(ask, &schema, error)) return false;
-  if (!schema && !ask->must_call)
-    return !ask->tools || *style ||
-           FAIL_USAGE(error,
+  if (ask->tools && !ask->must_call && !ask_has_format(ask) && !*style)
+    return FAIL_USAGE(error,
                       "`tools` need a chat template with calls in the style of Hermes or "
                       "Llama 3, or else a tool_choice that requires a call");
+  const char *cause = cause_of_schema(ask);
+  if (!cause) return true;
+  static const char *const RIVALS[] = {"json_schema", "regex", "choice"};
+  for (size_t i = 0; i < sizeof RIVALS / sizeof *RIVALS; i++)
+    if (json_object_get(ask->body, RIVALS[i]))
+      return FAIL_USAGE(error, "`%s` does not go with this %s", RIVALS[i], cause);
+  json_t *schema = NULL;
+  if (!read_format(ask, &schema, error)) return false;
   if (ask->tools) schema = tools_schema(ask, style, schema);
-  char *text = json_dumps(schema, JSON_COMPACT);
+  bool ok = schema ? json_set_setting(settings, "json_schema", schema, error) : FAIL_MEMORY(error);
   json_decref(schema);
-  bool ok = text ? xfrun_set(settings, "json_schema", text, error) : FAIL_MEMORY(error);
-  free(text);
-  return ok || FAIL_IN(error, ask->must_call ? "`tool_choice`" : "`response_format`");
+  return ok && (!ask->only_calls_are_constrained ||
+                xfrun_set(settings, "constrains_calls", "true", error));
+}
+
+bool ask_blame(const Ask *ask, Error *error) {
+  static const char SETTING[] = "`json_schema`: ";
+  const char *cause = cause_of_schema(ask);
+  if (!cause || !slice_starts_with(slice_of(error->message), slice_of(SETTING))) return false;
+  Error given = *error;
+  error_format(error, given.fault, "`%s`: %s", cause, given.message + strlen(SETTING));
+  return false;
 }
 
 xfrun_settings *ask_settings(const Ask *ask, const xfrun_job *job, Error *error) {
@@ -195,6 +219,7 @@ xfrun_task *ask_chat_task(const Ask *ask, const xfrun_job *job, Error *error) {
                            {"streams", XFRUN_FLAG, .number = ask_trickles(ask)},
                            xfrun_text("tools", tools)};
     task = xfrun_task_create(job, input, ask->tools ? 4 : 3, settings, error);
+    if (!task) ask_blame(ask, error);
   }
   xfrun_settings_free(settings);
   free(messages);

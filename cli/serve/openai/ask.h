@@ -19,6 +19,7 @@ typedef struct {
   const json_t *tools;   // NULL unless the model may call one
   const json_t *chosen;  // the one function that it must call, or NULL
   bool must_call, may_call_several;
+  bool only_calls_are_constrained;  // a tool is strict, and the answer may be any text
 
   const char *model;  // these two are the caller's to fill in
   double number;      // of the task, and in the answer's id
@@ -26,8 +27,11 @@ typedef struct {
 } Ask;
 
 bool ask_read(Ask *, const json_t *body, bool chats, Error *);
+bool ask_has_format(const Ask *);  // other than plain text
 // What it adds to a job's settings.
 xfrun_settings *ask_settings(const Ask *, const xfrun_job *, Error *);
+// For a failure of those settings: names the field that a schema was made from. Is false.
+bool ask_blame(const Ask *, Error *);
 xfrun_task *ask_chat_task(const Ask *, const xfrun_job *, Error *);
 
 // Whether its text can be passed on as it comes. Otherwise a stream gets it in one piece.

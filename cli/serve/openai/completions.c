@@ -85,7 +85,7 @@ static bool add_tasks(Exchange *x, Error *error) {
   xfrun_settings *settings = ask_settings(ask, base, error);
   x->job = settings ? xfrun_job_derive(base, settings, error) : NULL;
   xfrun_settings_free(settings);
-  bool ok = x->job != NULL;
+  bool ok = x->job || ask_blame(ask, error);
   for (size_t i = 0; ok && !ask->only_echoes && i < c->prompts; i++)
     ok = add_task(x, i, false, error);
   for (size_t i = 0; ok && scores && i < c->prompts; i++) ok = add_task(x, i, true, error);

@@ -20,6 +20,10 @@ static const json_t *function_named(const json_t *tools, const json_t *name) {
   return NULL;
 }
 
+static bool is_strict(const json_t *function) {
+  return json_is_true(json_object_get(function, "strict"));
+}
+
 bool tools_read(Ask *ask, Error *error) {
   const json_t *tools = json_object_get(ask->body, "tools"),
                *choice = json_object_get(ask->body, "tool_choice");
@@ -39,6 +43,9 @@ bool tools_read(Ask *ask, Error *error) {
   ask->must_call = !strcmp(word, "required");
   ask->may_call_several = true;
   if (json_array_size(tools) && strcmp(word, "none") != 0) ask->tools = tools;
+  for (size_t i = 0; i < json_array_size(ask->tools); i++)
+    ask->only_calls_are_constrained |=
+        is_strict(function_at(tools, i)) && !ask->must_call && !ask_has_format(ask);
   return (ask->tools || !ask->must_call || FAIL_USAGE(error, "`tool_choice` needs tools")) &&
          param_flag(ask->body, "parallel_tool_calls", &ask->may_call_several, error);
 }
@@ -72,10 +79,12 @@ json_t *tools_schema(const Ask *ask, const char *style, json_t *answer) {
   for (size_t i = 0; i < json_array_size(ask->tools); i++) {
     const json_t *function = function_at(ask->tools, i);
     if (ask->chosen && function != ask->chosen) continue;
+    json_t *arguments = ask->must_call || is_strict(function)
+                            ? define(definitions, json_object_get(function, "parameters"))
+                            : json_pack("{ss}", "type", "object");
     options = json_appended(
         options, json_pack("{ss s{s{sO} so} s[ss] sb}", "type", "object", "properties", "name",
-                           "const", json_object_get(function, "name"), key,
-                           define(definitions, json_object_get(function, "parameters")), "required",
+                           "const", json_object_get(function, "name"), key, arguments, "required",
                            "name", key, "additionalProperties", false));
   }
   if (answer && !ask->must_call) options = json_appended(options, define(definitions, answer));
@@ -122,7 +131,10 @@ static bool take_call(const Ask *ask, Slice *text, bool tagged, json_t *calls) {
   json_t *call = take_value(&end), *name = json_object_get(call, "name");
   const char *key = json_object_get(call, "parameters") ? "parameters" : "arguments";
   json_t *given = json_object_get(call, key);
-  bool is_call = json_is_string(name) && (tagged || function_named(ask->tools, name)) &&
+  // In the style of Hermes, the constraint has taken what has no tags for prose.
+  bool unchecked = ask->only_calls_are_constrained && strcmp(key, "parameters") != 0;
+  bool is_call = json_is_string(name) &&
+                 (tagged || (function_named(ask->tools, name) && !unchecked)) &&
                  (!given || json_is_object(given) || json_is_string(given));
   if (is_call) {
     json_t *arguments = json_is_object(given) ? member_source(start, key)
