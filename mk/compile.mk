@@ -53,6 +53,9 @@ $(BUILD)/test/%: $(BUILD)/test/%.cu.o $(TEST_INPUTS)
 $(BUILD)/time_tilings: $(BUILD)/scripts/tuning/time_tilings.cu.o $(PROGRAM_INPUTS)
 	$(link)
 
+$(BUILD)/time_layers: $(BUILD)/scripts/tuning/time_layers.c.o $(PROGRAM_INPUTS)
+	$(link)
+
 $(BUILD)/pseudo_translate: $(BUILD)/scripts/pseudo_translate.c.o $(TEST_INPUTS)
 	$(link)
 

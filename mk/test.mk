@@ -70,6 +70,8 @@ speedup-table:
 bundled = -s -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/$1'
 $(BUILD)/bundle/xfrun: $(PROGRAM_INPUTS) $(CLI_OBJECTS)
 	$(call link,$(call bundled,lib))
+$(BUILD)/bundle/time_layers: $(BUILD)/scripts/tuning/time_layers.c.o $(PROGRAM_INPUTS)
+	$(call link,$(call bundled,lib))
 $(BUILD)/bundle/test/%: $(BUILD)/test/%.c.o $(TEST_INPUTS)
 	$(call link,$(call bundled,../lib)) $(TEST_LIBS)
 
@@ -78,7 +80,7 @@ gpu-bundle:
 	@$(DEPENDENCIES) install build test
 	@$(MAKE) pack-gpu-bundle
 
-pack-gpu-bundle: $(BUILD)/bundle/xfrun $(DEVICE_TESTS:%=$(BUILD)/bundle/%)
+pack-gpu-bundle: $(BUILD)/bundle/xfrun $(BUILD)/bundle/time_layers $(DEVICE_TESTS:%=$(BUILD)/bundle/%)
 	$(if $(WITH_CUDA),,$(error a GPU bundle needs CUDA: $(WHY_NO_CUDA)))
 	@scripts/gpu_bundle.sh $(BUILD) '$(^:$(BUILD)/%=%)' $(BUNDLE_FILES)
 

@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/lean.h"
 #include "kernels/cuda/tensor_map.h"
+#include "kernels/cuda/tuned.h"
 
 // Up to 16 rows, two blocks fit on a multiprocessor: this kernel's and the next one's.
 enum { SHARED_RING_BYTES = 102 << 10, OTHER_BYTES = 11 << 10 };
@@ -18,7 +19,8 @@ static int expected_row_tiles(int experts, int pairs, int height) {
 
 LeanShape lean_shape(const Card &card, const DeviceMatrix &w, const Tiling &t, int rows,
                      int pairs) {
-  LeanShape s = {t.features, LEAN_WARPS * BRICK_ROWS / t.features, t.rows == 8 ? std::min(rows, 8) : t.rows};
+  LeanShape s = {t.features, LEAN_WARPS * BRICK_ROWS / t.features,
+                 t.rows == 8 ? std::min(rows, 8) : t.rows};
   s.weight_bytes = LEAN_WARPS * (w.bricks.bytes ? w.bricks.bytes
                                                 : BRICK_ROWS * BRICK_INPUTS * dtype_size(w.type));
   int sums = s.chunks * std::min<int>(s.height, LEAN_ROUND) * (t.features + 4) * sizeof(float);
@@ -29,8 +31,9 @@ LeanShape lean_shape(const Card &card, const DeviceMatrix &w, const Tiling &t, i
              : rows == 1 ? pairs
                          : expected_row_tiles(w.base.experts, pairs, t.rows);
   s.tiles = down * ceil_div(w.rows, t.features);
-  s.blocks =
-      pairs && rows > 1 ? card.processors : ceil_div(s.tiles, ceil_div(s.tiles, card.processors));
+  s.blocks = pairs && rows > 1
+                 ? card.processors
+                 : ceil_div(s.tiles, ceil_div(s.tiles, card.processors * tuned("XT_PER", 1)));
   return s;
 }
 
@@ -69,9 +72,10 @@ Tiling choose_lean(const Card &card, const DeviceMatrix &w, int rows, int pairs)
       LeanShape s = lean_shape(card, w, t, rows, pairs);
       int room = card.shared_limit - OTHER_BYTES;
       if (height <= 16 && 2 * s.stage_bytes <= SHARED_RING_BYTES)
-        room = std::min<int>(room, SHARED_RING_BYTES);
+        room = std::min<int>(room, tuned("XT_RING", SHARED_RING_BYTES >> 10) << 10);
       t.stages = std::min<int>(room / s.stage_bytes, LEAN_MOST_STAGES);
       if (t.stages < 2 || !is_allowed(card, t, pairs)) continue;
+      if (tuned("XT_F", features) != features || tuned("XT_H", height) != height) continue;
       double count = cycles(card, w, t, s, std::min(load, height)) * (t.stages == 2 ? 1.2 : 1);
       if (count < least) least = count, best = t;
     }

@@ -21,6 +21,7 @@ struct LeanSchedule {
   int shift;  // log2 of the warps that share inputs
   bool bulk;  // Hopper's copies bring the weights
   int lead;   // the next kernel may start when so many stages are left to ask for
+  int ahead;  // stages past the ring that may be fetched into L2 ahead of the wait
   unsigned interval;
   uint64_t policy;
 };
@@ -174,17 +175,41 @@ DEVICE void read_sources(const LeanSchedule &s, const LeanTile &tile, int *sourc
   sync_named(2, FEEDERS);
 }
 
-// Asks for the weights of the first `count` stages.
-DEVICE void feed_early(const LinearArgs &a, const LeanSchedule &s, LeanRing ring, int count,
-                       LeanShared &shared) {
-  Pacer pacer = {&shared.turn, s.interval};
+DEVICE void prefetch_weights(const LinearArgs &a, const LeanSchedule &s, int weight_row, int step) {
+#if __CUDA_ARCH__ >= 900
+  const DeviceMatrix &w = a.weight;
+  int brick = w.bricks.bytes, size = w.scales ? 1 : 2, across = w.stride / BRICK_INPUTS,
+      first = step * s.shape.chunks, chunks = min(across - first, s.shape.chunks);
 #pragma unroll 1
-  for (int index = blockIdx.x; count > 0; index += gridDim.x) {
+  for (int i = 0; brick && i < 1 << s.shift; i++)
+    prefetch_bulk(static_cast<const char *>(w.data) +
+                      (int64_t(weight_row / BRICK_ROWS + i) * across + first) * brick,
+                  chunks * brick, s.policy);
+#pragma unroll 1
+  for (int i = 0; !brick && i < (chunks * size + 1) / 2; i++)
+    prefetch_box(&s.weights, (first + (i << (2 - size))) * BRICK_INPUTS, weight_row, s.policy);
+#endif
+}
+
+// Asks for the weights of the first `count` stages, and until it is this kernel's turn, has L2
+// fetch those of up to `more`.
+DEVICE void feed_early(const LinearArgs &a, const LeanSchedule &s, LeanRing ring, int count,
+                       int more, LeanShared &shared) {
+  Pacer pacer = {&shared.turn, s.interval};
+  bool first = s.bulk && threadIdx.x == LINEAR_THREADS;
+  int end = first ? -more : 0;
+#pragma unroll 1
+  for (int index = blockIdx.x; count > end; index += gridDim.x) {
     LeanTile tile(a, s, shared, index);
 #pragma unroll 1
-    for (int step = 0; step < s.shape.steps && count > 0; step++, count--, ring.advance()) {
-      if (s.bulk && threadIdx.x == LINEAR_THREADS) pacer.pause();
-      fetch_weights(a, s, tile.weight_row, step, ring.stage(), &shared.full[ring.slot]);
+    for (int step = 0; step < s.shape.steps && count > end; step++, count--, ring.advance()) {
+      if (first) pacer.pause();
+      if (count > 0)
+        fetch_weights(a, s, tile.weight_row, step, ring.stage(), &shared.full[ring.slot]);
+      else if (shared.turn.passed(0))
+        end = 0;
+      else
+        prefetch_weights(a, s, tile.weight_row, step);
     }
   }
   __syncwarp();
@@ -199,7 +224,7 @@ DEVICE void feed_lean(Stage stage, const LinearArgs &a, const LeanSchedule &s, L
   int left = ceil_div(max(tiles - int(blockIdx.x), 0), gridDim.x) * s.shape.steps,
       early = min(left, s.stages);
   bool first = threadIdx.x == LINEAR_THREADS;
-  feed_early(a, s, ring, early, shared);
+  feed_early(a, s, ring, early, min(left - early, s.ahead), shared);
   if (first && !s.routes.counts && left - early <= s.lead) stage.begin();
   stage.wait();
   if (left - early <= s.lead) stage.begin();

@@ -43,6 +43,7 @@ struct LinearArgs {
   float2 *logit_tiles;  // unless NULL; only if the tiling summarizes_logits. See vocabulary.h
   const float *floors;  // unless NULL, a row's tile of logits is stored only if it reaches this
   Scales scales, new_scales;  // of an 8-bit x, and of an FP8 output or shadow
+  void *handovers;            // for a wide product that splits its inputs: zeros at first
 };
 
 enum class Path { SLIM, LEAN, TILED, WIDE, LIBRARY };
@@ -51,7 +52,7 @@ enum class Path { SLIM, LEAN, TILED, WIDE, LIBRARY };
 struct Tiling {
   Path path;
   int features, rows;  // of a block
-  int split = 1;       // tiled: blocks of a cluster, each taking a share of the inputs
+  int split = 1;       // tiled and wide: blocks that each take a share of a tile's inputs
   int stages = 0;      // tiled and lean: steps held in shared memory
   bool bytes = false;  // wide: the inputs are rounded to the 8-bit type of the weights
   int first_feature = 0, last_feature = 0;  // wide: unless both are 0, it does only those between
@@ -65,6 +66,9 @@ Tiling choose_tiling(const Card &, const LinearOp &, int rows);
 bool linear_is_fusable(const Card &, const LinearOp &);
 int moment_parts(const Tiling &, int width);
 bool summarizes_logits(const Tiling &);
+bool may_split_wide(const Card &, const LinearOp &);  // at some count of rows
+// Whether a wide FP8 product can write its output in FP8.
+bool writes_fp8(const Card &, const DeviceMatrix &, const Tiling &);
 
 // fold.cu. `next` is the norm for the shadow, if any. Fills a table for the matrix's padded rows.
 void launch_fold(Launcher &, const LinearOp &, Norm next, Constants *);
@@ -76,6 +80,7 @@ int tiled_stages(const DeviceMatrix &, const Tiling &, int bytes);  // as many a
 int tiled_shared_bytes(const DeviceMatrix &, const Tiling &);
 // Cycles between one block's early requests of `bytes`, when `blocks` fetch different weights.
 unsigned fetch_interval(const Card &, int bytes, int blocks);
+size_t handover_bytes(const Card &);
 void launch_slim(Launcher &, const LinearArgs &, const Tiling &);
 void launch_tiled(Launcher &, const LinearArgs &, const Tiling &);
 void launch_wide(Launcher &, const LinearArgs &, const Tiling &);

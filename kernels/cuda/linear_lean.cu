@@ -9,6 +9,7 @@
 
 #include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/lean_ring.cuh"
+#include "kernels/cuda/tuned.h"
 
 DEVICE void sync_consumers() { sync_named(1, LINEAR_THREADS); }
 
@@ -86,7 +87,8 @@ struct Finisher {
   const LinearArgs &a;
   const LeanSchedule &s;
   Share own{s};
-  int quad = own.thread & (s.shape.features / 4 - 1), lead = own.thread >> (3 + s.shift), sweep = 32 >> s.shift;
+  int quad = own.thread & (s.shape.features / 4 - 1),
+      lead = own.thread >> (3 + s.shift), sweep = 32 >> s.shift;
 
   __device__ __forceinline__ Cursor cursor(const LeanTile &tile, int first) const {
     int count = min(tile.count - first, int(LEAN_ROUND));
@@ -121,28 +123,29 @@ struct Finisher {
     }
   }
 
-    __device__ __forceinline__ void finish(LeanSums<GROUPS> &sums, const LeanTile &tile,
-                                         float4 (&old)[Q], float *room,
-                                         const Constants *constants, const float2 *moments) const {
+  __device__ __forceinline__ void finish(LeanSums<GROUPS> &sums, const LeanTile &tile,
+                                         float4 (&old)[Q], float *room, const Constants *constants,
+                                         const float2 *moments) const {
     int height = GROUPS == 1 ? s.shape.height : LEAN_ROUND;
     await_async_copies();
 #pragma unroll 1
     for (int first = 0;; first += LEAN_ROUND) {
-            Cursor at = cursor(tile, first);
+      Cursor at = cursor(tile, first);
       if (first || !EARLY_RESIDUALS) at.load_residuals(a, old, 0);
       sync_consumers();
       spill(sums, room, height);
       sync_consumers();
       float4 totals[Q];
       float2 norms[Q];
-if (__any_sync(WHOLE_WARP, at.left > 0)) {
+      if (__any_sync(WHOLE_WARP, at.left > 0)) {
         add_up(totals, room, height);
 #pragma unroll
-        for (int q = 0; q < Q; q++) norms[q] = moments[min(first + lead + q * sweep, 8 * GROUPS - 1)];
+        for (int q = 0; q < Q; q++)
+          norms[q] = moments[min(first + lead + q * sweep, 8 * GROUPS - 1)];
         finish_quads<T, LANES>(a, constants[quad], at, totals, norms, old);
       }
-            if (GROUPS <= 2 || first + LEAN_ROUND >= tile.count) return;
-}
+      if (GROUPS <= 2 || first + LEAN_ROUND >= tile.count) return;
+    }
   }
 };
 
@@ -153,11 +156,11 @@ DEVICE void consume(Stage stage, const LinearArgs &a, const LeanSchedule &s, Lea
   int tiles = count_tiles(a, s, shared), measured = -1;  // the rows whose moments are held
   if (blockIdx.x >= tiles) return stage.wait();
 #pragma unroll 1
-    for (int index = blockIdx.x, side = 0; index < tiles; index += gridDim.x, side ^= 1) {
+  for (int index = blockIdx.x, side = 0; index < tiles; index += gridDim.x, side ^= 1) {
     LeanTile tile(a, s, shared, index);
     fetch_constants(a, s, tile, shared.constants[side]);
     Cursor cursor = Finisher<T, GROUPS>{a, s}.cursor(tile, 0);
-if (measured < 0) {
+    if (measured < 0) {
       stage.wait();
       if (threadIdx.x == 0) shared.turn.arrive();
     }
@@ -170,9 +173,9 @@ if (measured < 0) {
       reader.finish();
     }
     LeanSums<GROUPS> sums = {};
-        multiply_any<T>(s.format, sums, a, s, ring, shared);
+    multiply_any<T>(s.format, sums, a, s, ring, shared);
     if (index + gridDim.x >= tiles) stage.begin();
-        Finisher<T, GROUPS>{a, s}.finish(sums, tile, old, reinterpret_cast<float *>(ring.stage()),
+    Finisher<T, GROUPS>{a, s}.finish(sums, tile, old, reinterpret_cast<float *>(ring.stage()),
                                      shared.constants[side], shared.moments);
     __syncwarp();
     if (threadIdx.x % 32 == 0) shared.empty[ring.slot].arrive();
@@ -241,11 +244,14 @@ void launch_lean(Launcher &launcher, const LinearArgs &a, const Tiling &tiling,
                     card.hopper};
   int experts = std::max(w.base.experts, 1);
   if (s.bulk && !w.bricks.bytes)
-    s.weights = map_rows(launcher, {w.data, w.stride, w.type},
-                         experts * round_up(w.rows, MATRIX_ROW_PADDING), w.stride, s.shape.features);
-  s.lead = LEAD_BYTES / s.shape.weight_bytes;
+    s.weights =
+        map_rows(launcher, {w.data, w.stride, w.type},
+                 experts * round_up(w.rows, MATRIX_ROW_PADDING), w.stride, s.shape.features);
+  s.lead = (tuned("XT_LEAD", LEAD_BYTES) << 10) / s.shape.weight_bytes;
+  s.ahead = (tuned("XT_AHEAD", 0) << 10) / s.shape.weight_bytes;
   if (!routes.counts || routes.known)
-    s.interval = fetch_interval(card, s.shape.weight_bytes, s.shape.blocks);
+    s.interval =
+        fetch_interval(card, s.shape.weight_bytes, s.shape.blocks) * tuned("XT_PACE", 100) / 100;
   // Weights that are read once should not push code, tables and the cache out of L2.
   s.policy =
       (routes.counts ? routes.pairs / experts : a.rows) <= s.rows ? EVICT_FIRST : KEEP_NORMALLY;

@@ -7,7 +7,8 @@
 // half of them for both.
 #include <algorithm>
 
-#include "kernels/cuda/wide_ring.cuh"
+#include "kernels/cuda/tuned.h"
+#include "kernels/cuda/wide_split.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -17,15 +18,48 @@ struct Shared {
   RingState ring;
 };
 
+// Gathers the mean and 1 / deviation of a tile's rows, two lanes to a row. The first loads serve a
+// width of 4096, since any others are waited for.
+struct WideMoments {
+  static constexpr int BATCH = 16;
+  uint2 parts[BATCH];
+
+  __device__ __forceinline__ void load(const LinearArgs &a, int first_row, int first_part = 0) {
+    int row = first_row + threadIdx.x / 2, part = first_part + threadIdx.x % 2,
+        left = row < a.rows ? a.moments.parts - part : 0;
+    const float2 *own = a.moments.sums + int64_t(row) * a.moments.parts + part;
+#pragma unroll
+    for (int i = 0; i < BATCH; i++) load_if(2 * i < left, parts[i] = {}, own + 2 * i);
+  }
+
+  __device__ __forceinline__ void finish(const LinearArgs &a, int first_row, float2 *results) {
+    if (!a.moments.sums) {
+      results[threadIdx.x / 2] = {0, 1};
+      return;
+    }
+    float sum = 0, squares = 0;
+#pragma unroll 1
+    for (int next = 2 * BATCH;; next += 2 * BATCH) {
+#pragma unroll
+      for (uint2 part : parts) sum += __uint_as_float(part.x), squares += __uint_as_float(part.y);
+      if (next >= a.moments.parts) break;
+      load(a, first_row, next);
+    }
+    float mean = lanes_sum(sum, 2) * (a.centered ? a.inverse_width : 0);
+    float variance = lanes_sum(squares, 2) * a.inverse_width - mean * mean;
+    results[threadIdx.x / 2] = {mean, rsqrtf(fmaxf(variance, 0) + a.epsilon)};
+  }
+};
+
 // Leaves the sums in the scales of the last step's inputs. In FP8 every step has its own, into
 // which the sums so far are converted while the tensor cores work for the other warpgroup.
 template <class Input, int PANELS>
 DEVICE void multiply(Sum<Input> (&values)[2 * PANEL_SUMS], float (&scales)[2], Ring &ring,
-                     int group) {
+                     int group, int steps) {
   constexpr int COUNT = PANELS * PANEL_SUMS;
   Sum<Input> sums[COUNT] = {};
   constexpr bool RESCALED = std::is_same_v<Input, fp8>;
-  int last = -1, steps = ring.layout.steps;
+  int last = -1;
   __builtin_assume(steps > 0);
   pin(sums);
 #pragma unroll 1
@@ -60,36 +94,10 @@ DEVICE void multiply(Sum<Input> (&values)[2 * PANEL_SUMS], float (&scales)[2], R
   for (int i = 0; i < COUNT; i++) values[i] = sums[i];
 }
 
-// A load waits behind all that the ring has asked for, some microseconds. So what the epilogue
-// needs is asked for ahead of the products, and first used after them.
 template <class T, class Input, bool RESIDUAL, bool SPARSE>
-DEVICE void take_tile(const LinearArgs &a, const Tile &tile, Ring &ring, int group,
-                      PanelConstants *constants, float2 *moments) {
-  constants[0].fetch(a, tile.feature);
-  if (tile.panels == 2) constants[1].fetch(a, tile.feature + WIDE_TILE);
-  MomentReader reader(a, tile.row, a.rows - tile.row, 1, moments);
-  reader.load();
-  Patch patch = {0, tile.feature, {1, 1}};
-#pragma unroll
-  for (int r = 0; std::is_same_v<Input, int8_t> && r < 2; r++)
-    patch.input_scales[r] = __ldcg(a.scales.values + tile.row + own_row() + 8 * r);
-  SparseFloats sparse = {};
-#pragma unroll
-  for (int r = 0; SPARSE && r < 2; r++)
-    sparse.floors[r] = __ldcg(a.floors + min(tile.row + own_row() + 8 * r, a.rows - 1));
-  Sum<Input> values[2 * PANEL_SUMS] = {};
-  ring.await_stores();
-  if (ring.layout.panels == 2)
-    multiply<Input, 2>(values, patch.input_scales, ring, group);
-  else
-    multiply<Input, 1>(values, patch.input_scales, ring, group);
-
-  reader.finish();
-  await_async_copies();
-  sync_named(1 + group, 128);
-  patch.take_norms(moments + own_row());
-  __syncwarp();
-
+DEVICE void finish_panels(const LinearArgs &a, const Tile &tile, Ring &ring,
+                          const PanelConstants *constants, Patch &patch, SparseFloats sparse,
+                          Sum<Input> (&values)[2 * PANEL_SUMS]) {
 #pragma unroll 1
   for (int panel = 0; panel < tile.panels; panel++, patch.feature += WIDE_TILE) {
 #pragma unroll
@@ -107,10 +115,52 @@ DEVICE void take_tile(const LinearArgs &a, const Tile &tile, Ring &ring, int gro
   if (!RESIDUAL && a.logit_tiles) store_logit_tiles(a, tile.feature, tile.panels, patch);
 }
 
+// A load waits behind all that the ring has asked for, some microseconds. So what the epilogue
+// needs is asked for ahead of the products, and first used after them.
+template <class T, class Input, bool RESIDUAL, Special SPECIAL>
+DEVICE void take_tile(const LinearArgs &a, const Tile &tile, Ring &ring, int group,
+                      PanelConstants *constants, float2 *moments) {
+  constexpr bool SPARSE = SPECIAL == Special::SPARSE;
+  constants[0].fetch(a, tile.feature);
+  if (tile.panels == 2) constants[1].fetch(a, tile.feature + WIDE_TILE);
+  WideMoments reader;
+  reader.load(a, tile.row);
+  Patch patch = {0, tile.feature, {1, 1}};
+#pragma unroll
+  for (int r = 0; std::is_same_v<Input, int8_t> && r < 2; r++)
+    patch.input_scales[r] = __ldcg(a.scales.values + tile.row + own_row() + 8 * r);
+  SparseFloats sparse = {};
+#pragma unroll
+  for (int r = 0; SPARSE && r < 2; r++)
+    sparse.floors[r] = __ldcg(a.floors + min(tile.row + own_row() + 8 * r, a.rows - 1));
+  Sum<Input> values[2 * PANEL_SUMS] = {};
+  ring.await_stores();
+  if (SPECIAL == Special::GATED_FP8 || ring.layout.panels == 2)
+    multiply<Input, 2>(values, patch.input_scales, ring, group, tile.steps);
+  else
+    multiply<Input, 1>(values, patch.input_scales, ring, group, tile.steps);
+
+  reader.finish(a, tile.row, moments);
+  await_async_copies();
+  if constexpr (!SPARSE && !std::is_same_v<Input, int8_t>)
+    if (tile.split) join_shares(a, ring.layout, tile, values, patch.input_scales);
+  if (tile.first_step) return;
+  sync_named(1 + group, 128);
+  patch.take_norms(moments + own_row());
+  __syncwarp();
+
+  if constexpr (SPECIAL == Special::GATED_FP8) {
+    patch.first_row = tile.row + own_row();
+    finish_gated_group(a, constants, patch, values);
+  } else {
+    finish_panels<T, Input, RESIDUAL, SPARSE>(a, tile, ring, constants, patch, sparse, values);
+  }
+}
+
 #endif
 
-// Input is the type of the rows and weights: T, fp8 or int8_t. SPARSE: there are floors.
-template <class T, class Input, bool RESIDUAL, bool SPARSE = false>
+// Input is the type of the rows and weights: T, fp8 or int8_t.
+template <class T, class Input, bool RESIDUAL, Special SPECIAL = Special::NONE>
 static __global__ void __launch_bounds__(384, 1)
     wide_kernel(Stage stage, const __grid_constant__ LinearArgs a,
                 const __grid_constant__ Layout layout) {
@@ -134,8 +184,8 @@ static __global__ void __launch_bounds__(384, 1)
     for (int index = 0;; index++) {
       Tile tile(a, layout, index);
       if (!tile.exists) break;
-      take_tile<T, Input, RESIDUAL, SPARSE>(a, tile, ring, group,
-                                            shared.constants[group][index % 2], shared.moments);
+      take_tile<T, Input, RESIDUAL, SPECIAL>(a, tile, ring, group,
+                                             shared.constants[group][index % 2], shared.moments);
     }
     ring.await_stores();
   }
@@ -154,7 +204,10 @@ template <class T>
 static auto pick_kernel(const LinearArgs &a) {
   DType input = a.weight.type;
   if (a.floors)
-    return input == DTYPE_FP8 ? wide_kernel<T, fp8, false, true> : wide_kernel<T, T, false, true>;
+    return input == DTYPE_FP8 ? wide_kernel<T, fp8, false, Special::SPARSE>
+                              : wide_kernel<T, T, false, Special::SPARSE>;
+  if (a.weight.base.gated && a.out.type == DTYPE_FP8)
+    return wide_kernel<half, fp8, false, Special::GATED_FP8>;
   return a.residual ? pick_dense<T, true>(input) : pick_dense<T, false>(input);
 }
 
@@ -178,12 +231,19 @@ static Layout lay_out(Launcher &launcher, const LinearArgs &a, const Tiling &til
   layout.band_pairs = Divisor(BAND * across);
   layout.last_height = Divisor((layout.row_pairs - 1) % BAND + 1);
   layout.backward = launcher.turn_round();
+  int clusters = launcher.card->processors / 2, rest = layout.pairs % clusters;
+  layout.split = rest && !a.floors ? std::min(tiling.split, clusters / rest) : 1;
+  layout.whole_pairs = layout.pairs - rest;
+  layout.rest = Divisor(std::max(rest, 1));
+  layout.share_steps = (layout.steps - tuned("XT_BIAS", 2)) / layout.split;
   return layout;
 }
 
+size_t handover_bytes(const Card &card) { return card.processors * WIDE_WARPS * sizeof(Handover); }
+
 void launch_wide(Launcher &launcher, const LinearArgs &a, const Tiling &tiling) {
   Layout layout = lay_out(launcher, a, tiling);
-  unsigned clusters = std::min(layout.pairs, launcher.card->processors / 2);
+  unsigned clusters = std::min(layout.pairs * layout.split, launcher.card->processors / 2);
   auto pick = launcher.card->base.type == DTYPE_F16 ? pick_kernel<half> : pick_kernel<bfloat>;
   Work work = linear_work(a.floors ? "sparse" : "wide", a.weight, a.rows, a.out.type);
   if (a.floors) work.bytes -= 4.0 * a.rows * a.weight.rows;

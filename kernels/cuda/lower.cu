@@ -118,8 +118,8 @@ struct Lowering {
   }
 
   // One FP8 product writes the inputs of the next, in place of its shadow or its output.
-  void hand_over_fp8(const Step &step, LinearArgs *a) {
-    if (a->x.type != DTYPE_FP8) return;
+  void hand_over_fp8(const Step &step, const Tiling &tiles, LinearArgs *a) {
+    if (a->x.type != DTYPE_FP8 || !writes_fp8(*launcher.card, a->weight, tiles)) return;
     ByteRows next = request_fp8(step.reader ? step.reader : step.heir);
     if (!next.rows.data) return;
     (step.reader ? a->shadow : a->out) = next.rows;
@@ -165,7 +165,9 @@ struct Lowering {
       prepared = step.reader;
       a.shadow = shadow(outputs);
     }
-    hand_over_fp8(step, &a);
+    hand_over_fp8(step, tiles, &a);
+    if (tiles.path == Path::WIDE && tiles.split > 1)
+      a.handovers = use(plan.handovers, handover_bytes(*launcher.card));
     if (step.makes_logits && summarizes_logits(tiles)) {
       summarized = op.out.data;
       a.logit_tiles = logit_tiles(outputs);

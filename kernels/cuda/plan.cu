@@ -36,9 +36,10 @@ static void look_ahead(Step *step, const Step *next) {
   if (step->op.kind == OP_ATTEND &&
       reads(attention.out, attention.heads.count * attention.heads.size))
     step->heir = &op.linear;
-  if (step->op.kind != OP_LINEAR || step->op.linear.weight->gated) return;
+  if (step->op.kind != OP_LINEAR) return;
   const LinearOp &linear = step->op.linear;
   if (linear.transient && reads(linear.out, linear.weight->outputs)) step->heir = &op.linear;
+  if (linear.weight->gated) return;
   auto sweeps = [&](const Rows &logits, int vocabulary) {
     return logits.data == linear.out.data && vocabulary == linear.weight->outputs;
   };
@@ -66,7 +67,8 @@ struct Carver {
 };
 
 struct Needs {
-  size_t shadow, moments, sums, widened, byte_columns, logit_tiles, attention, split_sums, experts;
+  size_t shadow, moments, sums, widened, byte_columns, logit_tiles, attention, split_sums, experts,
+      handovers;
   bool library;
 };
 
@@ -88,6 +90,7 @@ static void carve_linear(const Card &card, Step *step, size_t rows, Needs *needs
   }
   Tiling tiling = choose_tiling(card, op, rows);
   bool wide = tiling.path == Path::WIDE, library = tiling.path == Path::LIBRARY;
+  if (may_split_wide(card, op)) needs->handovers = handover_bytes(card);
   if (tiling.bytes) raise(&needs->byte_columns, round_up(matrix.stride, SCALE_GROUP));
   if (dtype_is_quantized(matrix.type) && (library || (wide && !tiling.bytes)))
     raise(&needs->widened, widened_bytes(card, matrix));
@@ -158,6 +161,7 @@ size_t carve_plan(const Card &card, Plan *plan, void *memory) {
   carver.carve(&plan->attention, needs.attention);
   carver.carve(&plan->split_sums, needs.split_sums);
   carver.carve(&plan->experts, needs.experts);
+  carver.carve(&plan->handovers, needs.handovers);
   plan->needs_library = needs.library;
   return carver.size;
 }

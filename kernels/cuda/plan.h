@@ -39,6 +39,7 @@ struct Plan {
   Scratch attention;
   Scratch split_sums;  // of fused sub-layers
   Scratch experts;
+  Scratch handovers;  // of a wide product that splits its inputs
   bool needs_library;
 
   struct {

@@ -1,9 +1,17 @@
 // Chooses each product's kernel and tiles from its shape alone, so that every run repeats. The
 // rules come from an H100: from scripts/tuning/time_tilings.cu and, where neighbouring kernels
 // compete for shared memory, from timing whole steps.
+#include <math.h>
+
 #include <algorithm>
 
 #include "kernels/cuda/lean.h"
+#include "kernels/cuda/tuned.h"
+
+// Such a matrix takes longer to read than a kernel takes to start and end.
+static bool is_large(const DeviceMatrix &w) {
+  return w.stride >= 2048 && int64_t(w.rows) * w.stride >= tuned("XT_LARGE", 16) << 20;
+}
 
 static bool aligned(const Rows &rows, int bytes) {
   return uintptr_t(rows.data) % bytes == 0 && rows.stride * dtype_size(rows.type) % bytes == 0;
@@ -131,8 +139,10 @@ static bool fits_wide(const LinearOp &op) {
 // With fewer tiles the tiled kernel, which can split the inputs, is faster. Weights that must be
 // widened first need more rows to pay for that. Blocks work in pairs, so three tiles of rows cost
 // as much as four, and in 16 bits need more tiles to win.
-static bool suits_wide(const LinearOp &op, int rows) {
+static bool suits_wide(const Card &card, const LinearOp &op, int rows) {
   const DeviceMatrix &w = device_matrix(op.weight);
+  if (may_split_wide(card, op))
+    return rows > tuned("XT_WIDE", !w.scales ? 192 : rounds_inputs(op) ? 64 : 512);
   int down = ceil_div(rows, WIDE_TILE), least_tiles = down == 3 && !w.scales ? 100 : 72;
   return fits_wide(op) && rows > (w.scales && !rounds_inputs(op) ? 512 : 192) &&
          down * ceil_div(w.rows, WIDE_TILE) >= least_tiles;
@@ -146,15 +156,42 @@ static bool fits_wide_bytes(const Card &card, const LinearOp &op) {
 
 constexpr Tiling WIDE_BYTES = {Path::WIDE, WIDE_TILE, WIDE_TILE, 1, 0, true};
 
-// Two panels take half as long again as one, since they share their rows' traffic.
+bool may_split_wide(const Card &card, const LinearOp &op) {
+  const DeviceMatrix &w = device_matrix(op.weight);
+  return card.hopper && !card.base.reproducible && is_large(w) && fits_wide(op) &&
+         !(w.type == DTYPE_I8 && rounds_inputs(op));
+}
+
+// In steps of a tile with two panels, which take half as long again as one, since they share their
+// rows' traffic.
+static double wide_steps(const Card &card, const DeviceMatrix &w, int rows, const Tiling &t) {
+  int clusters = card.processors / 2, panels = t.features / WIDE_TILE,
+      pairs = ceil_div(rows, 2 * WIDE_TILE) * ceil_div(w.rows, t.features), rest = pairs % clusters;
+  if (rest * t.split > clusters) return INFINITY;
+  double tile = (ceil_div(w.stride, t.bytes ? 128 : 64)) * (1 + panels) / 3.0,
+         joining = t.split > 1 ? 2 + (t.split - 1) * panels * tuned("XT_JOIN", 15) / 10.0 : 0;
+  double pass =
+      t.bytes && w.type == DTYPE_FP8 && !writes_fp8(card, w, t) ? 4 + 1e-6 * rows * w.rows : 0;
+  return pairs / clusters * tile + (rest ? tile / t.split : 0) + joining + pass;
+}
+
 static Tiling choose_wide(const Card &card, const LinearOp &op, int rows, bool rounded) {
   const DeviceMatrix &w = device_matrix(op.weight);
-  auto rounds = [&](int features) {
-    return ceil_div(ceil_div(rows, 2 * WIDE_TILE) * ceil_div(w.rows, features),
-                    card.processors / 2);
-  };
-  bool doubled = 3 * rounds(2 * WIDE_TILE) < 2 * rounds(WIDE_TILE);
-  return {Path::WIDE, doubled ? 2 * WIDE_TILE : WIDE_TILE, WIDE_TILE, 1, 0, rounded};
+  Tiling best = {Path::WIDE, 2 * WIDE_TILE, WIDE_TILE, 1, 0, rounded};
+  // A gated tile of one panel cannot write FP8, and a later pass would round to other bits.
+  if (card.base.reproducible && rounded && w.base.gated) return best;
+  double least = INFINITY;
+  for (int split = 1; split <= (may_split_wide(card, op) ? tuned("XT_SPLIT", 4) : 1); split++)
+    for (int panels = 1; panels <= 2; panels++) {
+      Tiling t = {Path::WIDE, panels * WIDE_TILE, WIDE_TILE, split, 0, rounded};
+      double steps = wide_steps(card, w, rows, t);
+      if (tuned("XT_PANELS", panels) == panels && steps < least - 1e-6) least = steps, best = t;
+    }
+  return best;
+}
+
+bool writes_fp8(const Card &card, const DeviceMatrix &w, const Tiling &t) {
+  return !w.base.gated || (card.hopper && t.features == 2 * WIDE_TILE && w.rows % t.features == 0);
 }
 
 // The kernel that many rows would take, however few there are. A wide tile's second panel changes
@@ -176,20 +213,15 @@ enum { HOPPER_LEAN_ROWS = 256, PORTABLE_LEAN_ROWS = 512 };
 
 static Tiling choose_for_bricks(const Card &card, const LinearOp &op, int rows) {
   if (!card.hopper && rows > PORTABLE_LEAN_ROWS) return {Path::LIBRARY};
-  if (card.hopper && rows > HOPPER_LEAN_ROWS && suits_wide(op, rows))
+  if (card.hopper && rows > tuned("XT_BRICKS", HOPPER_LEAN_ROWS) && suits_wide(card, op, rows))
     return choose_wide(card, op, rows, false);
   return choose_lean(card, device_matrix(op.weight), rows);
-}
-
-// Where memory alone should set the pace.
-static bool is_large_for(const DeviceMatrix &w, int rows) {
-  return w.scales && rows <= 16 && w.stride >= 2048 && int64_t(w.rows) * w.stride >= 16 << 20;
 }
 
 static Tiling choose_portable(const Card &card, const LinearOp &op, int rows, Tiling slim) {
   const DeviceMatrix &w = device_matrix(op.weight);
   bool rounds = fits_wide_bytes(card, op);
-  if (rounds && suits_wide(op, rows)) return WIDE_BYTES;
+  if (rounds && suits_wide(card, op, rows)) return WIDE_BYTES;
   if (slim.path == Path::SLIM || !w.scales || (!rounds && rows > PORTABLE_LEAN_ROWS)) return slim;
   return choose_lean(card, w, rows);
 }
@@ -199,7 +231,7 @@ Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
   if (card.base.reproducible) return choose_reproducible(card, op, rows);
   const DeviceMatrix &w = device_matrix(op.weight);
   if (w.bricks.bytes) return choose_for_bricks(card, op, rows);
-  if (is_large_for(w, rows)) return choose_lean(card, w, rows);
+  if (is_large(w) && rows <= tuned("XT_LEAN", w.scales ? 16 : 0)) return choose_lean(card, w, rows);
   Tiling slim = choose_slim(card, op, rows);
   if (!card.hopper) return choose_portable(card, op, rows, slim);
   // The slim kernel's time grows with rows times weights, and long rows of a small matrix give it
@@ -208,7 +240,7 @@ Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
   if (slim.path == Path::SLIM && (w.stride <= 2048 || w.rows >= 1024) &&
       weights * std::max(rows, 5) <= 32 << 20)
     return slim;
-  if (suits_wide(op, rows)) return choose_wide(card, op, rows, rounds_inputs(op));
+  if (suits_wide(card, op, rows)) return choose_wide(card, op, rows, rounds_inputs(op));
   return choose_tiled(card, w, rows);
 }
 

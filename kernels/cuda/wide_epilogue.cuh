@@ -107,15 +107,20 @@ DEVICE void store_activations(const LinearArgs &a, const Rows &out, Patch &p) {
   }
 }
 
-// A gate and its partner make one T, so a feature takes a byte.
-template <class T>
-DEVICE void store_gated(const LinearArgs &a, Patch &p) {
+// Leaves each output in its gate's place.
+DEVICE void apply_gates(const LinearArgs &a, Patch &p) {
   float gates[PANEL_SUMS / 2];
 #pragma unroll
   for (int i = 0; i < PANEL_SUMS / 2; i++) gates[i] = p.y[2 * i];
   activate_all<true>(a.activation, gates);
 #pragma unroll
   for (int i = 0; i < PANEL_SUMS / 2; i++) p.y[2 * i] = gates[i] * p.y[2 * i + 1];
+}
+
+// A gate and its partner make one T, so a feature takes a byte.
+template <class T>
+DEVICE void store_gated(const LinearArgs &a, Patch &p) {
+  apply_gates(a, p);
 #pragma unroll
   for (int r = 0; r < 2; r++)
     p.store_runs(a, reinterpret_cast<char *>(row_of<T>(a.out, p.row(r))), 1, r, [&](int i) {
@@ -188,8 +193,7 @@ DEVICE void store_floats(const LinearArgs &a, Patch &p, SparseFloats sparse) {
   }
 }
 
-template <class T, bool FP8, class Floats>
-DEVICE void finish_patch(const LinearArgs &a, const PanelConstants &c, Patch &p, Floats floats) {
+DEVICE void scale_patch(const PanelConstants &c, Patch &p) {
 #pragma unroll
   for (int q = 0; q < QUADS; q++) {
     auto scale = c.read(c.SCALE, q), gain = c.read(c.GAIN, q), bias = c.read(c.BIAS, q);
@@ -200,6 +204,50 @@ DEVICE void finish_patch(const LinearArgs &a, const PanelConstants &c, Patch &p,
                            fmaf(p.norms[r].x, gain[i], bias[i]));
     }
   }
+}
+
+// Two gated panels make one group of FP8 outputs. A run's four outputs are a word, and neighbouring
+// lanes trade those so that a store fills its sectors.
+DEVICE void finish_gated_group(const LinearArgs &a, const PanelConstants *c, Patch &p,
+                               const float (&sums)[2 * PANEL_SUMS]) {
+  float outputs[2][2 * RUNS * 4];
+#pragma unroll
+  for (int panel = 0; panel < 2; panel++) {
+#pragma unroll
+    for (int i = 0; i < PANEL_SUMS; i++) p.y[i] = sums[panel * PANEL_SUMS + i];
+    scale_patch(c[panel], p);
+    apply_gates(a, p);
+#pragma unroll
+    for (int i = 0; i < 8 * RUNS; i++)
+      outputs[i % 2][panel * RUNS * 4 + i / 2] = p.at(i % 2, i / 4, i / 2 % 2 * 2);
+  }
+  bool odd = threadIdx.x % 2;
+#pragma unroll
+  for (int r = 0; r < 2; r++) {
+    float largest = 0;
+#pragma unroll
+    for (float output : outputs[r]) largest = max_or_nan(largest, fabsf(output));
+    float scale = fp8_scale(lanes_max(fminf(largest, INFINITY), 4)), inverse = reciprocal(scale);
+    p.store_summary(
+        a, r, a.new_scales.values + p.feature / 2 / SCALE_GROUP * a.new_scales.stride + p.row(r),
+        scale);
+    char *to = row_of<char>(a.out, p.row(r)) + p.feature / 2 + odd * 16 + threadIdx.x % 4 / 2 * 8;
+#pragma unroll
+    for (int pair = 0; pair < RUNS; pair++) {
+      Pack<float, 8> x;
+#pragma unroll
+      for (int i = 0; i < 8; i++) x[i] = outputs[r][8 * pair + i] * inverse;
+      uint2 words = pack_fp8(x);
+      unsigned taken = __shfl_xor_sync(WHOLE_WARP, odd ? words.x : words.y, 1);
+      store_if(p.row(r) < a.rows, to + 32 * pair,
+               odd ? uint2{taken, words.y} : uint2{words.x, taken});
+    }
+  }
+}
+
+template <class T, bool FP8, class Floats>
+DEVICE void finish_patch(const LinearArgs &a, const PanelConstants &c, Patch &p, Floats floats) {
+  scale_patch(c, p);
   if (std::is_same_v<Floats, SparseFloats>) return store_floats(a, p, floats);
   if (a.weight.base.gated) return store_gated<T>(a, p);
   if (a.activation != ACTIVATION_NONE) activate_all<true>(a.activation, p.y);

@@ -22,6 +22,16 @@ struct Layout {
   int row_pairs, pairs;  // of tiles
   Divisor band_pairs, last_height;
   bool backward;
+  // The rest of the pairs are split into shares: see wide_split.cuh.
+  int whole_pairs, split, share_steps;
+  Divisor rest;
+};
+
+// What a kernel does other than the plain thing.
+enum class Special {
+  NONE,
+  SPARSE,     // there are floors
+  GATED_FP8,  // a tile's two panels make one group of FP8 outputs
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -29,10 +39,22 @@ struct Layout {
 // The block's tile number `index`.
 struct Tile {
   int row, feature, panels;
-  bool exists;
+  int first_step = 0, steps;
+  bool exists, split;
 
-  __device__ __forceinline__ Tile(const LinearArgs &a, const Layout &layout, int index) {
+  __device__ __forceinline__ Tile(const LinearArgs &a, const Layout &layout, int index)
+      : steps(layout.steps) {
     int pair = blockIdx.x / 2 + index * (gridDim.x / 2);
+    split = layout.split > 1 && pair >= layout.whole_pairs &&
+            pair < layout.whole_pairs + layout.rest.value * layout.split;
+    if (split) {
+      // Shares are numbered from the last inputs, and the one with the first takes what is left.
+      int share = layout.rest.quotient(pair - layout.whole_pairs);
+      pair -= share * layout.rest.value;
+      int end = layout.steps - share * layout.share_steps;
+      first_step = share == layout.split - 1 ? 0 : end - layout.share_steps;
+      steps = end - first_step;
+    }
     int top = layout.band_pairs.quotient(pair) * BAND, place = layout.band_pairs.remainder(pair);
     bool whole = top + BAND <= layout.row_pairs;
     int across = whole ? place / BAND : layout.last_height.quotient(place),
@@ -139,7 +161,7 @@ DEVICE void feed_operands(const LinearArgs &a, const Tile &tile, Ring &ring) {
   const Layout &layout = ring.layout;
   int share = blockIdx.x % 2 * layout.panels * WIDE_TILE / 2;
 #pragma unroll 1
-  for (int step = 0; step < layout.steps; step++, ring.advance()) {
+  for (int step = tile.first_step; step < tile.first_step + tile.steps; step++, ring.advance()) {
     int column = step * BOX_BYTES / sizeof(Input);
     Barrier *full = ring.await_empty();
     full->expect(ring.stage_bytes() + SCALE_BYTES);
@@ -173,7 +195,7 @@ DEVICE void feed(Stage stage, const LinearArgs &a, Ring ring) {
     Tile tile(a, ring.layout, index);
     if (!tile.exists) break;
     feed_operands<Input>(a, tile, ring);
-    if (staged) feed_output_stages(a, tile, ring);
+    if (staged && tile.first_step == 0) feed_output_stages(a, tile, ring);
   }
   // The block must outlast the other block's signals to it.
 #pragma unroll 1

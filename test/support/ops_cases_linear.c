@@ -134,11 +134,12 @@ static void build_feed_forward(Rig *rig, const void *data) {
   int width = shape->size.inputs, size = shape->size.outputs;
   Rows stream = make_inputs(rig, shape),
        hidden = rig_rows(rig, "hidden", rig->type, shape->rows, size);
+  bool gated = shape->form->features & GATED;
   LinearOp up = {stream,
                  rig_norm(rig, NORM_LAYER, width),
-                 rig_matrix(rig, size, width, false),
+                 rig_matrix(rig, size, width, gated),
                  1,
-                 rig_vector(rig, "bias", size, 1, 1),
+                 rig_vector(rig, "bias", size << gated, 1, 1),
                  shape->form->activation,
                  .out = hidden,
                  .transient = true};
@@ -176,11 +177,21 @@ static void add_many_row_cases(Cases *table) {
   add_linear(table, CASE_WIDE | CASE_EACH | CASE_SMALL, 520, (Size){72, 1816}, &FORMS[4]);
   add_linear(table, CASE_WIDE | CASE_EACH | CASE_SMALL, 520, (Size){72, 1816}, &FORMS[1]);
   add_linear(table, CASE_WIDE | CASE_EACH, 1030, (Size){40, 1032}, &FORMS[2]);
-  static const LinearShape LAYERS[] = {{2200, {392, 520}, &FORMS[6]},
-                                       {4500, {400, 512}, &FORMS[16]}};
+  static const LinearShape LAYERS[] = {
+      {2200, {392, 520}, &FORMS[6]}, {4500, {400, 512}, &FORMS[16]}, {2210, {520, 512}, &FORMS[5]}};
   for (const LinearShape *s = LAYERS; s < LAYERS + COUNT_OF(LAYERS); s++)
     add_case(table, CASE_WEIGHTS | CASE_BIG | CASE_EACH | CASE_WIDE, build_feed_forward, s,
              "linear rows=%d feed-forward", s->rows);
+}
+
+// Matrices of 16 million weights have rules of their own. On an H100 few rows of 8-bit weights take
+// the lean product, and more rows split the inputs of every tile, or of the last round's.
+static void add_large_cases(Cases *table) {
+  add_linear(table, CASE_EACH, 1, (Size){4096, 4096}, &FORMS[4]);
+  add_linear(table, CASE_EACH, 5, (Size){2112, 4104}, &FORMS[5]);
+  add_linear(table, CASE_EACH, 13, (Size){2048, 8203}, &FORMS[7]);
+  add_linear(table, CASE_EACH, 193, (Size){8256, 2056}, &FORMS[4]);
+  add_linear(table, CASE_EACH, 258, (Size){2048, 4352}, &FORMS[5]);
 }
 
 void add_linear_cases(Cases *table) {
@@ -228,4 +239,5 @@ void add_linear_cases(Cases *table) {
     add_linear(table, 0, rows, (Size){128, 128}, &WITH_NAN);
   }
   add_many_row_cases(table);
+  add_large_cases(table);
 }
