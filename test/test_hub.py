@@ -11,6 +11,7 @@ import threading
 import time
 from pathlib import Path
 
+import gguf_by_hand
 import pytest
 from conftest import FIXTURES, command, run
 from mock_hub import REPOSITORY, MockHub, Response, Server, etag, read_folder
@@ -64,6 +65,38 @@ def test_shards_and_subfolders(hub, fixture):
     hub.publish(read_folder(FIXTURES / fixture))
     words = ["embed" if fixture == "bert" else "generate", "--ids", "5 9 17", "-m"]
     assert run(*words, REPOSITORY).stdout == run(*words, FIXTURES / fixture).stdout
+
+
+def test_a_gguf_file_is_fetched_alone(hub):
+    folder = FIXTURES / "gguf"
+    hub.publish({f"small/{name}": data for name, data in read_folder(folder).items()})
+    words = ["score", "--ids", "5 9 17", "-m"]
+    for name in ("llama", "qwen2"):
+        model = f"{REPOSITORY}/small/{name}.gguf"
+        assert "not in the cache" in refusal(model, HF_HUB_OFFLINE="1")
+        expected = run(*words, folder / f"{name}.gguf").stdout
+        assert run(*words, model).stdout == run(*words, f"{model}@main").stdout == expected
+        assert run(*words, model, env={"HF_HUB_OFFLINE": "1"}).stdout == expected
+    assert {request.file for request in hub.front.requests} == {"llama.gguf", "qwen2.gguf"}
+    assert "has no other.gguf" in refusal(f"{REPOSITORY}/other.gguf")
+    assert "OWNER/NAME/FILE.gguf" in refusal()
+
+
+def test_a_split_gguf_model_is_fetched_whole(hub, tmp_path):
+    metadata, tensors = gguf_by_hand.least_llama()
+    items, names = list(tensors.items()), [f"m-0000{i}-of-00002.gguf" for i in (1, 2)]
+    for number, part in enumerate((items[:4], items[4:])):
+        keys = {"split.count": 2, "split.no": number} | ({} if number else metadata)
+        gguf_by_hand.write(tmp_path / names[number], keys, dict(part))
+    hub.publish({name: (tmp_path / name).read_bytes() for name in names})
+    words = ["score", "--ids", "3 4 5", "-m"]
+    assert run(*words, f"{REPOSITORY}/{names[0]}").stdout == run(*words, tmp_path / names[0]).stdout
+
+
+def test_a_missing_gguf_file_under_a_local_folder_is_not_requested(hub, tmp_path):
+    (tmp_path / "owner").mkdir()
+    done = run("inspect", "-m", f"{REPOSITORY}/model.gguf", cwd=tmp_path, status=1)
+    assert "No such file" in done.stderr and not hub.front.requests
 
 
 def test_a_cached_model_costs_one_request_and_a_pinned_one_none(hub):

@@ -4,6 +4,7 @@
 #include "text/tokenizer/import/files.h"
 #include "weights/checkpoint/state_dict.h"
 #include "weights/families/checkpoint.h"
+#include "weights/gguf/gguf.h"
 #include "weights/shapes.h"
 #include "weights/weight_file.h"
 
@@ -12,11 +13,17 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 // Whether a name that is not on disk was meant to be, so that asking the hub would only confuse.
 static bool looks_like_a_file(const char *name) {
   static const char *const ENDINGS[] = {".pb",  ".gz",          ".h5",  ".hdf5",
                                         ".bin", ".safetensors", ".gguf"};
+  if (hub_names_a_file(name)) {
+    char owner[PATH_MAX];
+    snprintf(owner, sizeof owner, "%.*s", (int)strcspn(name, "/"), name);
+    return access(owner, F_OK) == 0;
+  }
   for (size_t i = 0; i < sizeof ENDINGS / sizeof *ENDINGS; i++)
     if (path_ends_with(name, ENDINGS[i])) return true;
   return !hub_is_id(name);
@@ -36,11 +43,21 @@ static bool read_checkpoint(Model *model, const char *name, Folder folder, const
   return checkpoint_read(model, &folder, weights, options, error) || FAIL_IN(error, "%s", name);
 }
 
+static bool read_hub_file(Model *model, const char *id, Hub *hub, Error *error) {
+  const char *file = hub_named_file(hub);
+  char path[PATH_MAX];
+  for (int number = 2; gguf_later_file(file, number, path); number++)
+    if (!hub_fetch(hub, path, NULL, error)) return FAIL_IN(error, "%s", id);
+  return folder_find(&(Folder){hub_folder(hub), hub}, file, path, NULL, error) &&
+         weight_file_read(model, path, error);
+}
+
 static bool read_from_hub(Model *model, const char *id, const LoadOptions *options, Error *error) {
   Hub *hub = hub_open(id, options, error);
   if (!hub) return false;
-  bool ok = read_checkpoint(model, id, (Folder){.path = hub_folder(hub), .hub = hub}, NULL, options,
-                            error);
+  Folder folder = {.path = hub_folder(hub), .hub = hub};
+  bool ok = hub_named_file(hub) ? read_hub_file(model, id, hub, error)
+                                : read_checkpoint(model, id, folder, NULL, options, error);
   hub_close(hub, ok);
   return ok;
 }

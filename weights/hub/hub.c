@@ -1,6 +1,7 @@
 // Decides, for each file, between the cache and the network, and explains the hub's refusals.
 #include "weights/hub/hub.h"
 
+#include "base/names.h"
 #include "base/text.h"
 #include "weights/hub/cache.h"
 #include "weights/hub/download.h"
@@ -12,8 +13,6 @@
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 
-// Every model has this file, so asking for it tells the commit.
-static const char FIRST_FILE[] = "config.json";
 // A mirror's bare 404 may only mean that it lacks the file. So it is kept apart from the hub's own
 // word, which other programs read too, and counts only when there is no new answer.
 static const char ABSENT[] = ".no_exist", NOT_SERVED[] = ".not_served";
@@ -23,6 +22,7 @@ enum { MAX_NAME = 96, MAX_ETAG = 128, SOURCE_SIZE = 8 * CACHE_NAME_MAX };
 struct Hub {
   char repository[2 * MAX_NAME + 2], revision[CACHE_NAME_MAX], commit[SHA1_DIGITS + 1];
   char snapshot[PATH_MAX];
+  char named[CACHE_NAME_MAX];  // the one file that holds the model, if the id names one
   HubEnvironment environment;
   LoadOptions options;
   Cache cache;
@@ -56,11 +56,31 @@ static const char *skip_name(const char *name) {
   return ok ? name + length : NULL;
 }
 
-bool hub_is_id(const char *name) {
-  const char *rest = skip_name(name);
-  if (rest && *rest == '/') rest = skip_name(rest + 1);
-  return rest && (!*rest || (*rest == '@' && is_plain_path(rest + 1)));
+// Returns where the repository's name ends, or NULL if this is no id. `file` may come out empty.
+static const char *split_id(const char *id, char file[CACHE_NAME_MAX]) {
+  const char *end = skip_name(id);
+  if (end && *end == '/') end = skip_name(end + 1);
+  if (!end) return NULL;
+  const char *rest = end + (*end == '/' ? strcspn(end, "@") : 0);
+  if (rest - end > CACHE_NAME_MAX) return NULL;
+  snprintf(file, CACHE_NAME_MAX, "%.*s", rest > end ? (int)(rest - end - 1) : 0,
+           end + (rest > end));
+  if (rest > end && !(is_plain_path(file) && path_ends_with(file, ".gguf"))) return NULL;
+  return !*rest || (*rest == '@' && is_plain_path(rest + 1)) ? end : NULL;
 }
+
+bool hub_is_id(const char *name) {
+  char file[CACHE_NAME_MAX];
+  return split_id(name, file) != NULL;
+}
+
+bool hub_names_a_file(const char *name) {
+  char file[CACHE_NAME_MAX];
+  return split_id(name, file) && *file;
+}
+
+// The model must have this file, so asking for it tells the commit.
+static const char *first_file(const Hub *hub) { return *hub->named ? hub->named : "config.json"; }
 
 static char *append_escaped(char *out, const char *text, const char *kept) {
   for (; *text; text++)
@@ -90,7 +110,9 @@ static bool explain(const Hub *hub, const Reply *reply, Error *error) {
     return FAIL(error, "the model is gated: accept its terms on its hub page, and %s", token);
   if (says(reply, "RevisionNotFound"))
     return FAIL(error, "the hub has no revision '%s' of this model", hub->revision);
-  if (says(reply, "EntryNotFound")) return FAIL(error, "the model has no %s", FIRST_FILE);
+  if (says(reply, "EntryNotFound"))
+    return FAIL(error, "the model has no %s%s", first_file(hub),
+                *hub->named ? "" : "; a GGUF file is named as OWNER/NAME/FILE.gguf");
   if (reply->status == 401 || reply->status == 404)
     return FAIL(
         error, "not found, as a file, a folder or a model on the hub; if it is a private model, %s",
@@ -135,6 +157,11 @@ static bool is_cached(const Hub *hub, const char *area, const char *file) {
   return access(cache_path(&hub->cache, path, "%s/%s/%s", area, hub->commit, file), F_OK) == 0;
 }
 
+static bool holds_weights(const Hub *hub) {
+  return *hub->named ? is_cached(hub, "snapshots", hub->named)
+                     : cache_has_weights(&hub->cache, hub->commit);
+}
+
 static void go_offline(Hub *hub, const Error *why) {
   hub->offline = true;
   hub->why_offline = *why;
@@ -152,8 +179,8 @@ static void note_miss(const Hub *hub, const Reply *reply) {
 static bool settle_commit(Hub *hub, Error *error) {
   bool pinned = is_hash(hub->revision, SHA1_DIGITS);
   if (pinned) memcpy(hub->commit, hub->revision, sizeof hub->commit);
-  hub->usable = (pinned || cache_read_ref(&hub->cache, hub->revision, hub->commit)) &&
-                cache_has_weights(&hub->cache, hub->commit);
+  hub->usable =
+      (pinned || cache_read_ref(&hub->cache, hub->revision, hub->commit)) && holds_weights(hub);
   if (hub->environment.offline) {
     go_offline(hub, &(Error){FAULT_FAILED, "offline mode (HF_HUB_OFFLINE) forbids downloads"});
     note_miss(hub, &(Reply){0});
@@ -162,7 +189,7 @@ static bool settle_commit(Hub *hub, Error *error) {
   }
   if (pinned && hub->usable) return true;
   Reply reply;
-  if (!ask(hub, hub->revision, FIRST_FILE, hub->usable, &reply, error)) {
+  if (!ask(hub, hub->revision, first_file(hub), hub->usable, &reply, error)) {
     explain(hub, &reply, error);
     note_miss(hub, &reply);
   } else if (!is_hash(reply.commit, SHA1_DIGITS)) {
@@ -170,8 +197,9 @@ static bool settle_commit(Hub *hub, Error *error) {
                  "the hub's reply names no valid commit; check HF_ENDPOINT and any proxy");
   } else {
     if (!pinned) memcpy(hub->commit, reply.commit, sizeof hub->commit);
-    hub->usable = cache_has_weights(&hub->cache, hub->commit);
-    return is_cached(hub, "snapshots", FIRST_FILE) || store(hub, FIRST_FILE, &reply, error);
+    hub->usable = holds_weights(hub);
+    return is_cached(hub, "snapshots", first_file(hub)) ||
+           store(hub, first_file(hub), &reply, error);
   }
   // A hub that is only busy is asked again for any file that matters.
   hub->troubled = true;
@@ -180,10 +208,10 @@ static bool settle_commit(Hub *hub, Error *error) {
 }
 
 static bool start(Hub *hub, const char *id, Error *error) {
-  if (!hub_is_id(id)) return FAIL(error, "not a hub id, which is [OWNER/]NAME[@REVISION]");
-  int length = (int)strcspn(id, "@");
-  snprintf(hub->repository, sizeof hub->repository, "%.*s", length, id);
-  snprintf(hub->revision, sizeof hub->revision, "%s", id[length] ? id + length + 1 : "main");
+  const char *end = split_id(id, hub->named), *revision = strchr(id, '@');
+  if (!end) return FAIL(error, "not a hub id, which is [OWNER/]NAME[@REVISION]");
+  snprintf(hub->repository, sizeof hub->repository, "%.*s", (int)(end - id), id);
+  snprintf(hub->revision, sizeof hub->revision, "%s", revision ? revision + 1 : "main");
   return hub_environment(&hub->environment, error) &&
          cache_init(&hub->cache, hub->environment.cache, hub->repository, error) &&
          settle_commit(hub, error);
@@ -213,12 +241,14 @@ void hub_close(Hub *hub, bool loaded) {
   for (size_t at = 0; loaded && at < names->length; at += strlen(names->bytes + at) + 1)
     cache_note(&hub->cache, NOT_SERVED, hub->commit, names->bytes + at);
   // The name moves last, so that a failed update leaves the older commit usable offline.
-  if (strcmp(hub->revision, hub->commit) != 0 && cache_has_weights(&hub->cache, hub->commit))
+  if (strcmp(hub->revision, hub->commit) != 0 && holds_weights(hub))
     cache_write_ref(&hub->cache, hub->revision, hub->commit);
   destroy(hub);
 }
 
 const char *hub_folder(const Hub *hub) { return hub->snapshot; }
+
+const char *hub_named_file(const Hub *hub) { return *hub->named ? hub->named : NULL; }
 
 bool hub_has_weights(const Hub *hub) { return hub->usable; }
 

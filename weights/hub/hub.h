@@ -5,8 +5,10 @@
 
 typedef struct Hub Hub;
 
-// Whether `name` has the form of a hub id: [owner/]model[@revision].
+// Whether `name` has the form of a hub id: [owner/]model[@revision], or
+// owner/model/file.gguf[@revision], which names a file.
 bool hub_is_id(const char *name);
+bool hub_names_a_file(const char *name);
 
 // Settles which commit `id` means. For a cached model that takes one request, or none offline or
 // for a full commit hash; when the hub cannot be reached, the cached commit is taken. Of the
@@ -17,6 +19,9 @@ void hub_close(Hub *, bool loaded);
 
 // The commit's folder in the cache. It holds the files that have been fetched, now or earlier.
 const char *hub_folder(const Hub *);
+
+// The file that the id names, which is in the folder; or NULL.
+const char *hub_named_file(const Hub *);
 
 // Whether the commit's weights were in the cache before.
 bool hub_has_weights(const Hub *);
