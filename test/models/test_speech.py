@@ -13,7 +13,7 @@ import speech_reference
 from conftest import outside_data, run, run_jsonl
 from recordings import RATE, noise, read_sound, write_sound, write_wav
 
-TINY = ["transcribe", "-m", "openai/whisper-tiny", "--dtype", "fp32", "--threads", 2]
+TINY = ["transcribe", "-m", "openai/whisper-tiny", "--dtype", "fp32"]
 SHORT, SORROW = "533-1066-0008.flac", "1995-1837-0001.flac"
 slow = pytest.mark.slow
 
@@ -106,7 +106,7 @@ def test_equals_transformers(size, names, flags, options, clips):
     model = f"openai/whisper-{size}"
     flags = flags.split() + [HINT] * ("hint" in options) + [clips / name for name in names]
     records = run_jsonl(
-        "transcribe", "-m", model, "--dtype", "fp32", "--threads", 2, "--raw", *flags
+        "transcribe", "-m", model, "--dtype", "fp32", "--raw", *flags
     )
     for record, wanted in zip(
         records, hear(model, [[name] for name in names], **options), strict=True
