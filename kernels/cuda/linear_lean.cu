@@ -8,7 +8,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/epilogue.cuh"
-#include "kernels/cuda/lean_ring.cuh"
+#include "kernels/cuda/lean_feed.cuh"
 #include "kernels/cuda/tuned.h"
 
 DEVICE void sync_consumers() { sync_named(1, LINEAR_THREADS); }
@@ -174,7 +174,6 @@ DEVICE void consume(Stage stage, const LinearArgs &a, const LeanSchedule &s, Lea
     }
     LeanSums<GROUPS> sums = {};
     multiply_any<T>(s.format, sums, a, s, ring, shared);
-    if (index + gridDim.x >= tiles) stage.begin();
     Finisher<T, GROUPS>{a, s}.finish(sums, tile, old, reinterpret_cast<float *>(ring.stage()),
                                      shared.constants[side], shared.moments);
     __syncwarp();
@@ -183,14 +182,21 @@ DEVICE void consume(Stage stage, const LinearArgs &a, const LeanSchedule &s, Lea
   }
 }
 
+// Blocks on a multiprocessor: this kernel's, and the next one's where kernels overlap.
+#if __CUDA_ARCH__ >= 900
+enum { NEIGHBOURS = 2 };
+#else
+enum { NEIGHBOURS = 1 };
+#endif
+
 template <class T, int GROUPS>
-static __global__ void __launch_bounds__(LINEAR_THREADS + FEEDERS, GROUPS <= 2 ? 2 : 1)
+static __global__ void __launch_bounds__(LINEAR_THREADS + FEEDERS, GROUPS <= 2 ? NEIGHBOURS : 1)
     lean_kernel(Stage stage, const __grid_constant__ LinearArgs a,
                 const __grid_constant__ LeanSchedule s) {
   extern __shared__ char pool[];
   __shared__ LeanShared shared;
   if (threadIdx.x < s.stages) {
-    shared.full[threadIdx.x].init(FEEDERS + s.bulk);
+    shared.full[threadIdx.x].init(s.bulk ? 32 + 1 : FEEDERS);
     shared.empty[threadIdx.x].init(LEAN_WARPS);
     if (threadIdx.x == 0) shared.turn.init(1);
 #if __CUDA_ARCH__ >= 900
@@ -206,8 +212,10 @@ static __global__ void __launch_bounds__(LINEAR_THREADS + FEEDERS, GROUPS <= 2 ?
   LeanRing ring = {s, pool + -shared_address(pool) % SWIZZLE_ALIGNMENT};
   if (threadIdx.x < LINEAR_THREADS)
     consume<T, GROUPS>(stage, a, s, ring, shared);
+  else if (threadIdx.x < LINEAR_THREADS + 32)
+    feed_weights(stage, a, s, ring, shared);
   else
-    feed_lean(stage, a, s, ring, shared);
+    feed_inputs(stage, a, s, ring, shared);
 }
 
 template <class T>

@@ -34,7 +34,7 @@ static __global__ void __launch_bounds__(THREADS)
 
 // A block takes BATCH bricks of a strip. The type is a constant only to save instructions.
 template <class T, DType LEVELS>
-static __global__ void __launch_bounds__(THREADS)
+static __global__ void __launch_bounds__(THREADS, 4)
     widen_bricks_kernel(Stage stage, DeviceMatrix matrix, int first_row, bool, T *out) {
   static_assert(8 * THREADS == BRICK_ROWS * BRICK_INPUTS);
   stage.begin();
