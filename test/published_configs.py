@@ -28,11 +28,15 @@ GEMMA = dict(attention_bias=False, head_dim=256, hidden_activation="gelu_pytorch
              query_pre_attn_scalar=256, rms_norm_eps=1e-6, cache_implementation="hybrid")
 GEMMA3 = GEMMA | dict(attn_logit_softcapping=None, final_logit_softcapping=None, rope_scaling=None,
                       rope_local_base_freq=10000, rope_theta=1000000)
+BASE = dict(num_hidden_layers=12, hidden_size=768, num_attention_heads=12, intermediate_size=3072,
+            hidden_act="gelu", attention_probs_dropout_prob=0.1, hidden_dropout_prob=0.1,
+            initializer_range=0.02)
 LINEAR = {"factor": 8.0, "rope_type": "linear"}
 WITH_IMAGES = dict(
     model_type="gemma3", architectures=["Gemma3ForConditionalGeneration"], boi_token_index=255999,
-    eoi_token_index=256000, image_token_index=262144, mm_tokens_per_image=256, eos_token_id=[1, 106],
-    torch_dtype="bfloat16", vision_config={"model_type": "siglip_vision_model", "image_size": 896})
+    eoi_token_index=256000, image_token_index=262144, mm_tokens_per_image=256,
+    eos_token_id=[1, 106], torch_dtype="bfloat16",
+    vision_config={"model_type": "siglip_vision_model", "image_size": 896})
 TRANSLATE_GEMMA = decoder(
     "gemma3_text", "Gemma3", (262208, 34, 2560, 8, 4, 10240), 131072, **GEMMA3, sliding_window=1024,
     _sliding_window_pattern=6, use_bidirectional_attention=False,
@@ -94,5 +98,42 @@ PUBLISHED: dict[str, tuple[str, Config]] = {
         layer_types=[FULL] * 36, max_window_layers=28, mlp_bias=False, no_rope_layer_interval=4,
         no_rope_layers=[1, 1, 1, 0] * 9, pretraining_tp=2, rms_norm_eps=1e-6, rope_scaling=None,
         rope_theta=5e6, sliding_window=None, tie_word_embeddings=True, use_sliding_window=False)),
+    "Qwen3-Embedding-0.6B": ("qwen3-embedding", decoder(
+        "qwen3", "Qwen3", (151669, 28, 1024, 16, 8, 3072), 32768, **QWEN3, max_window_layers=28,
+        tie_word_embeddings=True) | ids(151643, 151643)),
+    "embeddinggemma-300m": ("embeddinggemma", decoder(
+        "gemma3_text", "Gemma3", (262144, 24, 768, 3, 1, 1152), 2048, **GEMMA3, sliding_window=512,
+        architectures=["Gemma3TextModel"], _sliding_window_pattern=6,
+        use_bidirectional_attention=True)),
+    "all-mpnet-base-v2": ("mpnet", BASE | dict(
+        model_type="mpnet", architectures=["MPNetForMaskedLM"], **ids(0, 2, pad=1),
+        layer_norm_eps=1e-5, max_position_embeddings=514, relative_attention_num_buckets=32,
+        vocab_size=30527)),
+    "vit-base-patch16-224": ("vit", BASE | dict(
+        model_type="vit", architectures=["ViTForImageClassification"], layer_norm_eps=1e-12,
+        image_size=224, patch_size=16, num_channels=3, qkv_bias=True,
+        id2label={"0": "tench", "1": "goldfish", "2": "great white shark"})),  # of a thousand
+    "ModernBERT-base": ("modernbert-64", dict(
+        model_type="modernbert", architectures=["ModernBertForMaskedLM"], vocab_size=50368,
+        **ids(50281, 50282, cls=50281, sep=50282, pad=50283), num_hidden_layers=22, hidden_size=768,
+        num_attention_heads=12, intermediate_size=1152, max_position_embeddings=8192,
+        attention_bias=False, mlp_bias=False, norm_bias=False, classifier_bias=False,
+        decoder_bias=True, classifier_activation="gelu", classifier_pooling="mean",
+        hidden_activation="gelu", norm_eps=1e-5, global_attn_every_n_layers=3, local_attention=128,
+        global_rope_theta=160000.0, local_rope_theta=10000.0, position_embedding_type="absolute",
+        attention_dropout=0.0, classifier_dropout=0.0, embedding_dropout=0.0, mlp_dropout=0.0,
+        deterministic_flash_attn=False, gradient_checkpointing=False, initializer_range=0.02,
+        initializer_cutoff_factor=2.0, tie_word_embeddings=True, torch_dtype="float32")),
+    "bart-large-mnli": ("bart-entailment", dict(
+        model_type="bart", architectures=["BartForSequenceClassification"], vocab_size=50265,
+        **ids(0, 2, pad=1, decoder_start=2, forced_eos=2), d_model=1024, num_hidden_layers=12,
+        encoder_layers=12, encoder_attention_heads=16, encoder_ffn_dim=4096, encoder_layerdrop=0.0,
+        decoder_layers=12, decoder_attention_heads=16, decoder_ffn_dim=4096, decoder_layerdrop=0.0,
+        activation_function="gelu", add_final_layer_norm=False, normalize_before=False,
+        scale_embedding=False, max_position_embeddings=1024, is_encoder_decoder=True, dropout=0.1,
+        activation_dropout=0.0, attention_dropout=0.0, classif_dropout=0.0, classifier_dropout=0.0,
+        gradient_checkpointing=False, init_std=0.02, output_past=False, use_cache=True,
+        _num_labels=3, id2label={"0": "contradiction", "1": "neutral", "2": "entailment"},
+        label2id={"contradiction": 0, "entailment": 2, "neutral": 1})),
 }
 # fmt: on
