@@ -152,7 +152,8 @@ typedef struct {
 //
 // Packed (map.slots is NULL): sequence s has query rows [query_starts[s], query_starts[s + 1]) and
 // key rows [key_starts[s], key_starts[s + 1]); in self-attention both tables are the same. One with
-// queries has keys. Output rows outside every sequence are left as they are. With a cache it is
+// queries has keys. The keys of one without may end before they start, so that the keys of its
+// neighbours overlap. Output rows outside every sequence are left as they are. With a cache it is
 // causal self-attention, and the rows are the last of the sequence's past.lengths[s] positions.
 //
 // Step: each row is the last position of its sequence, and `lengths` and `cells` are per-beam
@@ -184,6 +185,7 @@ typedef struct {
   Rows from, to;
   const int32_t *from_index, *to_index;
   int width;
+  const int32_t *columns;  // column i of a row comes from columns[i]; NULL: from i
 } MoveOp;
 
 // out[r][i] = in[r][i] * scale[i / area] + shift[i / area]; zeros where tokens[r] is 0.
@@ -194,6 +196,38 @@ typedef struct {
   float scale[3], shift[3];
   Rows out;  // activations
 } PixelsOp;
+
+// Where a row stands among the input rows of a convolution: at `own`, in a sequence [first, end).
+typedef struct {
+  int32_t own, first, end;
+} Reach;
+
+enum { WIDEST_FILTER = 8192 };
+
+// A convolution of each column by itself, with what follows it:
+// out[r] = activation(norm(bias + the sum over t of taps[t] * x(own + t - before))).
+// x(i) is row i of `in`, or `padding` outside the sequence. If `gated`, both have two halves, and
+// x is the first times the sigmoid of the second. With one tap, `out` may be `in`.
+typedef struct {
+  Rows in, out;  // stream or activations
+  int width;     // at most WIDEST_FILTER
+  bool gated;
+  int tap_count, before;
+  const float *taps;            // [tap_count][width]; NULL: ones
+  const float *bias, *padding;  // NULL: zeros
+  const Reach *reaches;         // NULL: each row is a sequence of its own
+  Norm norm;
+  Activation activation;
+} FilterOp;
+
+// Lays a row's neighbours side by side, for a product that convolves them: part t of out[r] is row
+// own + t - before of `in`, or zeros outside the sequence.
+typedef struct {
+  Rows in, out;  // stream to activations
+  int width;     // of a part
+  int tap_count, before;
+  const Reach *reaches;
+} UnfoldOp;
 
 typedef enum { POOL_NONE, POOL_MEAN, POOL_FIRST, POOL_MAX, POOL_LAST } Pooling;
 
@@ -213,6 +247,14 @@ typedef struct {
   float *out;
   struct TopToken *best;  // optional: each finite row's likeliest token, ties to the lower id
 } ScoreOp;
+
+// out[r] = the `count` likeliest tokens of logits[r], best first and ties to the lower id. If any
+// logit of the row is not finite, all are token 0 with a log-probability of NaN.
+typedef struct {
+  Rows logits;            // stream
+  int vocabulary, count;  // the second is at most the first
+  struct TopToken *out;   // [rows][count]
+} RankOp;
 
 // Where packed cross-attention looks: out[r][j] gets, or with `adds` gains, the mean over the heads
 // of row r's weight for key j of its sequence. Other values of `out` are left as they are.
@@ -241,8 +283,11 @@ typedef enum {
   OP_ATTEND,
   OP_MOVE,
   OP_PIXELS,
+  OP_FILTER,
+  OP_UNFOLD,
   OP_POOL,
   OP_SCORE,
+  OP_RANK,
   OP_ALIGN,
   OP_SELECT,
   OP_ADVANCE,
@@ -260,8 +305,11 @@ typedef struct {
     AttendOp attend;
     MoveOp move;
     PixelsOp pixels;
+    FilterOp filter;
+    UnfoldOp unfold;
     PoolOp pool;
     ScoreOp score;
+    RankOp rank;
     AlignOp align;
     SearchOp search;
   };

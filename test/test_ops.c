@@ -361,6 +361,7 @@ int main(int argc, char **argv) {
       mmap(NULL, sizeof(Progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (progress == MAP_FAILED) return EXIT_FAILURE;
   add_row_cases(&suite.table);
+  add_frame_cases(&suite.table);
   add_linear_cases(&suite.table);
   add_experts_cases(&suite.table);
   add_attention_cases(&suite.table);

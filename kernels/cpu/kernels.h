@@ -39,6 +39,7 @@ struct Kernels {
   Routine *linear;       // an item is a panel of weights for a block of rows
   Routine *attend;       // a query head of a sequence
   Routine *attend_step;  // a key head of a request
+  Routine *filter;       // a row
   void (*normalize)(const Norm *, const float *in, float *out, int width);
   // The greatest value, or NaN if any is not finite.
   float (*finite_max)(const float *values, int count);

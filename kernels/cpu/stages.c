@@ -88,6 +88,21 @@ static void widen_pixels(Work *work, int first, int end) {
   }
 }
 
+static void unfold_rows(Work *work, int first, int end) {
+  const UnfoldOp *op = &work->op->unfold;
+  size_t bytes = op->width * sizeof(float);
+  for (int r = first; r < end; r++) {
+    Reach reach = op->reaches[r];
+    float *out = row_at(op->out, r);
+    for (int t = 0, at = reach.own - op->before; t < op->tap_count; t++, at++, out += op->width) {
+      if (at >= reach.first && at < reach.end)
+        memcpy(out, row_at(op->in, at), bytes);
+      else
+        memset(out, 0, bytes);
+    }
+  }
+}
+
 static void pool_sequence(const PoolOp *op, int first, int count, float *out) {
   if (op->pooling == POOL_LAST) first += count - 1, count = 1;
   memcpy(out, row_at(op->in, first), op->width * sizeof *out);
@@ -125,6 +140,33 @@ static void score_rows(Work *work, int first, int end) {
     int32_t token = 0;
     while (token < op->vocabulary - 1 && logits[token] != best) token++;
     op->best[r] = (TopToken){token, -rest};
+  }
+}
+
+// Keeps the best logits so far in order, and passes quickly over those under the last of them.
+static void rank_logits(const Kernels *kernels, const RankOp *op, const float *logits,
+                        TopToken *best) {
+  for (int token = 0, kept = 0; token < op->vocabulary;) {
+    int place = kept < op->count ? kept++ : kept - 1;
+    for (; place > 0 && best[place - 1].logprob < logits[token]; place--)
+      best[place] = best[place - 1];
+    best[place] = (TopToken){token, logits[token]};
+    token++;
+    if (kept == op->count)
+      token = kernels->find_above(logits, token, op->vocabulary, best[kept - 1].logprob);
+  }
+}
+
+static void rank_rows(Work *work, int first, int end) {
+  const RankOp *op = &work->op->rank;
+  for (int r = first; r < end; r++) {
+    const float *logits = row_at(op->logits, r);
+    TopToken *best = op->out + (size_t)r * op->count;
+    float top = work->kernels->finite_max(logits, op->vocabulary);
+    float rest = logf(work->kernels->sum_exp(logits, op->vocabulary, top, 1));
+    if (!isnan(top)) rank_logits(work->kernels, op, logits, best);
+    for (TopToken *t = best; t < best + op->count; t++)
+      *t = isnan(top) ? (TopToken){0, NAN} : (TopToken){t->token, t->logprob - top - rest};
   }
 }
 
@@ -202,6 +244,9 @@ int op_stages(const Crew *crew, const Op *op, Extent extent, Stage *stages) {
            set_stage(stages + count, op, kernels->attend, sequences * op->attend.heads.count);
   case OP_MOVE: return set_stage(stages, op, move_rows, rows);
   case OP_PIXELS: return set_stage(stages, op, widen_pixels, rows);
+  case OP_FILTER: return set_stage(stages, op, kernels->filter, rows);
+  case OP_UNFOLD: return set_stage(stages, op, unfold_rows, rows);
+  case OP_RANK: return set_stage(stages, op, rank_rows, rows);
   case OP_POOL: return set_stage(stages, op, pool_sequences, sequences);
   case OP_SCORE: return set_stage(stages, op, score_rows, rows);
   case OP_ALIGN: return set_stage(stages, op, align_sequences, sequences);
@@ -231,7 +276,8 @@ void op_profile(const Op *op, Extent extent, double seconds, Profile *profile) {
       [OP_NORM] = "norm",       [OP_CAP] = "cap",       [OP_ATTEND] = "attend",
       [OP_MOVE] = "move",       [OP_POOL] = "pool",     [OP_PIXELS] = "pixels",
       [OP_SCORE] = "score",     [OP_ALIGN] = "align",   [OP_SELECT] = "select",
-      [OP_ADVANCE] = "advance",
+      [OP_ADVANCE] = "advance", [OP_FILTER] = "filter", [OP_UNFOLD] = "unfold",
+      [OP_RANK] = "rank",
   };
   double bytes = 0, operations = 0;
   if (op->kind == OP_LINEAR) {

@@ -3,6 +3,7 @@
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/experts.h"
+#include "kernels/cuda/frames.h"
 #include "kernels/cuda/plan.h"
 #include "kernels/cuda/rows.h"
 #include "kernels/cuda/vocabulary.h"
@@ -320,6 +321,9 @@ struct Lowering {
       launcher.fenced = plan.is_step;  // attention reads the cache ahead of its wait
       return;
     case OP_PIXELS: wrote(op.pixels.out); return launch_pixels(launcher, op.pixels, extent.rows);
+    case OP_FILTER: wrote(op.filter.out); return launch_filter(launcher, op.filter, extent.rows);
+    case OP_UNFOLD: wrote(op.unfold.out); return launch_unfold(launcher, op.unfold, extent.rows);
+    case OP_RANK: return launch_rank(launcher, op.rank, extent.rows);
     case OP_POOL: wrote(op.pool.out); return launch_pool(launcher, op.pool, extent);
     case OP_SCORE:
       return launch_score(launcher, op.score, tiles_of(op.score.logits, op.score.vocabulary),

@@ -39,6 +39,7 @@ void add_case(Cases *, int flags, CaseBuilder *, const void *shape, const char *
 void add_linear_cases(Cases *);
 void add_experts_cases(Cases *);
 void add_row_cases(Cases *);
+void add_frame_cases(Cases *);
 void add_attention_cases(Cases *);
 void add_past_cases(Cases *);
 void add_search_cases(Cases *);

@@ -54,6 +54,13 @@ static void relocate_op(const Device *device, const Rig *rig, Op *op) {
     RELOCATE(&op->move.from, &op->move.to, &op->move.from_index, &op->move.to_index);
     break;
   case OP_PIXELS: RELOCATE(&op->pixels.in, &op->pixels.tokens, &op->pixels.out); break;
+  case OP_FILTER:
+    RELOCATE(&op->filter.in, &op->filter.out, &op->filter.taps, &op->filter.bias,
+             &op->filter.padding, &op->filter.reaches, &op->filter.norm.scale,
+             &op->filter.norm.bias);
+    break;
+  case OP_UNFOLD: RELOCATE(&op->unfold.in, &op->unfold.out, &op->unfold.reaches); break;
+  case OP_RANK: RELOCATE(&op->rank.logits, &op->rank.out); break;
   case OP_POOL: RELOCATE(&op->pool.in, &op->pool.out, &op->pool.starts); break;
   case OP_ALIGN:
     RELOCATE(&op->align.q, &op->align.k, &op->align.query_starts, &op->align.key_starts,

@@ -142,6 +142,52 @@ static void score_row(Rig *rig, const ScoreOp *op, int r) {
   write_row(rig, (Rows){op->out, 1, DTYPE_F32}, r, out, 1);
 }
 
+static void rank_row(Rig *rig, const RankOp *op, int r) {
+  double *logits = reference_read(op->logits, r, op->vocabulary);
+  double total = reference_log_sum_exp(logits, op->vocabulary);
+  for (int i = 0; i < op->vocabulary; i++)
+    if (!isfinite(logits[i])) total = NAN;
+  TopToken *out = op->out + (size_t)r * op->count;
+  for (int place = 0; place < op->count; place++) {
+    int best = 0;
+    for (int i = 0; !isnan(total) && i < op->vocabulary; i++)
+      if (logits[i] > logits[best]) best = i;
+    out[place] = (TopToken){best, (float)(logits[best] - total)};
+    logits[best] = -INFINITY;
+  }
+  rig_mark(rig, out, op->count * sizeof *out, BYTE_WRITTEN);
+  free(logits);
+}
+
+static double *reached_row(Rows in, Reach reach, int offset, int width, const float *padding) {
+  int at = reach.own + offset;
+  if (at >= reach.first && at < reach.end) return reference_read(in, at, width);
+  return padding ? reference_read((Rows){(void *)padding, 0, DTYPE_F32}, 0, width) : zeros(width);
+}
+
+static void filter_row(Rig *rig, const FilterOp *op, int r) {
+  int width = op->width;
+  Reach reach = op->reaches ? op->reaches[r] : (Reach){r, r, r + 1};
+  double *out = zeros(width);
+  for (int t = 0; t < op->tap_count; t++) {
+    double *x = reached_row(op->in, reach, t - op->before, width << op->gated, op->padding);
+    for (int i = 0; i < width; i++)
+      out[i] += x[i] * (op->gated ? 1 / (1 + exp(-x[width + i])) : 1) *
+                (op->taps ? op->taps[t * width + i] : 1);
+    free(x);
+  }
+  for (int i = 0; op->bias && i < width; i++) out[i] += op->bias[i];
+  normalized(op->norm, out, width);
+  for (int i = 0; i < width; i++) out[i] = activated(op->activation, out[i]);
+  write_row(rig, op->out, r, out, width);
+}
+
+static void unfold_row(Rig *rig, const UnfoldOp *op, int r) {
+  for (int t = 0; t < op->tap_count; t++)
+    write_row(rig, rows_from(op->out, 0, (int64_t)t * op->width), r,
+              reached_row(op->in, op->reaches[r], t - op->before, op->width, NULL), op->width);
+}
+
 static void align_sequence(Rig *rig, const AlignOp *op, int s) {
   const Heads *heads = &op->heads;
   int count = op->key_starts[s + 1] - op->key_starts[s], size = heads->size;
@@ -237,6 +283,9 @@ static void run_by_rows(Rig *rig, const Op *op) {
     if (op->kind == OP_CAP) cap_row(rig, &op->cap, r);
     if (op->kind == OP_MOVE) move_row(rig, &op->move, r);
     if (op->kind == OP_PIXELS) pixels_row(rig, &op->pixels, r);
+    if (op->kind == OP_FILTER) filter_row(rig, &op->filter, r);
+    if (op->kind == OP_UNFOLD) unfold_row(rig, &op->unfold, r);
+    if (op->kind == OP_RANK) rank_row(rig, &op->rank, r);
     if (op->kind == OP_POOL) pool_sequence(rig, &op->pool, r);
     if (op->kind == OP_ALIGN) align_sequence(rig, &op->align, r);
     if (op->kind == OP_SCORE) score_row(rig, &op->score, r);

@@ -7,6 +7,7 @@
 // clang-format off
 #include "kernels/cpu/simd/math.h"
 #include "kernels/cpu/simd/rows.h"
+#include "kernels/cpu/simd/filter.h"
 #include "kernels/cpu/simd/tile.h"
 #include "kernels/cpu/simd/quantize.h"
 #include "kernels/cpu/simd/grouped.h"
@@ -26,6 +27,7 @@ const Kernels TABLE = {
     .linear = linear,
     .attend = attend,
     .attend_step = attend_step,
+    .filter = filter,
     .normalize = normalize,
     .finite_max = finite_max,
     .sum_exp = sum_exp,
