@@ -130,3 +130,9 @@ def test_what_cannot_work_is_refused(model: str, options: list[object], message:
     command = "translate" if model == "t5" else "generate"
     done = run(command, "-m", FIXTURES / model, "--ids", *options, stdin="5 6\n", status=2)
     assert message in done.stderr
+
+
+def test_drafts_beside_beams_are_said_to_do_nothing() -> None:
+    words = ["translate", "-m", FIXTURES / "t5", "--ids", "--max-tokens", 2, "--draft", "ngram"]
+    assert "no effect" in run(*words, "--beam", 2, stdin="5 6\n").stderr
+    assert "no effect" not in run(*words, "--beam", 1, stdin="5 6\n").stderr

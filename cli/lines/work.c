@@ -3,6 +3,7 @@
 #include "base/names.h"
 #include "cli/commands.h"
 #include "cli/files/paths.h"
+#include "cli/report.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -82,6 +83,9 @@ bool work_set_model(Work *work, xfrun_model *model, Error *error) {
     return FAIL_USAGE(error, "an encoder-decoder needs --target: the text to score for each line");
   if (options->target && work->takes_pairs && !xfrun_job_check_pairs(work->job, error))
     return false;
+  if (option_value(options, "draft") && work_fact(work, "rows") > 1)
+    report_warning(
+        "--draft has no effect with several rows: it needs --beam 1 and a single sample");
   // Records may bring their own languages, or ids.
   return work->input_format == FORMAT_JSONL || work->reads_files ||
          xfrun_job_check_text(work->job, error);
