@@ -90,7 +90,7 @@ def main() -> None:
     parser.add_argument(
         "--data", type=Path, default=folder, required=not folder, help="holds newstest2014.en"
     )
-    parser.add_argument("--passages", type=int, default=16, help="for the cache")
+    parser.add_argument("--passages", type=int, default=12, help="for the cache")
     parser.add_argument("--options", default="", help="for every run, such as '--threads 1'")
     parser.set_defaults(command_limit=600)
     study = Study("generation", parser.parse_args())

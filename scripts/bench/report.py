@@ -2,8 +2,8 @@
 
     report.py RESULTS_FOLDER
 
-It rewrites what lies between `<!-- results: NAME -->` and `<!-- end -->` in docs/benchmarks.md, for
-each NAME.json in the folder, and draws docs/speedup.svg.
+It rewrites what lies between `<!-- results: NAME -->` and `<!-- end -->` in the pages of docs/,
+for each NAME.json in the folder, and draws docs/speedup.svg.
 """
 
 import argparse
@@ -143,29 +143,33 @@ def failures(parts: Json) -> str:
     )
 
 
+def fill_page(page: Path, results: Path) -> None:
+    def fill(block: re.Match[str]) -> str:
+        path = results / f"{block[2]}.json"
+        if not path.exists():
+            return block[0]
+        parts = json.loads(path.read_text())
+        if block[2] == "speedup":
+            page.with_name("speedup.svg").write_text(speedup_chart(parts))
+            text = speedup_tables(parts) + "\n![The first table as bars](speedup.svg)\n"
+        else:
+            text = figure_table(parts)
+        print(f"{page}: filled in {block[2]}")
+        return f"{block[1]}\n{text}{failures(parts)}\n{block[3]}"
+
+    pattern = r"(<!-- results: (\w+) -->\n).*?(<!-- end -->)"
+    page.write_text(re.sub(pattern, fill, page.read_text(), flags=re.DOTALL))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("results", type=Path)
-    parser.add_argument("--page", type=Path, default=ROOT / "docs/benchmarks.md")
+    parser.add_argument("--page", type=Path, help="only this one")
     args = parser.parse_args()
-
-    def fill(block: re.Match[str]) -> str:
-        path = args.results / f"{block[2]}.json"
-        if not path.exists():
-            return block[0]
-        parts = json.loads(path.read_text())
-        if block[2] == "speedup":
-            args.page.with_name("speedup.svg").write_text(speedup_chart(parts))
-            text = speedup_tables(parts) + "\n![The first table as bars](speedup.svg)\n"
-        else:
-            text = figure_table(parts)
-        print(f"{args.page}: filled in {block[2]}")
-        return f"{block[1]}\n{text}{failures(parts)}\n{block[3]}"
-
-    pattern = r"(<!-- results: (\w+) -->\n).*?(<!-- end -->)"
-    args.page.write_text(re.sub(pattern, fill, args.page.read_text(), flags=re.DOTALL))
+    for page in [args.page] if args.page else sorted(ROOT.glob("docs/*.md")):
+        fill_page(page, args.results)
 
 
 if __name__ == "__main__":
