@@ -26,7 +26,9 @@ class LargeModels:
         self.study = study
 
     def rows(self, options: str, shape: str = "llama-8b") -> list[Json]:
-        dtype = "bf16" if self.study.on_card else "fp32"
+        dtype = "bf16"
+        if not self.study.on_card:  # only to try the script, with --model
+            dtype, options = "fp32", options.replace("--quantize fp8", "--quantize int8")
         args = self.study.args
         words = ["-m", args.model] if args.model else ["--shape", shape]
         words += ["--dtype", dtype, *options.split()]
