@@ -14,15 +14,15 @@ DEVICE unsigned widen_pair(unsigned bytes) {
     return bits_as<unsigned>(__nv_cvt_fp8x2_to_halfraw2(bytes >> 8 * FIRST, __NV_E4M3));
 #endif
   if (FP8) {
-    unsigned high = __byte_perm(bytes, 0, 0x1404 + FIRST * 0x1010);
-    unsigned moved = (high & 0x80008000) | (high & 0x7f007f00) >> (HALF ? 1 : 4);
+    unsigned extended;  // each byte, under eight copies of its sign
+    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(extended) : "r"(bytes), "n"(0x9180 + FIRST * 0x1111));
+    unsigned moved = HALF ? extended << 7 & 0xbf80bf80 : extended << 4 & 0x87f087f0;
     return bits_as<unsigned>(bits_as<Pair>(moved) * bits_as<Pair>(HALF ? 0x5c005c00 : 0x7b807b80));
   }
-  unsigned spread = __byte_perm(bytes, 0, 0x4140 + FIRST * 0x0101);
+  unsigned spread = __byte_perm(bytes, HALF ? 0 : 0x43, 0x4140 + FIRST * 0x0101);
   if (HALF)  // (1152 + the value) - 1152
     return bits_as<unsigned>(bits_as<Pair>(spread ^ 0x64806480) - bits_as<Pair>(0x64806480));
   // bf16 has room for seven bits: (128 + those) - (128, or 256 if the sign bit is set).
-  spread |= 0x43004300;
   return bits_as<unsigned>(bits_as<Pair>(spread & 0xff7fff7f) - bits_as<Pair>(spread & 0xff80ff80));
 }
 

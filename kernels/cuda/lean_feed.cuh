@@ -113,8 +113,6 @@ DEVICE void feed_weights(Stage stage, const LinearArgs &a, const LeanSchedule &s
       last = max(count - 1 - s.lead, min(count, s.stages) - 1);
   WeightWalk walk(a, s, shared);
   Pacer pacer = {&shared.turn, s.interval};
-  Barrier *full = shared.full, *empty = shared.empty;
-  settle(full, empty, ring.stages);
 #pragma unroll 1
   for (int i = 0; i < count; i++, ring.advance()) {
     if (i <= s.stages && s.bulk) {
@@ -123,9 +121,9 @@ DEVICE void feed_weights(Stage stage, const LinearArgs &a, const LeanSchedule &s
       else
         prefetch_weights(walk, min(count - i, s.ahead), pacer);
     }
-    empty[ring.slot].wait(ring.phase ^ 1);
+    ring.empty()->wait(ring.phase ^ 1);
     __syncwarp();
-    walk.fetch(ring.stage(), full + ring.slot);
+    walk.fetch(ring.stage(), ring.full());
     if (i != last) continue;
     if (s.routes.counts) stage.wait();
     stage.begin();
@@ -149,7 +147,7 @@ DEVICE void find_sources(const LeanSchedule &s, const LeanTile &tile, int *sourc
 // there, which reaches no other row's sums.
 template <int CHUNKS>
 DEVICE void feed_tile_inputs(const LinearArgs &a, const LeanSchedule &s, int rows, LeanRing &ring,
-                             Barrier *full, Barrier *empty, const int *sources) {
+                             const int *sources) {
   int lane = threadIdx.x % 32, piece = lane % 16, lead = lane / 16 * 4;
   int chunk_bytes = s.shape.height * BOX_BYTES, pitch = 2 * a.x.stride,
       own = s.shape.weight_bytes + piece / 8 * chunk_bytes + (piece % 8 ^ lead) * 16,
@@ -158,7 +156,7 @@ DEVICE void feed_tile_inputs(const LinearArgs &a, const LeanSchedule &s, int row
   settle(lead, chunk_bytes, pitch, own);
 #pragma unroll 1
   for (int steps = s.shape.steps; steps; steps--, ring.advance()) {
-    empty[ring.slot].wait(ring.phase ^ 1);
+    ring.empty()->wait(ring.phase ^ 1);
 #pragma unroll 1
     for (int row = lead; row < rows; row += 8) {
       auto four = *reinterpret_cast<const Pack<int, 4> *>(sources + row);
@@ -174,7 +172,7 @@ DEVICE void feed_tile_inputs(const LinearArgs &a, const LeanSchedule &s, int row
       }
     }
     __syncwarp();
-    full[ring.slot].arrive_after_copies();
+    ring.full()->arrive_after_copies();
     from += CHUNKS * BOX_BYTES, left -= CHUNKS * BOX_BYTES;
   }
 }
@@ -182,16 +180,14 @@ DEVICE void feed_tile_inputs(const LinearArgs &a, const LeanSchedule &s, int row
 DEVICE void feed_inputs(Stage stage, const LinearArgs &a, const LeanSchedule &s, LeanRing ring,
                         LeanShared &shared) {
   int tiles = count_tiles(a, s, shared);
-  Barrier *full = shared.full, *empty = shared.empty;
-  settle(full, empty, ring.stages);
 #pragma unroll 1
   for (int index = blockIdx.x; index < tiles; index += gridDim.x) {
     LeanTile tile(a, s, shared, index);
     find_sources(s, tile, shared.sources);
     if (index == blockIdx.x) stage.wait();
-    if (s.shift == 0) feed_tile_inputs<8>(a, s, tile.count, ring, full, empty, shared.sources);
-    if (s.shift == 1) feed_tile_inputs<4>(a, s, tile.count, ring, full, empty, shared.sources);
-    if (s.shift == 2) feed_tile_inputs<2>(a, s, tile.count, ring, full, empty, shared.sources);
+    if (s.shift == 0) feed_tile_inputs<8>(a, s, tile.count, ring, shared.sources);
+    if (s.shift == 1) feed_tile_inputs<4>(a, s, tile.count, ring, shared.sources);
+    if (s.shift == 2) feed_tile_inputs<2>(a, s, tile.count, ring, shared.sources);
   }
   await_async_copies();
 }

@@ -28,8 +28,8 @@ struct LeanSchedule {
 struct LeanShared {
   Constants constants[2][LEAN_MOST_FEATURES / 4];  // of even and odd tiles
   float2 moments[LEAN_MOST_ROWS];
-  Barrier full[LEAN_MOST_STAGES], empty[LEAN_MOST_STAGES], turn;
-  alignas(16) int sources[LEAN_MOST_ROWS];  // the rows of x in the tile that is being fetched
+  Barrier barriers[2 * LEAN_MOST_STAGES], turn;  // of each stage: it is full; it is empty
+  alignas(16) int sources[LEAN_MOST_ROWS];       // the rows of x in the tile that is being fetched
   int first_tiles[MOST_EXPERTS + 1], first_places[MOST_EXPERTS + 1];
 };
 
@@ -92,12 +92,28 @@ struct LeanTile {
   }
 };
 
+// The shuffles make the compiler keep the addresses, rather than work them out for every stage.
 struct LeanRing {
   const LeanSchedule &s;
-  char *stages;
+  unsigned stages, barriers;
   int slot = 0, phase = 0;
 
-  __device__ __forceinline__ char *stage() const { return stages + slot * s.shape.stage_bytes; }
+  __device__ __forceinline__ LeanRing(const LeanSchedule &s, char *pool, LeanShared &shared)
+      : s(s),
+        stages(__shfl_sync(WHOLE_WARP,
+                           shared_address(pool) + -shared_address(pool) % SWIZZLE_ALIGNMENT,
+                           threadIdx.x % 32)),
+        barriers(__shfl_sync(WHOLE_WARP, shared_address(shared.barriers), threadIdx.x % 32)) {}
+
+  __device__ __forceinline__ char *stage() const {
+    return static_cast<char *>(__cvta_shared_to_generic(stages + slot * s.shape.stage_bytes));
+  }
+
+  __device__ __forceinline__ Barrier *full() const {
+    return static_cast<Barrier *>(__cvta_shared_to_generic(barriers + slot * sizeof(Barrier)));
+  }
+
+  __device__ __forceinline__ Barrier *empty() const { return full() + LEAN_MOST_STAGES; }
 
   __device__ __forceinline__ void advance() {
     if (++slot == s.stages) slot = 0, phase ^= 1;

@@ -50,17 +50,17 @@ DEVICE void fetch_constants(const LinearArgs &a, const LeanSchedule &s, const Le
 // Leaves the ring at the tile's last stage, which it has not handed back.
 template <class T, Format FORMAT, int GROUPS>
 DEVICE void multiply_tile(LeanSums<GROUPS> &sums, const LinearArgs &a, const LeanSchedule &s,
-                          LeanRing &ring, LeanShared &shared) {
+                          LeanRing &ring) {
   Share own(s);
   LeanLane lane(FORMAT, a.weight.bricks, own.thread % 32, own.strip, own.chunk, s.shape);
   int left = a.weight.stride / BRICK_INPUTS;
 #pragma unroll 1
   for (;; ring.advance()) {
-    shared.full[ring.slot].wait(ring.phase);
+    ring.full()->wait(ring.phase);
     if (own.chunk < left) multiply_chunk<T, FORMAT>(sums, ring.stage(), lane, a.weight.bricks);
     if ((left -= s.shape.chunks) <= 0) return;
     __syncwarp();
-    if (threadIdx.x % 32 == 0) shared.empty[ring.slot].arrive();
+    if (threadIdx.x % 32 == 0) ring.empty()->arrive();
   }
 }
 
@@ -173,11 +173,11 @@ DEVICE void consume(Stage stage, const LinearArgs &a, const LeanSchedule &s, Lea
       reader.finish();
     }
     LeanSums<GROUPS> sums = {};
-    multiply_any<T>(s.format, sums, a, s, ring, shared);
+    multiply_any<T>(s.format, sums, a, s, ring);
     Finisher<T, GROUPS>{a, s}.finish(sums, tile, old, reinterpret_cast<float *>(ring.stage()),
                                      shared.constants[side], shared.moments);
     __syncwarp();
-    if (threadIdx.x % 32 == 0) shared.empty[ring.slot].arrive();
+    if (threadIdx.x % 32 == 0) ring.empty()->arrive();
     ring.advance();
   }
 }
@@ -196,8 +196,8 @@ static __global__ void __launch_bounds__(LINEAR_THREADS + FEEDERS, GROUPS <= 2 ?
   extern __shared__ char pool[];
   __shared__ LeanShared shared;
   if (threadIdx.x < s.stages) {
-    shared.full[threadIdx.x].init(s.bulk ? 32 + 1 : FEEDERS);
-    shared.empty[threadIdx.x].init(LEAN_WARPS);
+    shared.barriers[threadIdx.x].init(s.bulk ? 32 + 1 : FEEDERS);
+    shared.barriers[LEAN_MOST_STAGES + threadIdx.x].init(LEAN_WARPS);
     if (threadIdx.x == 0) shared.turn.init(1);
 #if __CUDA_ARCH__ >= 900
     publish_to_copies();
@@ -209,7 +209,7 @@ static __global__ void __launch_bounds__(LINEAR_THREADS + FEEDERS, GROUPS <= 2 ?
     if (!s.routes.known) stage.wait();
     count_experts(a, s, shared);
   }
-  LeanRing ring = {s, pool + -shared_address(pool) % SWIZZLE_ALIGNMENT};
+  LeanRing ring(s, pool, shared);
   if (threadIdx.x < LINEAR_THREADS)
     consume<T, GROUPS>(stage, a, s, ring, shared);
   else if (threadIdx.x < LINEAR_THREADS + 32)
