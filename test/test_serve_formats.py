@@ -106,3 +106,11 @@ def test_a_strict_tool_gets_valid_arguments(mark: str, layout: str, tmp_path) ->
     assert calls_of(found[bad]) in [[("f", arguments)] for arguments in VALID]
     assert calls_of(found[loose]) == [("g", {"unit": "K"})]
     assert found[prose]["message"]["content"] == prose
+
+
+def test_what_a_strict_tool_s_schema_has_not_checked_is_no_call(tmp_path) -> None:
+    text = '{"name": "f", "parameters": {"unit": "K"}}'
+    reciter = Reciter(tmp_path / "model", [text])
+    with Server("-m", reciter.path) as server:
+        [choice] = server.post(CHAT, messages=said(reciter.cues[text]), tools=TOOLS)["choices"]
+    assert (choice["message"]["content"], calls_of(choice)) == (text, [])

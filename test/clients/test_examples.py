@@ -32,7 +32,9 @@ NOT_RUN = {
     "needs a checkpoint that is not to be had here": r"my-model|\.hdf5|transformer\.pb|>> \w+\.pb",
     "is data or output": r"^(\{|xfrun: |description/)",
 }
-RUNNABLE = r"(\$ )?((build/|coproc )?xfrun|curl|echo|printf|head|test|protoc|h5dump|from openai) "
+RUNNABLE = (
+    r"(\$ )?((build/|coproc )?xfrun|cat|curl|echo|printf|head|test|protoc|h5dump|from openai) "
+)
 STAND_INS = {
     r"build/xfrun": "xfrun",
     r"(?<=xfrun translate )(?=--from)": f"-m {T5} ",
@@ -122,6 +124,8 @@ def test_examples_run(page: Path, tmp_path: Path, monkeypatch) -> None:
         for command, shown in todo:
             for pattern, stand_in in STAND_INS.items():
                 command = re.sub(pattern, stand_in, command)
+            if shown and command.startswith("cat "):
+                Path(command.removeprefix("cat ")).write_text(shown)
             supply_files(command, tmp_path)
             if command.startswith("xfrun serve"):
                 serving.close()

@@ -7,8 +7,10 @@ static void read_as_request(Slice bytes) {
   json_t *body = json_loadb(bytes.bytes, bytes.length, JSON_ALLOW_NUL, NULL);
   Ask ask;
   for (int chats = 0; json_is_object(body) && chats < 2; chats++)
-    if (ask_read(&ask, body, chats, &(Error){0}) && ask.tools)
-      json_decref(tools_schema(&ask, "", NULL));
+    if (ask_read(&ask, body, chats, &(Error){0}) && ask.tools) {
+      ask.tool_style = "";
+      json_decref(tools_schema(&ask, NULL));
+    }
   json_decref(body);
 }
 

@@ -167,13 +167,12 @@ static const char *cause_of_schema(const Ask *ask) {
   return ask_has_format(ask) ? "response_format" : NULL;
 }
 
-static bool set_schema(const Ask *ask, const xfrun_job *job, xfrun_settings *settings,
-                       Error *error) {
-  const char *style = xfrun_get_text(xfrun_job_facts(job), "tool_style");
-  if (ask->tools && !ask->must_call && !ask_has_format(ask) && !*style)
-    return FAIL_USAGE(error,
-                      "`tools` need a chat template with calls in the style of Hermes or "
-                      "Llama 3, or else a tool_choice that requires a call");
+static bool set_schema(const Ask *ask, xfrun_settings *settings, Error *error) {
+  if (ask->tools && !ask->must_call && !ask_has_format(ask) && !*ask->tool_style)
+    return FAIL_USAGE(
+        error,
+        "`tools` need a chat template with calls in the style of Hermes or Llama 3. "
+        "If it shows tools in another style, give a tool_choice that requires a call");
   const char *cause = cause_of_schema(ask);
   if (!cause) return true;
   static const char *const RIVALS[] = {"json_schema", "regex", "choice"};
@@ -182,7 +181,7 @@ static bool set_schema(const Ask *ask, const xfrun_job *job, xfrun_settings *set
       return FAIL_USAGE(error, "`%s` does not go with this %s", RIVALS[i], cause);
   json_t *schema = NULL;
   if (!read_format(ask, &schema, error)) return false;
-  if (ask->tools) schema = tools_schema(ask, style, schema);
+  if (ask->tools) schema = tools_schema(ask, schema);
   bool ok = schema ? json_set_setting(settings, "json_schema", schema, error) : FAIL_MEMORY(error);
   json_decref(schema);
   return ok && (!ask->only_calls_are_constrained ||
@@ -198,10 +197,10 @@ bool ask_blame(const Ask *ask, Error *error) {
   return false;
 }
 
-xfrun_settings *ask_settings(const Ask *ask, const xfrun_job *job, Error *error) {
+xfrun_settings *ask_settings(const Ask *ask, Error *error) {
   xfrun_settings *settings = xfrun_settings_create(error);
   if (settings && set_search(ask, settings, error) &&
-      set_template_arguments(ask, settings, error) && set_schema(ask, job, settings, error))
+      set_template_arguments(ask, settings, error) && set_schema(ask, settings, error))
     return settings;
   xfrun_settings_free(settings);
   return NULL;
@@ -212,8 +211,7 @@ xfrun_task *ask_chat_task(const Ask *ask, const xfrun_job *job, Error *error) {
   char *tools = ask->tools ? json_dumps(ask->tools, JSON_COMPACT) : strdup("null");
   xfrun_settings *settings = NULL;
   xfrun_task *task = NULL;
-  if ((messages && tools) ? (settings = ask_settings(ask, job, error)) != NULL
-                          : FAIL_MEMORY(error)) {
+  if ((messages && tools) ? (settings = ask_settings(ask, error)) != NULL : FAIL_MEMORY(error)) {
     xfrun_value input[] = {xfrun_text("messages", messages),
                            {"number", XFRUN_INTEGER, .number = ask->number},
                            {"streams", XFRUN_FLAG, .number = ask_trickles(ask)},

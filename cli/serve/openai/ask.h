@@ -21,15 +21,16 @@ typedef struct {
   bool must_call, may_call_several;
   bool only_calls_are_constrained;  // a tool is strict, and the answer may be any text
 
-  const char *model;  // these two are the caller's to fill in
-  double number;      // of the task, and in the answer's id
+  const char *model;  // these three are the caller's to fill in
+  const char *tool_style;
+  double number;  // of the task, and in the answer's id
   json_int_t created;
 } Ask;
 
 bool ask_read(Ask *, const json_t *body, bool chats, Error *);
 bool ask_has_format(const Ask *);  // other than plain text
 // What it adds to a job's settings.
-xfrun_settings *ask_settings(const Ask *, const xfrun_job *, Error *);
+xfrun_settings *ask_settings(const Ask *, Error *);
 // For a failure of those settings: names the field that a schema was made from. Is false.
 bool ask_blame(const Ask *, Error *);
 xfrun_task *ask_chat_task(const Ask *, const xfrun_job *, Error *);

@@ -17,6 +17,7 @@ static bool read_ask(const BatchLine *line, Ask *ask, Error *error) {
       !ask_read(ask, body, true, error))
     return false;
   ask->number = (double)line->number;
+  ask->tool_style = line->tool_style;
   return !ask->streams || FAIL(error, "\"stream\" is not supported in a batch");
 }
 
@@ -28,6 +29,7 @@ bool batch_read(BatchLine *line, Slice text, const xfrun_job *job, Error *error)
   json_error_t problem;
   line->record = json_loadb(text.bytes, text.length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
   if (!line->record) return FAIL(error, "not JSON: %s, at column %d", problem.text, problem.column);
+  line->tool_style = xfrun_get_text(xfrun_job_facts(job), "tool_style");
   Ask ask;
   return read_ask(line, &ask, error) && (line->task = ask_chat_task(&ask, job, error));
 }

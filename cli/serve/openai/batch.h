@@ -11,6 +11,7 @@ typedef struct {
   int64_t number;  // from 1
   json_t *record;  // NULL for a line that is blank, or no JSON
   xfrun_task *task;
+  const char *tool_style;  // of its job
 } BatchLine;
 
 // Fills in the record, which the caller frees even if this fails, and the task.

@@ -82,7 +82,7 @@ static bool add_tasks(Exchange *x, Error *error) {
     return FAIL_USAGE(error, "`echo` is for a model that continues its prompt");
   bool scores = ask->echoes && ask->top >= 0;
   if (scores && !x->model->jobs[USE_SCORE]) return *error = x->model->refusals[USE_SCORE], false;
-  xfrun_settings *settings = ask_settings(ask, base, error);
+  xfrun_settings *settings = ask_settings(ask, error);
   x->job = settings ? xfrun_job_derive(base, settings, error) : NULL;
   xfrun_settings_free(settings);
   bool ok = x->job || ask_blame(ask, error);
@@ -125,6 +125,7 @@ static bool begin(Exchange *x, Use use, size_t prompts, Error *error) {
   if (!c) return FAIL_MEMORY(error);
   c->ask = ask;
   c->ask.model = x->model->name;
+  c->ask.tool_style = xfrun_get_text(xfrun_job_facts(x->model->jobs[use]), "tool_style");
   c->ask.number = exchange_draw(x);
   c->prompts = prompts;
   return true;

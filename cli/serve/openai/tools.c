@@ -73,8 +73,10 @@ static json_t *define(json_t *definitions, const json_t *schema) {
   return json_pack("{ss}", "$ref", root);
 }
 
-json_t *tools_schema(const Ask *ask, const char *style, json_t *answer) {
-  const char *key = strcmp(style, "llama3") ? "arguments" : "parameters";
+static bool has_bare_calls(const Ask *ask) { return !strcmp(ask->tool_style, "llama3"); }
+
+json_t *tools_schema(const Ask *ask, json_t *answer) {
+  const char *key = has_bare_calls(ask) ? "parameters" : "arguments";
   json_t *options = json_array(), *definitions = json_object();
   for (size_t i = 0; i < json_array_size(ask->tools); i++) {
     const json_t *function = function_at(ask->tools, i);
@@ -132,7 +134,7 @@ static bool take_call(const Ask *ask, Slice *text, bool tagged, json_t *calls) {
   const char *key = json_object_get(call, "parameters") ? "parameters" : "arguments";
   json_t *given = json_object_get(call, key);
   // In the style of Hermes, the constraint has taken what has no tags for prose.
-  bool unchecked = ask->only_calls_are_constrained && strcmp(key, "parameters") != 0;
+  bool unchecked = ask->only_calls_are_constrained && !has_bare_calls(ask);
   bool is_call = json_is_string(name) &&
                  (tagged || (function_named(ask->tools, name) && !unchecked)) &&
                  (!given || json_is_object(given) || json_is_string(given));

@@ -10,7 +10,7 @@ bool tools_read(Ask *, Error *);
 
 // A schema for a call of any tool that may be called, or else, if none must be, for `answer`. It
 // takes that over, and may be given NULL.
-json_t *tools_schema(const Ask *, const char *style, json_t *answer);
+json_t *tools_schema(const Ask *, json_t *answer);
 
 // Takes the calls out of a text, into a list of {"name", "arguments"}, and leaves the rest.
 bool tools_find_calls(const Ask *, Slice text, json_t *calls, Text *rest, Error *);
