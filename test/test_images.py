@@ -103,6 +103,20 @@ def test_a_processor_that_cannot_be_followed_is_refused(
     assert message in run("embed", "-m", model, IMAGES / "dot.png", status=1).stderr
 
 
+@pytest.mark.parametrize("name", ["large.jpg", "colour.png"])
+def test_an_image_is_neither_read_as_a_list_nor_overwritten(name: str, tmp_path: Path) -> None:
+    path, content = tmp_path / name, (IMAGES / name).read_bytes()
+    path.write_bytes(content)
+    for done in (
+        run("classify", "-m", VIT, "-i", path, status=2),
+        run("classify", "-m", VIT, stdin=content, status=2),
+    ):
+        assert "is an image, not lines" in done.stderr
+        assert not done.stdout
+    run("classify", "-m", VIT, "-o", path, IMAGES / "dot.png", status=2)
+    assert path.read_bytes() == content
+
+
 def png_of_size(width: int, height: int) -> bytes:
     header = b"IHDR" + struct.pack(">II", width, height) + PNG[24:29]
     return PNG[:12] + header + struct.pack(">I", zlib.crc32(header)) + PNG[33:]

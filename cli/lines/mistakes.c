@@ -8,9 +8,9 @@
 static const char *const PACKED[] = {".zst", ".zstd", ".xz", ".bz2", ".lz4", ".lzma",
                                      ".br",  ".zip",  ".7z", ".tar", ".tgz", NULL};
 static const char *const OTHER_FORMATS[] = {
-    ".json", ".csv",     ".xlsx",        ".xls", ".ods",   ".docx", ".odt",
-    ".pdf",  ".parquet", ".arrow",       ".npz", ".pt",    ".pkl",  ".h5",
-    ".hdf5", ".pb",      ".safetensors", ".tmx", ".xliff", ".xlf",  NULL};
+    ".json",        ".csv",   ".xlsx",  ".xls", ".ods", ".docx", ".odt",  ".pdf",
+    ".parquet",     ".arrow", ".npz",   ".pt",  ".pkl", ".h5",   ".hdf5", ".pb",
+    ".safetensors", ".tmx",   ".xliff", ".xlf", ".jpg", ".jpeg", ".png",  NULL};
 
 static const char *find_ending(const char *path, const char *const *endings) {
   while (path && *endings && !format_is_named(path, *endings)) endings++;
@@ -78,8 +78,18 @@ static bool looks_like_json(const char *text, size_t length) {
   return parses;
 }
 
+static bool looks_like_image(SourceLine line) {
+  return line.length >= 4 &&
+         (!memcmp(line.text, "\x89PNG", 4) || !memcmp(line.text, "\xFF\xD8\xFF", 3));
+}
+
 bool mistakes_check_first_line(const Source *source, SourceLine line, bool is_target,
                                Error *error) {
+  if (source->bytes && looks_like_image(line))
+    return FAIL_USAGE(error,
+                      "%s is an image, not lines; a model of images takes its path as an argument, "
+                      "or a list of paths with -i",
+                      bytes_name(source->bytes));
   if (!source->bytes || !looks_like_json(line.text, line.length)) return true;
   return FAIL_USAGE(error,
                     "%s looks like JSON, not text; %s if it has a record a line, or give "
