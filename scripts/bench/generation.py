@@ -72,10 +72,11 @@ class Generation:
         if not self.study.on_card and plain.stdout != drafted.stdout:
             raise RuntimeError("drafts changed the output")
         stepping = [run.said(r"steps ([\d.]+) s") for run in (plain, drafted)]
+        whole = [run.said(r"% of ([\d.]+) s") for run in (plain, drafted)]
         accepted, made = drafted.said(r"(\d+) of \d+ drafts"), drafted.said(r"of (\d+) drafts")
         note = f"{stepping[0] / stepping[1]:.2f} without the prompts; {accepted:.0f} of {made:.0f}"
         name = f"speed-up by n-gram drafts, {name}"
-        self.study.figure(name, plain.seconds / drafted.seconds, f"{note} stood", least=goal)
+        self.study.figure(name, whole[0] / whole[1], f"{note} stood", least=goal)
 
     def rewrite(self) -> None:
         passages = self.passages(len(QUESTIONS), LINES_A_PASSAGE)
