@@ -182,15 +182,33 @@ static int worth_a_pass(const Generator *g) {
   return count;
 }
 
+// Where pages limit the batch, a few requests past a multiple of the device's tile would slow all
+// the others. So a further tile is begun only if half of it can be filled, or the queue emptied.
+static bool tile_pays(const Generator *g, const Forecast *forecast) {
+  const Lane *lane = g->lane;
+  int tile = backend_of(g)->limits.row_tile, rows = lane->running * lane->key.width;
+  if (!tile || rows < tile || !lane_chunks(lane) || lane->engine->batch) return true;
+  int count = (tile / 2 - rows % tile) / lane->key.width;
+  return count <= 0 || has_room(lane, min_int(count, lane->waiting.count), *forecast);
+}
+
+static bool begins_tile(const Generator *g) {
+  int tile = backend_of(g)->limits.row_tile, width = g->lane->key.width;
+  return tile && g->lane->running * width % tile < width;
+}
+
 bool admit_requests(Generator *g, bool aside, Error *error) {
   Lane *lane = g->lane;
   if (!lane->waiting.first) return true;
   Forecast forecast = forecast_make(lane->engine);
   int least = worth_a_pass(g);
-  bool room = has_room(lane, least, forecast), starts = room && g->free_slot_count >= least;
-  while (starts && next_may_start(g, &forecast))
+  bool room = has_room(lane, least, forecast);
+  bool starts = room && g->free_slot_count >= least && tile_pays(g, &forecast);
+  while (starts && next_may_start(g, &forecast)) {
     if (!(lane_chunks(lane) ? seat_next : seat_with_sources)(g, &forecast, aside, error))
       return false;
+    starts = !begins_tile(g) || tile_pays(g, &forecast);
+  }
   lane->starved |= lane->waiting.first && !(room && has_room(lane, 1, forecast));
   return true;
 }

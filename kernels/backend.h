@@ -96,6 +96,7 @@ typedef struct {
   int step_rows, pass_rows;
   int score_rows;  // logits are the largest buffer by far, so a pass scores so many at a time
   int free_rows;   // a step with so many more takes twice as long as one that only reads weights
+  int row_tile;    // a large step costs as much as the next multiple of so many rows; or 0
 } Limits;
 
 struct Backend {

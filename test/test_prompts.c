@@ -211,6 +211,29 @@ static void requests_start_on_pages_that_others_will_leave(void **state) {
   finish(rig);
 }
 
+static int started_in_tiles_of(Rig *rig, int tile) {
+  engine_backend(rig->engine)->limits.row_tile = tile;
+  begin(rig, 0, 3000);
+  for (int i = 0; i < MOST_REQUESTS; i++) {
+    Item *item = make_item(rig, 2, 0, 60);
+    item->settings.min_tokens = item->settings.max_tokens;
+    submit(rig, item);
+  }
+  step(rig);
+  int running = status_of(rig).running;
+  finish(rig);
+  return running;
+}
+
+static void a_tile_of_rows_is_begun_only_if_half_of_it_fits(void **state) {
+  Rig *rig = *state;
+  needs_the_cpu_s_sizes(rig);
+  int fit = started_in_tiles_of(rig, 0);
+  assert_in_range(fit, 12, MOST_REQUESTS / 2);
+  assert_int_equal(started_in_tiles_of(rig, fit - 2), fit - 2);
+  assert_int_equal(started_in_tiles_of(rig, fit * 2 / 3), fit);
+}
+
 // Its limit would need a cache of 3 MiB.
 static void only_an_output_that_really_outgrows_memory_fails(void **state) {
   Rig *rig = *state;
@@ -282,6 +305,7 @@ int main(void) {
       TEST(outputs_that_outgrow_memory_take_turns, DECODER),
       TEST(the_cache_gets_most_of_a_scarce_memory, DECODER),
       TEST(requests_start_on_pages_that_others_will_leave, DECODER),
+      TEST(a_tile_of_rows_is_begun_only_if_half_of_it_fits, DECODER),
       TEST(only_an_output_that_really_outgrows_memory_fails, DECODER),
       TEST(a_window_s_cache_stops_growing, DECODER, WINDOW),
       TEST(a_beginning_whose_frames_are_gone_is_computed_again, DECODER, WINDOW),

@@ -113,6 +113,7 @@ static bool choose_instructions(Card *card, const char *instructions, Error *err
   void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
   card->encode_tensor_map = driver ? dlsym(driver, "cuTensorMapEncodeTiled") : nullptr;
   card->hopper = architecture < 0 && card->encode_tensor_map;
+  if (card->hopper) card->base.limits.row_tile = 256;  // the wide product's tiles come in pairs
   return true;
 }
 
