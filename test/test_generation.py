@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from conftest import FIXTURES, id_lines, needs_gpu, run, run_jsonl
+from conftest import DEVICE, FIXTURES, id_lines, needs_gpu, run, run_jsonl
 from expected import expected, marked, search_arguments, variant
 
 SAMPLING = "--sample --temperature 0.3 --seed 5"
@@ -106,15 +106,16 @@ def test_an_fp8_cache_moves_scores_a_little() -> None:
 @pytest.mark.device
 def test_a_window_bounds_the_memory_of_a_long_output(tmp_path: Path) -> None:
     """Counted in cells, of 4 KiB. Other tables grow with the output in both runs."""
+    length = 1000 if DEVICE == "cpu" else 4000  # a card's chunks take 1,024 cells beside the window
 
     def cells(kind: str) -> float:
-        config = {"max_position_embeddings": 2048, "layer_types": [f"{kind}_attention"] * 2}
+        config = {"max_position_embeddings": 4096, "layer_types": [f"{kind}_attention"] * 2}
         model = variant("gemma3-64", tmp_path / kind, {"config.json": config})
         words = ["--dtype", "fp32", "--seq-len", 16, "--warmup", 0, "--repeat", 1]
-        report = run("bench", "-m", model, *words, "--out-len", 1000, "--format", "json").stdout
+        report = run("bench", "-m", model, *words, "--out-len", length, "--format", "json").stdout
         return float(json.loads(report)["rows"][0]["memory_mb"]) * 256
 
-    assert cells("full") - cells("sliding") > 1000 / 2
+    assert cells("full") - cells("sliding") > length / 2
 
 
 @pytest.mark.parametrize(
