@@ -35,9 +35,9 @@ enum {
 #define LIST(field, from, to, text) \
   WORD(VALUE_LIST, field, "N,...", text), .least = (from), .most = (to)
 
-static const char *const GROUPS[] = {"Model",  "Server", "Device", "Input",    "Chat",
-                                     "Output", "Sweep",  "Search", "Sampling", "Vectors",
-                                     "Labels", "Jobs",   "General"};
+static const char *const GROUPS[] = {"Model",  "Server",     "Device", "Input",    "Chat",
+                                     "Output", "Sweep",      "Search", "Sampling", "Vectors",
+                                     "Labels", "CTC models", "Jobs",   "General"};
 
 static const Option OWN[] = {
     {"Model", "model", 'm', MODEL,

@@ -1,6 +1,8 @@
 // A lane's queue, and a request's way through it.
 #include "engine/lane.h"
 
+#include "engine/ctc.h"
+
 #include <stdlib.h>
 
 enum { FIRST_USUAL_STEPS = 256 };
@@ -38,7 +40,10 @@ Lane *lane_for(Engine *engine, LaneKey key) {
   Lane *lane = *place = calloc(1, sizeof *lane);
   if (!lane) return NULL;
   *lane = (Lane){.engine = engine, .key = key};
-  lane->runner = lane_generates(lane) ? &GENERATE_RUNNER : &PASS_RUNNER;
+  lane->runner = lane_generates(lane)          ? &GENERATE_RUNNER
+                 : key.kind == REQUEST_RESCORE ? &RESCORE_RUNNER
+                 : request_is_ctc(key.kind)    ? &HEAR_RUNNER
+                                               : &PASS_RUNNER;
   lane->usual_steps = lane_chunks(lane) ? FIRST_USUAL_STEPS : 0;
   return lane;
 }

@@ -1,16 +1,10 @@
-#include "engine/network.h"
+#include "engine/loader.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "engine/model/precision.h"
-
-typedef struct {
-  const Model *model;
-  DType asked;
-  Arena *arena;
-} Loader;
 
 static float *host_floats(Loader *loader, int64_t count) {
   float *values = loader->arena->ok ? calloc((size_t)count, sizeof *values) : NULL;
@@ -34,7 +28,7 @@ static const float *upload_and_free(Loader *loader, float *values, int64_t count
   return uploaded;
 }
 
-static const float *load_floats(Loader *loader, const Tensor *tensor) {
+const float *load_floats(Loader *loader, const Tensor *tensor) {
   float *values = tensor ? host_floats(loader, tensor->rows * tensor->columns) : NULL;
   if (!values) return NULL;
   read_finite(loader, tensor, values);
@@ -60,7 +54,7 @@ static const float *load_positions(Loader *loader, const char *side) {
   return upload_and_free(loader, values, 2 * size);
 }
 
-static Norm load_norm(Loader *loader, const char *stem, const char *name) {
+Norm load_norm(Loader *loader, const char *stem, const char *name) {
   const Model *model = loader->model;
   const Tensor *scale = model_tensor(model, "%s.%s.scale", stem, name);
   if (!scale) return (Norm){0};
@@ -92,8 +86,7 @@ static Product stack_products(Loader *loader, const Tensor *const *weights,
   return product;
 }
 
-// `names` ends with NULL. Two products are a gate and its partner.
-static Product load_products(Loader *loader, const char *stem, const char *const *names) {
+Product load_products(Loader *loader, const char *stem, const char *const *names) {
   const Tensor *weights[3], *biases[3];
   int count = 0;
   for (; *names; names++) {
@@ -104,10 +97,8 @@ static Product load_products(Loader *loader, const char *stem, const char *const
   return count ? stack_products(loader, weights, biases, count, count == 2, 0) : (Product){0};
 }
 
-#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
-
-static Sublayer load_sublayer(Loader *loader, const char *side, int layer, const char *name,
-                              const char *const *in, const char *out) {
+Sublayer load_sublayer(Loader *loader, const char *side, int layer, const char *name,
+                       const char *const *in, const char *out) {
   char stem[64];
   snprintf(stem, sizeof stem, "%s.%d.%s", side, layer, name);
   Sublayer sublayer = {.norm = load_norm(loader, stem, "norm")};
@@ -174,7 +165,7 @@ static const float *load_relative_bias(Loader *loader, const Tensor *tensor, boo
   return upload_and_free(loader, table, heads * width);
 }
 
-static void load_stack(Loader *loader, Stack *stack, const StackSpec *spec, const char *side) {
+void load_stack(Loader *loader, Stack *stack, const StackSpec *spec, const char *side) {
   const Model *model = loader->model;
   const Tensor *embedding = model_tensor(model, "%s.embedding", side);
   stack->spec = *spec;
@@ -194,21 +185,37 @@ static void load_stack(Loader *loader, Stack *stack, const StackSpec *spec, cons
   }
 }
 
-static Product load_memory(Loader *loader) {
-  int count = 2 * loader->model->spec.decoder.layers;
+static Product load_memory(Loader *loader, const char *side, int layers) {
+  int count = 2 * layers;
   const Tensor **tensors = arena_host(loader->arena, 2 * (size_t)count, sizeof(const Tensor *));
   if (!tensors) return (Product){0};
   for (int i = 0; i < count; i++) {
-    tensors[i] = model_tensor(loader->model, "decoder.%d.cross.%c.weight", i / 2, "kv"[i % 2]);
+    tensors[i] = model_tensor(loader->model, "%s.%d.cross.%c.weight", side, i / 2, "kv"[i % 2]);
     tensors[count + i] =
-        model_tensor(loader->model, "decoder.%d.cross.%c.bias", i / 2, "kv"[i % 2]);
+        model_tensor(loader->model, "%s.%d.cross.%c.bias", side, i / 2, "kv"[i % 2]);
   }
   return stack_products(loader, tensors, tensors + count, count, false, 0);
+}
+
+void load_decoder(Loader *loader, Network *network, const char *side) {
+  const Model *model = loader->model;
+  const StackSpec *spec = &network->spec.decoder;
+  network->decoder.embedding = network->encoder.embedding;
+  load_stack(loader, &network->decoder, spec, side);
+  if (stack_exists(&model->spec.encoder)) network->memory = load_memory(loader, side, spec->layers);
+  const Tensor *output = model_tensor(model, "%s.output.weight", side);
+  network->output.weight =
+      output ? load_matrix(loader, &output, 1, false, 0) : network->decoder.embedding;
+  network->output.bias = load_floats(loader, model_tensor(model, "%s.output.bias", side));
 }
 
 void network_load(Network *network, const Model *model, DType asked, Arena *arena) {
   Loader loader = {model, asked, arena};
   *network = (Network){.spec = model->spec};
+  if (model_is_ctc(&model->spec)) {
+    load_ctc(&loader, network);
+    return;
+  }
   if (stack_exists(&model->spec.encoder)) {
     load_stack(&loader, &network->encoder, &model->spec.encoder, "encoder");
     network->convolutions[0] = load_products(&loader, "encoder.convolution", NAMES("0"));
@@ -220,12 +227,5 @@ void network_load(Network *network, const Model *model, DType asked, Arena *aren
     network->head_norm = load_norm(&loader, "head", "norm");
     network->head_output = load_products(&loader, "head", NAMES("output"));
   }
-  if (!model->spec.decoder.vocabulary) return;
-  network->decoder.embedding = network->encoder.embedding;
-  load_stack(&loader, &network->decoder, &model->spec.decoder, "decoder");
-  if (stack_exists(&model->spec.encoder)) network->memory = load_memory(&loader);
-  const Tensor *output = model_tensor(model, "decoder.output.weight");
-  network->output.weight =
-      output ? load_matrix(&loader, &output, 1, false, 0) : network->decoder.embedding;
-  network->output.bias = load_floats(&loader, model_tensor(model, "decoder.output.bias"));
+  if (model->spec.decoder.vocabulary) load_decoder(&loader, network, "decoder");
 }

@@ -39,6 +39,7 @@ typedef struct {
   Product patches;
   Product output, head_dense, later_dense[MAX_DENSE - 1], head_output;
   Norm head_norm;
+  const struct CtcNetwork *ctc;  // the rest of a model of CTC
 } Network;
 
 // `asked` is model_matrix_type's. Check arena->ok afterwards.

@@ -307,7 +307,10 @@ static bool align(Builder *b, int layer) {
 // Leaves the stack's result in the stream, with its last norm pending.
 static void run_stack(Builder *b, const Stack *stack) {
   prepare_stack(b, stack);
-  (stack->spec.input == INPUT_AUDIO ? convolve : embed)(b);
+  if (stack->spec.input == INPUT_FRAMES)  // the caller fills the stream
+    b->pending = stack->embedding_norm;
+  else
+    (stack->spec.input == INPUT_AUDIO ? convolve : embed)(b);
   for (int i = 0; i < stack->spec.layers; i++) {
     const Layer *layer = &stack->layers[i];
     enter(b, &layer->self, ACTIVATION_NONE, "qkv");

@@ -1,7 +1,7 @@
 // What a request means for an engine: its prompt, its length limits, its memory, and its faults.
 #include <stdlib.h>
 
-#include "engine/lane.h"
+#include "engine/ctc.h"
 #include "engine/model/language_pair.h"
 #include "engine/rules.h"
 
@@ -102,6 +102,10 @@ LaneKey request_lane(const Model *model, const Request *request) {
 void request_measure(const Model *model, Request *request) {
   const Settings *settings = request_settings(model, request);
   Need *need = &request->ticket.need;
+  if (request_is_ctc(request->kind)) {
+    *need = ctc_request_need(model, request);
+    return;
+  }
   *need = (Need){
       .source = has_encoder(model) ? source_length(request) + has_leading_row(&model->spec) : 0};
   if (request_head_reads_decoder(&model->spec, request->kind))
@@ -177,6 +181,9 @@ static bool check_prompt(const Model *model, const Request *request, Error *erro
 
 bool request_kind_check(const Model *model, RequestKind kind, Error *error) {
   if (model->spec.languages && !language_pair_check(model, NULL, NULL, error)) return false;
+  if (model_is_ctc(&model->spec))
+    return request_is_ctc(kind) || FAIL_USAGE(error, "a model of CTC can only transcribe");
+  if (request_is_ctc(kind)) return FAIL_USAGE(error, "this is no model of CTC");
   if (kind == REQUEST_EMBED)
     return has_encoder(model) || FAIL_USAGE(error, "this model has no encoder to embed with");
   if (kind == REQUEST_CLASSIFY)
@@ -192,6 +199,7 @@ bool request_check(const Model *model, const Request *request, Error *error) {
   RequestKind kind = request->kind;
   const Settings *settings = request_settings(model, request);
   if (!request_kind_check(model, kind, error)) return false;
+  if (request_is_ctc(kind)) return ctc_request_check(model, request, error);
   if (kind == REQUEST_GENERATE && !settings_check(settings, model->spec.decoder.vocabulary, error))
     return false;
   if (kind == REQUEST_GENERATE && settings_have_stops(settings) && !settings->token_texts)

@@ -3,6 +3,7 @@
 
 #include "engine/features.h"
 #include "engine/guide.h"
+#include "engine/hearing.h"
 #include "engine/model/model.h"
 
 typedef enum {
@@ -10,8 +11,14 @@ typedef enum {
   REQUEST_SCORE,
   REQUEST_EMBED,
   REQUEST_CLASSIFY,
-  REQUEST_ALIGN
+  REQUEST_ALIGN,
+  // For a model of CTC: a whole input, the next chunks of one, and the scores of candidates.
+  REQUEST_HEAR,
+  REQUEST_HEAR_ON,
+  REQUEST_RESCORE,
 } RequestKind;
+
+static inline bool request_is_ctc(RequestKind kind) { return kind >= REQUEST_HEAR; }
 
 typedef struct {
   int32_t *ids;  // without the prompt, start token or target prefix; with the end token, if any
@@ -57,7 +64,9 @@ typedef struct Request {
   // REQUEST_GENERATE: a target prefix, which follows the start token or the prompt.
   // REQUEST_SCORE: the tokens to score. Without an encoder they follow `input`; if there are none,
   // `input` itself is scored from its second token. REQUEST_ALIGN: a translation of `input`.
+  // REQUEST_RESCORE: candidates, each closed by -1; `features` is then the encoder's output.
   IdList target;
+  Frames frames;  // for a model of CTC
   // To embed or classify, if model_has_segments: where in `input` the second starts; 0: nowhere.
   int second_segment;
   const Settings *settings;  // NULL: the model's. Scoring takes only the start token from them.
@@ -83,6 +92,7 @@ typedef struct Request {
   // each input token. REQUEST_CLASSIFY: the logits, of the sequence or of each token.
   // REQUEST_ALIGN: for each token of the target, how much it attends to each of the input; with
   // alignment heads, to each of the encoder's positions for one head after the other.
+  // REQUEST_RESCORE: each candidate's log-probability, by each decoder that was asked for.
   float *values;
   int value_rows, value_columns;
   int32_t *tags;  // REQUEST_CLASSIFY: each row's best label, or the CRF's; -1 at a masked token

@@ -166,6 +166,8 @@ void audio_close(Audio *audio) {
   free(audio);
 }
 
+bool audio_is_live(const Audio *audio) { return audio->file.size < 0; }
+
 void audio_limit(Audio *audio, int64_t seconds, int rate) {
   audio->most_seconds = seconds;
   audio->samples_left = seconds * rate;

@@ -11,6 +11,8 @@ Audio *audio_open(MediaSource, int rate, Error *);
 // The same for samples that are at that rate already.
 Audio *audio_of_samples(const float *samples, size_t count, Error *);
 void audio_close(Audio *);
+// Whether it is read from a pipe as it comes.
+bool audio_is_live(const Audio *);
 // Reading then fails past so many seconds; 0 is no limit.
 void audio_limit(Audio *, int64_t seconds, int rate);
 

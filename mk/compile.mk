@@ -1,7 +1,7 @@
 # Compiles and links the library, the program and the C tests. Sources are found, not listed.
 PACKAGES := libprotobuf-c hdf5 zlib sentencepiece libpcre2-8 libutf8proc jansson libcurl nettle
 PACKAGES += expat libzip md4c md4c-html libmicrohttpd
-PACKAGES += sndfile soxr kissfft-float libjpeg libpng
+PACKAGES += sndfile soxr kissfft-float libjpeg libpng yaml-0.1
 package = $(shell $(if $(PKG_CONFIG_PATH),PKG_CONFIG_PATH=$(call quote,$(PKG_CONFIG_PATH))) \
   $(PKG_CONFIG) $1 2>/dev/null)
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(call package,--cflags $(PACKAGES)))

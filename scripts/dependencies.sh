@@ -30,6 +30,7 @@ build   libsoxr-dev           libsoxr        library soxr 0.1.3
 build   libkissfft-dev        KissFFT        library kissfft-float 131
 build   libjpeg-dev           libjpeg-turbo  library libjpeg 2.0
 build   libpng-dev            libpng         library libpng 1.6.31
+build   libyaml-dev           LibYAML        library yaml-0.1 0.2.2
 build   libmicrohttpd-dev     libmicrohttpd  library libmicrohttpd 0.9.75
 run     ca-certificates       certificates   certificates
 test    libcmocka-dev         cmocka         library cmocka 1.1

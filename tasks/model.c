@@ -216,6 +216,7 @@ int model_input_vocabulary(const Model *model) {
 
 int model_output_vocabulary(const Model *model) {
   const ModelSpec *spec = &model->spec;
+  if (model_is_ctc(spec)) return spec->ctc.units;
   return spec->decoder.vocabulary ? spec->decoder.vocabulary : spec->encoder.vocabulary;
 }
 

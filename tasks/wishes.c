@@ -12,6 +12,7 @@ static const char *const POOLINGS[] = {"auto", "mean", "cls", "none", "last", NU
 static const char *const LONG_RULES[] = {"", "split", "truncate", "fail", NULL};
 
 static const char *const TIMESTAMPS[] = {"none", "segment", "word", NULL};
+static const char *const CTC_MODES[] = {"", "greedy", "beam", "rescore", NULL};
 
 #define SEARCHING " translate generate chat "
 #define RUNNING SEARCHING "score embed classify transcribe "
@@ -24,6 +25,7 @@ static const char *const TIMESTAMPS[] = {"none", "segment", "word", NULL};
 #define TEXT(member, shown) AT(TEXT, member), .value_name = (shown)
 #define TEXTS(member, shown) AT(TEXTS, member), .value_name = (shown)
 #define INTEGER(member, from, to) AT(INTEGER, member), .least = (from), .most = (to)
+#define REAL(member, from, to) AT(REAL, member), .least = (from), .most = (to)
 #define WORD(member, list, from, to) \
   AT(WORD, member), .words = (list), .least = (from), .most = (to)
 #define HELP(heading, takers, text) .group = (heading), .kinds = (takers), .help = (text)
@@ -96,6 +98,21 @@ const Setting WISHES[] = {
           "fail a recording that is longer (default: no limit; for serve, 7200)")},
     {"mbr", INTEGER(mbr, 2, MAX_BEAMS),
      HELP("Input", " translate generate ", "of N candidates, take the one most like the others")},
+
+    {"ctc", WORD(ctc, CTC_MODES, 1, 3),
+     HELP("CTC models", " transcribe ",
+          "the search (default: rescore if the model has a decoder, else greedy)")},
+    {"chunk", INTEGER(chunk, 1, 5000),
+     HELP("CTC models", " transcribe ",
+          "hear N frames at a time, and answer a pipe as it comes; 16 is 0.64 s")},
+    {"left_chunks", INTEGER(left_chunks, -1, 5000),
+     HELP("CTC models", " transcribe ",
+          "the earlier chunks that each one sees (default: -1, all)")},
+    {"ctc_weight", REAL(ctc_weight, 0, 100),
+     HELP("CTC models", " transcribe ", "of the search's own score in rescoring (default: 0.5)")},
+    {"reverse_weight", REAL(reverse_weight, 0, 1),
+     HELP("CTC models", " transcribe ",
+          "the right-to-left decoder's share in rescoring (default: the model's)")},
 
     {"chat", AT(FLAG, chat), HELP("Chat", " tokenize ", "show the prompt that chat would make")},
     {"system", TEXT(system, "TEXT"),

@@ -16,6 +16,7 @@ typedef enum {
 } PoolingWish;
 
 typedef enum { TIMESTAMPS_NONE, TIMESTAMPS_SEGMENT, TIMESTAMPS_WORD } Timestamps;
+typedef enum { CTC_USUAL, CTC_GREEDY, CTC_BEAM, CTC_RESCORE } CtcMode;
 
 // One that was not given is 0.
 typedef struct {
@@ -57,6 +58,9 @@ typedef struct {
 
   Timestamps timestamps;
   int max_seconds;
+  CtcMode ctc;
+  int chunk, left_chunks;
+  float ctc_weight, reverse_weight;
 
   int max_input_tokens;
   LongLines long_lines;

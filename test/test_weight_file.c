@@ -79,7 +79,7 @@ static void randomise_speech(Model *model) {
 // A new member is covered without being named here, unless it is a flag or an enumeration.
 static void randomise_spec(ModelSpec *spec) {
   randomise_words(spec, sizeof *spec);
-  spec->encoder.input = (InputKind)below(INPUT_AUDIO + 1);
+  spec->encoder.input = (InputKind)below(INPUT_FRAMES + 1);
   spec->decoder.input = INPUT_TOKENS;
   spec->norm = (NormKind)below(NORM_RMS + 1);
   spec->activation = (Activation)below(ACTIVATION_TANH + 1);
@@ -100,6 +100,12 @@ static void randomise_spec(ModelSpec *spec) {
   spec->image.filter = (ImageFilter)below(FILTER_LANCZOS + 1);
   for (int i = 0; i < MAX_DENSE - 1; i++)
     spec->later_activations[i] = (Activation)below(ACTIVATION_TANH + 1);
+  spec->ctc.norm = (FrontNorm)below(FRONT_NORM_CHANNELS + 1);
+  spec->ctc.front_activation = (Activation)below(ACTIVATION_TANH + 1);
+  spec->ctc.layer_activation = (Activation)below(ACTIVATION_TANH + 1);
+  randomise_flag(&spec->ctc.normalizes);
+  spec->ctc.causal = below(2);
+  spec->ctc.streams = below(2);
   randomise_flag(&spec->truncates_left);
   spec->overflows_fp16 = below(2);
   spec->dequantize = below(2);

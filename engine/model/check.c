@@ -267,7 +267,7 @@ bool model_check(const Model *model, Error *error) {
   check_image(&check);
   check_sizes(&check, &spec->encoder, "encoder");
   check_sizes(&check, &spec->decoder, "decoder");
-  check.ok = check.ok && speech_check(model, error);
+  check.ok = check.ok && speech_check(model, error) && ctc_check(model, error);
   if (check.ok) parameters_visit(spec, expect_part, &check);
   check_positions(&check, &spec->encoder, "encoder");
   check_positions(&check, &spec->decoder, "decoder");

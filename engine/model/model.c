@@ -232,7 +232,9 @@ bool model_tensor_quantizes(const Tensor *tensor) {
 // values in the hundreds. They multiply its rounding errors: in int8 that matrix alone raises
 // perplexity by 8%. T5's RMS norm has such gains too, but on small values, and comes to no harm.
 // An image's class token and its one product are too small a part of the model to be worth a risk.
+// Nor is a first convolution of a few taps.
 bool model_tensor_is_fragile(const Model *model, const Tensor *tensor) {
+  if (model_is_ctc(&model->spec)) return !strcmp(tensor->name, "encoder.convolution.0.weight");
   if (model->spec.image.patch)
     return !strcmp(tensor->name, "encoder.embedding") ||
            !strcmp(tensor->name, "encoder.patches.weight");

@@ -31,6 +31,7 @@
 //   [head.crf.start] [head.crf.end] [head.crf.transitions]    the last is [to, from]
 #pragma once
 
+#include "engine/model/ctc.h"
 #include "engine/model/image.h"
 #include "engine/model/settings.h"
 #include "engine/model/speech.h"
@@ -46,7 +47,8 @@ typedef struct {
   int ff_size;          // of the layer or of each expert; 0: the stack's
 } LayerSpec;
 
-typedef enum { INPUT_TOKENS, INPUT_AUDIO } InputKind;
+// The second is Whisper's, and the third that of ctc.h.
+typedef enum { INPUT_TOKENS, INPUT_AUDIO, INPUT_FRAMES } InputKind;
 
 typedef struct {
   int vocabulary;  // 0 unless there is such a stack and it takes tokens
@@ -118,6 +120,7 @@ typedef struct {
   int vector_width;      // what `embed` keeps of a vector by default; 0: all
   ImageSpec image;
   SpeechSpec speech;     // with INPUT_AUDIO
+  CtcSpec ctc;           // with INPUT_FRAMES
   bool regression;       // the head's outputs are values, and no probabilities
   Pooling pooling;       // what `embed` does by default
   bool normalize;        // and whether it then scales to length 1
@@ -126,6 +129,10 @@ typedef struct {
   bool overflows_fp16;   // so that half precision means bf16
   bool dequantize;       // stored 8-bit weights are widened unless quantisation is asked for
 } ModelSpec;
+
+static inline bool model_is_ctc(const ModelSpec *spec) {
+  return spec->encoder.input == INPUT_FRAMES;
+}
 
 static inline bool has_leading_row(const ModelSpec *spec) {
   return spec->languages >= LANGUAGES_LEAD;

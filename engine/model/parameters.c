@@ -88,6 +88,84 @@ static void list_input(Walk *w, const StackSpec *s) {
     table(w, REQUIRED, "patches.weight", s->width, image_patch_bytes(&w->spec->image));
 }
 
+static void list_front(Walk *w, const CtcSpec *ctc, int width) {
+  char role[40];
+  if (ctc->bands) table(w, REQUIRED, "feature_mean", 1, ctc->bands);
+  if (ctc->bands) table(w, REQUIRED, "feature_scale", 1, ctc->bands);
+  for (int i = 0; i < ctc->convolutions; i++) {
+    snprintf(role, sizeof role, "convolution.%d", i);
+    product(w, REQUIRED, role, ctc->channels[i], ctc_inputs(ctc, i));
+    snprintf(role, sizeof role, "convolution.%d.norm", i);
+    if (ctc->norm == FRONT_NORM_CHANNELS || (ctc->norm == FRONT_NORM_TIME && i == 0))
+      norm(w, REQUIRED, role, ctc->channels[i]);
+  }
+  norm(w, OPTIONAL, "projection.norm", ctc_inputs(ctc, ctc->convolutions));
+  product(w, REQUIRED, "projection", width, ctc_inputs(ctc, ctc->convolutions));
+  for (int i = 0; i < ctc->position_groups; i++) {
+    int group = width / ctc->position_groups;
+    snprintf(role, sizeof role, "position.%d", i);
+    product(w, REQUIRED, role, group, ctc->position_taps * group);
+  }
+}
+
+static void list_conformer_layer(Walk *w, const StackSpec *s) {
+  int heads = s->heads * s->head_size;
+  norm(w, REQUIRED, "early.norm", s->width);
+  product(w, REQUIRED, "early.up", s->ff_size, s->width);
+  product(w, REQUIRED, "early.down", s->width, s->ff_size);
+  norm(w, REQUIRED, "self.norm", s->width);
+  product(w, REQUIRED, "self.qv", 2 * heads, s->width);
+  product(w, REQUIRED, "self.k", heads, 2 * s->width);
+  product(w, REQUIRED, "self.out", s->width, heads);
+  norm(w, REQUIRED, "filter.norm", s->width);
+  product(w, REQUIRED, "filter.in", 2 * s->width, s->width);
+  table(w, REQUIRED, "filter.taps", w->spec->ctc.filter_taps, s->width);
+  table(w, REQUIRED, "filter.bias", 1, s->width);
+  norm(w, OPTIONAL, "filter.inner_norm", s->width);
+  product(w, REQUIRED, "filter.out", s->width, s->width);
+  norm(w, REQUIRED, "ff.norm", s->width);
+  product(w, REQUIRED, "ff.up", s->ff_size, s->width);
+  product(w, REQUIRED, "ff.down", s->width, s->ff_size);
+  norm(w, REQUIRED, "final_norm", s->width);
+}
+
+// Its stacks have none of the tables of positions.
+static void list_ctc_stack(Walk *w, const StackSpec *s, const char *side, int layers) {
+  const CtcSpec *ctc = &w->spec->ctc;
+  bool encodes = s == &w->spec->encoder;
+  w->side = side;
+  w->part = (Parameter){.stack = s, .layer = -1, .expert = -1};
+  norm(w, OPTIONAL, "final_norm", s->width);
+  if (encodes) {
+    list_front(w, ctc, s->width);
+    if (w->spec->post_norm) norm(w, REQUIRED, "embedding_norm", s->width);
+  } else {
+    table(w, REQUIRED, "embedding", s->vocabulary, s->width);
+    product(w, REQUIRED, "output", s->vocabulary, s->width);
+  }
+  for (w->part.layer = 0; w->ok && w->part.layer < layers; w->part.layer++) {
+    if (encodes && ctc->filter_taps) {
+      list_conformer_layer(w, s);
+    } else {
+      list_attention(w, s);
+      list_feed_forward(w, s);
+    }
+  }
+  w->part.layer = -1;
+}
+
+static bool list_ctc(Walk *w) {
+  const ModelSpec *spec = w->spec;
+  list_ctc_stack(w, &spec->encoder, "encoder", spec->encoder.layers);
+  w->side = "head";
+  product(w, REQUIRED, "ctc", spec->ctc.units, spec->encoder.width);
+  if (stack_exists(&spec->decoder))
+    list_ctc_stack(w, &spec->decoder, "decoder", spec->decoder.layers);
+  if (spec->ctc.reverse_layers)
+    list_ctc_stack(w, &spec->decoder, "reverse", spec->ctc.reverse_layers);
+  return w->ok;
+}
+
 static void list_stack(Walk *w, const StackSpec *s, const char *side) {
   if (!stack_exists(s)) return;
   w->side = side;
@@ -112,6 +190,7 @@ static void list_stack(Walk *w, const StackSpec *s, const char *side) {
 
 bool parameters_visit(const ModelSpec *spec, ParameterVisitor visit, void *context) {
   Walk walk = {.spec = spec, .visit = visit, .context = context, .ok = true};
+  if (model_is_ctc(spec)) return list_ctc(&walk);
   list_stack(&walk, &spec->encoder, "encoder");
   list_stack(&walk, &spec->decoder, "decoder");
   return walk.ok;

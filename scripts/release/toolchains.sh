@@ -35,7 +35,7 @@ check_cuda12() {
 check_conda() {
   conda_environment libraries gxx protobuf-c 'hdf5=*=nompi*' zlib libsentencepiece pcre2 \
     libutf8proc jansson libcurl nettle expat libzip libsndfile soxr libjpeg-turbo libpng \
-    libmicrohttpd cmocka
+    libmicrohttpd yaml cmocka
   PATH=$prefix/bin:$PATH build_and_test conda CUDA=0 CC=gcc PKG_CONFIG_PATH="$prefix/lib/pkgconfig"
 }
 

@@ -28,4 +28,4 @@ typedef struct Recogniser {
   void (*end)(Hearing *);
 } Recogniser;
 
-extern const Recogniser WHISPER;
+extern const Recogniser WHISPER, CTC;

@@ -1,4 +1,5 @@
 // transcribe: the words of a recording. The model's recogniser does the work.
+#include "tasks/speech/ctc_settings.h"
 #include "tasks/speech/recogniser.h"
 
 #include <stdlib.h>
@@ -7,6 +8,7 @@
 enum { MOST_THREADS = 16 };
 
 static const Recogniser *recogniser_of(const Model *model) {
+  if (model_is_ctc(&model->spec)) return &CTC;
   return model->spec.encoder.input == INPUT_AUDIO ? &WHISPER : NULL;
 }
 
@@ -14,7 +16,8 @@ bool model_hears(const Model *model) { return recogniser_of(model) != NULL; }
 
 static bool check(Job *job, Error *error) {
   job->reads_files = true;
-  return recogniser_of(job->model)->check(job, error);
+  return (model_is_ctc(&job->model->spec) || ctc_refuse_wishes(job, error)) &&
+         recogniser_of(job->model)->check(job, error);
 }
 
 static Audio *open_audio(const Input *input, int rate, Error *error) {

@@ -36,6 +36,8 @@ seed_quantized() {
 seed_checkpoint() {
   folder_seeds test/fixtures -name '*.json' ! -name 'token*' ! -name 'vocab*' \
     ! -path '*/lightseq/*' ! -path '*/version-*/*' ! -name inputs.json
+  folder_seeds test/fixtures \( -name train.yaml -o -name units.txt -o -name global_cmvn -o \
+    -path '*/wav2vec2/vocab.json' \)
 }
 
 seed_tokenizer_files() { folder_seeds test/tokenizers; }

@@ -6,6 +6,8 @@
 #include "weights/families/family.h"
 #include "weights/families/image_processor.h"
 #include "weights/families/sentence_modules.h"
+#include "weights/families/wav2vec2.h"
+#include "weights/families/wenet.h"
 
 #include <string.h>
 
@@ -80,6 +82,9 @@ static bool read_parts(Model *model, const Folder *folder, const char *weights,
   const Family *family = family_describe(model, config);
   quantized_scheme(config);
   if (!family || config->failed) return false;
+  if (model_is_ctc(&model->spec))
+    return wav2vec2_read_processor(model, folder, error) &&
+           read_tensors(model, folder, weights, family, config);
   if (model->spec.image.patch && !image_processor_read(model, folder, error)) return false;
   Folder modules = folder_lenient(folder, true);
   model->spec.causal_encoder =
@@ -101,6 +106,8 @@ static bool read_parts(Model *model, const Folder *folder, const char *weights,
 bool checkpoint_read(Model *model, const Folder *folder, const char *weights,
                      const LoadOptions *options, Error *error) {
   Config config = config_open(folder, "config.json", error);
+  if (!config.json && !config.failed && wenet_recognise(folder))
+    return wenet_read(model, folder, weights, error);
   if (!config.json && !config.failed)
     return FAIL(error, weights ? "these weights need their config.json beside them"
                                : "there is no config.json, so this is not a Hugging Face model");

@@ -7,10 +7,10 @@
 #include <stdio.h>
 #include <string.h>
 
-static const Family *const GROUPS[] = {T5_FAMILIES,         BART_FAMILIES,    GPT2_FAMILIES,
-                                       LLAMA_FAMILIES,      GEMMA_FAMILIES,   HUNYUAN_FAMILIES,
-                                       PHI3_FAMILIES,       MIXTURE_FAMILIES, BERT_FAMILIES,
-                                       MODERNBERT_FAMILIES, VIT_FAMILIES,     WHISPER_FAMILIES};
+static const Family *const GROUPS[] = {
+    T5_FAMILIES,      BART_FAMILIES,    GPT2_FAMILIES,    LLAMA_FAMILIES, GEMMA_FAMILIES,
+    HUNYUAN_FAMILIES, PHI3_FAMILIES,    MIXTURE_FAMILIES, BERT_FAMILIES,  MODERNBERT_FAMILIES,
+    VIT_FAMILIES,     WHISPER_FAMILIES, WAV2VEC2_FAMILIES};
 
 // The first ending that matches counts.
 static const struct {
@@ -20,6 +20,7 @@ static const struct {
     {"ForSequenceClassification", CLASS_SEQUENCE},
     {"ForImageClassification", CLASS_SEQUENCE},
     {"ForTokenClassification", CLASS_TOKEN},
+    {"ForCTC", CLASS_CTC},
     {"EncoderModel", CLASS_ENCODER},
     {"ForConditionalGeneration", CLASS_PLAIN},
     {"ForCausalLM", CLASS_PLAIN},

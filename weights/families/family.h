@@ -11,6 +11,7 @@ typedef enum {
   CLASS_ENCODER = 2,
   CLASS_SEQUENCE = 4,
   CLASS_TOKEN = 8,
+  CLASS_CTC = 16,
 } ModelClass;
 
 // One pair of functions may serve several families, which `traits` tells apart.
@@ -27,7 +28,7 @@ typedef struct {
 // Each ends with an empty row.
 extern const Family T5_FAMILIES[], BART_FAMILIES[], GPT2_FAMILIES[], LLAMA_FAMILIES[],
     GEMMA_FAMILIES[], HUNYUAN_FAMILIES[], PHI3_FAMILIES[], MIXTURE_FAMILIES[], BERT_FAMILIES[],
-    MODERNBERT_FAMILIES[], VIT_FAMILIES[], WHISPER_FAMILIES[];
+    MODERNBERT_FAMILIES[], VIT_FAMILIES[], WHISPER_FAMILIES[], WAV2VEC2_FAMILIES[];
 
 // Finds the family of a config.json, and sets the model's description and labels. NULL on failure.
 const Family *family_describe(Model *, Config *);

@@ -4,6 +4,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { NAME_BYTES = 256, MAX_COMPUTED = 1 << 25 };
@@ -300,6 +301,33 @@ void import_rows(Import *import, const char *ours, int width, const char *first,
   }
 }
 
+float *import_floats(Import *import, const char *theirs, int64_t rows, int64_t columns) {
+  StoredTensor view;
+  Tensor tensor = {0};
+  if (!require(import, theirs, &view)) return NULL;
+  if (view.rows != rows || view.columns != columns)
+    IMPORT_FAIL(import, "tensor %s is %lld x %lld, but the model needs %lld x %lld", view.name,
+                (long long)view.rows, (long long)view.columns, (long long)rows, (long long)columns);
+  if (!make_row_major(import, &view, &tensor)) return NULL;
+  float *values = malloc((size_t)(rows * columns) * sizeof *values);
+  if (values) tensor_read_rows(&tensor, 0, rows, values);
+  import->failed = !values && !FAIL_MEMORY(import->error);
+  tensor_evict(&tensor);
+  return values;
+}
+
+void import_taps(Import *import, const char *ours, const char *theirs, int outputs, int channels,
+                 int taps, float factor) {
+  int64_t columns = (int64_t)channels * taps;
+  float *in = import_floats(import, theirs, outputs, columns);
+  float *out = in ? import_computed(import, ours, outputs, columns) : NULL;
+  for (int64_t row = 0; out && row < outputs * columns; row += columns)
+    for (int64_t channel = 0; channel < channels; channel++)
+      for (int64_t tap = 0; tap < taps; tap++)
+        out[row + tap * channels + channel] = factor * in[row + channel * taps + tap];
+  free(in);
+}
+
 void import_alias(Import *import, const char *ours, const char *existing) {
   if (import->failed) return;
   Tensor tensor = *model_tensor(import->model, "%s", existing);
@@ -331,6 +359,7 @@ bool import_finish(Import *import) {
     if (count++ == 0) first = stored->name;
   }
   if (first)
-    import_warn(import, "config.json has no place for %d of the tensors, such as %s", count, first);
+    import_warn(import, "%s has no place for %d of the tensors, such as %s",
+                import->described_by ? import->described_by : "config.json", count, first);
   return !import->failed;
 }

@@ -12,6 +12,7 @@ typedef struct {
   Error *error;
   bool failed;
   size_t taken_bytes;
+  const char *described_by;  // a file's name; NULL: config.json
 } Import;
 
 typedef enum {
@@ -64,6 +65,12 @@ void import_embeddings(Import *, Embeddings);
 
 // A new fp32 tensor of zeros for the caller to fill in; NULL after a failure.
 float *import_computed(Import *, const char *ours, int64_t rows, int64_t columns);
+// Their tensor, which must have this shape, as fp32 for the caller to free; NULL after a failure.
+float *import_floats(Import *, const char *theirs, int64_t rows, int64_t columns);
+// Their convolution's weight is [outputs, channels, taps]. Ours has each tap's channels together,
+// as rows lie, and is multiplied by `factor`. The bias is left to the caller.
+void import_taps(Import *, const char *ours, const char *theirs, int outputs, int channels,
+                 int taps, float factor);
 // Gives a second name to one of the model's tensors.
 void import_alias(Import *, const char *ours, const char *existing);
 void import_warn(Import *, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -50,7 +50,12 @@ static const char *const LANGUAGES[] = {[LANGUAGES_NONE] = "none",
                                         [LANGUAGES_LEAD] = "lead",
                                         [LANGUAGES_TARGET_LEADS] = "target_leads",
                                         NULL};
-static const char *const INPUTS[] = {[INPUT_TOKENS] = "tokens", [INPUT_AUDIO] = "audio", NULL};
+static const char *const INPUTS[] = {
+    [INPUT_TOKENS] = "tokens", [INPUT_AUDIO] = "audio", [INPUT_FRAMES] = "frames", NULL};
+static const char *const FRONT_NORMS[] = {[FRONT_NORM_NONE] = "none",
+                                          [FRONT_NORM_TIME] = "time",
+                                          [FRONT_NORM_CHANNELS] = "channels",
+                                          NULL};
 static const char *const FILTERS[] = {[FILTER_NONE] = "none",
                                       [FILTER_BILINEAR] = "bilinear",
                                       [FILTER_BICUBIC] = "bicubic",
@@ -69,6 +74,10 @@ static const char *const FILTERS[] = {[FILTER_NONE] = "none",
 #define THREE(type, member, ...)                                          \
   ITEM(type, member, 0, __VA_ARGS__), ITEM(type, member, 1, __VA_ARGS__), \
       ITEM(type, member, 2, __VA_ARGS__)
+#define EIGHT(type, member, ...)                                              \
+  THREE(type, member, __VA_ARGS__), ITEM(type, member, 3, __VA_ARGS__),       \
+      ITEM(type, member, 4, __VA_ARGS__), ITEM(type, member, 5, __VA_ARGS__), \
+      ITEM(type, member, 6, __VA_ARGS__), ITEM(type, member, 7, __VA_ARGS__)
 #define LAYERS(name, member) \
   { name, offsetof(StackSpec, layer) + offsetof(LayerSpec, member), KIND_LAYERS, "", NULL }
 
@@ -142,6 +151,25 @@ static const Row SPEC_ROWS[] = {
     INTEGER(ModelSpec, speech.language_id, "0"),
     FLAG(ModelSpec, speech.translates),
     ROW(ModelSpec, speech.alignment_heads, KIND_IDS, "", NULL),
+    INTEGER(ModelSpec, ctc.units, "0"),
+    INTEGER(ModelSpec, ctc.blank_id, "0"),
+    INTEGER(ModelSpec, ctc.bands, "0"),
+    INTEGER(ModelSpec, ctc.convolutions, "0"),
+    EIGHT(ModelSpec, ctc.taps, KIND_INTEGER, "0", NULL),
+    EIGHT(ModelSpec, ctc.strides, KIND_INTEGER, "0", NULL),
+    EIGHT(ModelSpec, ctc.channels, KIND_INTEGER, "0", NULL),
+    WORD(ModelSpec, ctc.norm, "none", FRONT_NORMS),
+    WORD(ModelSpec, ctc.front_activation, "none", ACTIVATIONS),
+    WORD(ModelSpec, ctc.layer_activation, "none", ACTIVATIONS),
+    INTEGER(ModelSpec, ctc.position_taps, "0"),
+    INTEGER(ModelSpec, ctc.position_groups, "0"),
+    INTEGER(ModelSpec, ctc.filter_taps, "0"),
+    INTEGER(ModelSpec, ctc.chunk, "0"),
+    INTEGER(ModelSpec, ctc.reverse_layers, "0"),
+    REAL(ModelSpec, ctc.reverse_weight, "0"),
+    FLAG(ModelSpec, ctc.normalizes),
+    FLAG(ModelSpec, ctc.causal),
+    FLAG(ModelSpec, ctc.streams),
     FLAG(ModelSpec, regression),
     WORD(ModelSpec, pooling, "mean", POOLINGS),
     FLAG(ModelSpec, normalize),
@@ -153,7 +181,7 @@ static const Row SPEC_ROWS[] = {
 };
 
 _Static_assert(sizeof(LayerSpec) == 20 &&
-                   sizeof(ModelSpec) - 2 * sizeof(LayerSpec[MAX_LAYERS]) == 344,
+                   sizeof(ModelSpec) - 2 * sizeof(LayerSpec[MAX_LAYERS]) == 496,
                "a new member needs a row above, or `convert` would lose it");
 
 // A table's rows, for one struct inside a Model or a Preset.
