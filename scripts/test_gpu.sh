@@ -31,9 +31,21 @@ start_pytest() {
   start cli env PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $python -m pytest -q --tb=short -m device "${flags[@]}"
 }
 
+# A test that can be cut into shards spends most of its time on the host.
+start_shards() {
+  local count=$1 test=$2 name=$3 shard
+  shift 3
+  grep -q XFRUN_SHARD "$test.c" || count=1
+  for ((shard = 1; shard <= count; shard++)); do
+    start "$name-$shard" env XFRUN_SHARD="$shard/$count" "$@"
+  done
+}
+
 start_sanitizer() {
-  local tool=$1 test=$2
-  start "$tool-${test##*/}${3:+-${3##*/}}" env XFRUN_SMALL=1 PATH="$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" \
+  local count=$1 tool=$2 test=$3
+  shift
+  start_shards "$count" "$test" "$tool-${test##*/}${3:+-${3##*/}}" \
+    env XFRUN_SMALL=1 PATH="$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" \
     compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 10 "$folder/$test" "${@:3}"
 }
 
@@ -46,7 +58,7 @@ mkdir -p "$LOGS"
 
 for part in $PARTS; do
   case $part in
-  unit) for test; do start "${test##*/}" "$folder/$test"; done ;;
+  unit) for test; do start_shards 6 "$test" "${test##*/}" "$folder/$test"; done ;;
   cli) start_pytest ;;
   memcheck | racecheck | initcheck | synccheck)
     # A test joins in by having a small set of cases.
@@ -54,10 +66,10 @@ for part in $PARTS; do
       grep -q XFRUN_SMALL "$test.c" || continue
       if [[ $part == racecheck ]]; then
         # Looking for races is slow, and the other types share their code with these.
-        start_sanitizer "$part" "$test" fp16/fp16
-        start_sanitizer "$part" "$test" fp16/fp8 rows=520
+        start_sanitizer 4 "$part" "$test" fp16/fp16
+        start_sanitizer 1 "$part" "$test" fp16/fp8 rows=520
       else
-        start_sanitizer "$part" "$test"
+        start_sanitizer 3 "$part" "$test"
       fi
     done
     ;;

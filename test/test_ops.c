@@ -6,6 +6,7 @@
 //                        otherwise the CPU, with each instruction set that it has
 //   XFRUN_SMALL=1        a subset for compute-sanitizer, run in this very process
 //   XFRUN_ALL=1          on a card, every case in every type and mode instead of a sample
+//   XFRUN_SHARD=2/6      every sixth case from the second, so that runs can go side by side
 //
 // A failure prints one line and the run goes on. Cases run in a child process, which is replaced
 // if it crashes, hangs or loses its device. That is why this program does not use cmocka.
@@ -80,7 +81,7 @@ static struct {
   Progress *progress;
   Device devices[MAX_DEVICES], threaded[MAX_DEVICES];  // the latter on the CPU only
   const char *names[MAX_DEVICES];
-  int device_count, cases_run;
+  int device_count, cases_run, shard, shards;
   double margin, reference_seconds;
 } suite;
 
@@ -297,7 +298,7 @@ static bool run_variant(const Variant *variant) {
     char title[160];
     (void)snprintf(title, sizeof title, "%s/%s%s %s", dtype_name(variant->type),
                    dtype_name(variant->weights), groups, test->name);
-    if (!is_wanted(variant, test, title)) continue;
+    if (progress->index % suite.shards != suite.shard || !is_wanted(variant, test, title)) continue;
     Error error;
     progress->no_device = !open_devices(variant->type, &error);
     if (progress->no_device) printf("FAIL %s\n", error.message);
@@ -348,6 +349,15 @@ static bool variable_is(const char *name, const char *start) {
   return value && strncmp(value, start, strlen(start)) == 0;
 }
 
+static bool read_shard(void) {
+  char *text = getenv("XFRUN_SHARD");
+  suite.shards = 1;
+  if (!text) return true;
+  suite.shard = (int)strtol(text, &text, 10) - 1;
+  suite.shards = *text == '/' ? (int)strtol(text + 1, NULL, 10) : 0;
+  return suite.shard >= 0 && suite.shard < suite.shards;
+}
+
 int main(int argc, char **argv) {
   (void)argc;
   (void)setvbuf(stdout, NULL, _IOLBF, 0);
@@ -355,6 +365,7 @@ int main(int argc, char **argv) {
   suite.small = variable_is("XFRUN_SMALL", "1");
   suite.all = variable_is("XFRUN_ALL", "1");
   suite.filters = argv + 1;
+  if (!read_shard()) return puts("XFRUN_SHARD must be like 2/6"), EXIT_FAILURE;
   // Most cases are small, and on a busy host OpenMP's threads would mostly wait for each other.
   omp_set_num_threads(suite.cuda ? divide_up(machine_threads(), 3) : 1);
   Progress *progress = suite.progress =
