@@ -2,7 +2,7 @@
 //
 // A block takes 128 queries that share a key head. Two warpgroups have 64 each, and take turns at
 // the tensor cores: while one multiplies (the next keys, then the last weights by their values),
-// the other works on its softmax. A third gathers keys and values from their cells into two buffers
+// the other works on its softmax. A third gathers keys and values from their cells into a ring
 // each. Tiles of keys start at multiples of their size, so a query's bits do not depend on how its
 // prompt was cut.
 #include "kernels/cuda/attend_heads.cuh"
@@ -14,6 +14,8 @@ enum { FIRST_TURN = 1, FIRST_GROUP = 3 };  // names of hardware barriers
 
 template <int SIZE>
 constexpr int KEYS = SIZE == 256 ? 64 : 128;
+template <int SIZE>
+constexpr unsigned STAGES = SIZE == 256 ? 2 : 3;  // as many as fit
 
 // ROWS rows, as panels of 64 columns in the 128-byte swizzle.
 template <int ROWS, int SIZE>
@@ -28,7 +30,7 @@ struct Panels {
 template <int SIZE>
 struct Buffers {
   Panels<GROUP_QUERIES, SIZE> queries[2];
-  Panels<KEYS<SIZE>, SIZE> cells[2][2];  // keys, then values
+  Panels<KEYS<SIZE>, SIZE> cells[2][STAGES<SIZE>];  // keys, then values
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -55,7 +57,7 @@ FOR_TYPES(DEFINE_MIX, 256, 128, 129, 130, 131, 132)
 // clang-format on
 
 struct Signals {
-  Barrier full[2][2], empty[2][2];  // as Buffers::cells
+  Barrier full[2][3], empty[2][3];  // as Buffers::cells
 };
 
 // 32 keys, whose rows the lanes hold, from `from`, which points at the lane's piece of row 0.
@@ -100,20 +102,23 @@ DEVICE void feed(const AttendOp &op, const QueryTile<QUERIES> &tile, Buffers<SIZ
 #pragma unroll
   for (int i = 0; i < RUNS; i++) next[i] = tile.key_row(op, first + lead + 32 * i + lane);
 #pragma unroll 1
-  for (int turn = 0; first < tile.to; turn++, first += STEP) {
+  for (unsigned turn = 0; first < tile.to; turn++, first += STEP) {
+    unsigned slot = turn % STAGES<SIZE>;
 #pragma unroll
     for (int i = 0; i < RUNS; i++) own[i] = next[i];
-    signals.empty[part][turn % 2].wait(turn / 2 % 2 ^ 1);
-#pragma unroll 1
-    for (int i = 0; i < RUNS; i++)
-      gather<C, SIZE>(buffers.cells[part][turn % 2], lead + 32 * i, i ? own[RUNS - 1] : own[0],
-                      reinterpret_cast<const char *>(from), rows.stride * sizeof(C), exists);
 #pragma unroll
     for (int i = 0; i < RUNS; i++) next[i] = tile.key_row(op, first + STEP + lead + 32 * i + lane);
-    await_async_copies();
-    publish_to_copies();
-    signals.full[part][turn % 2].arrive();
+    signals.empty[part][slot].wait(turn / STAGES<SIZE> % 2 ^ 1);
+#pragma unroll 1
+    for (int i = 0; i < RUNS; i++)
+      gather<C, SIZE>(buffers.cells[part][slot], lead + 32 * i, i ? own[RUNS - 1] : own[0],
+                      reinterpret_cast<const char *>(from), rows.stride * sizeof(C), exists);
+    if constexpr (std::is_same_v<C, fp8>)
+      signals.full[part][slot].arrive();
+    else
+      signals.full[part][slot].arrive_after_copies();
   }
+  await_async_copies();
 }
 
 // A warpgroup's 64 queries. Index r is 0 for a lane's row g, and 1 for g + 8.
@@ -257,12 +262,13 @@ DEVICE void attend(const AttendOp &op, const QueryTile<QUERIES> &tile, Buffers<S
   int common_from = first_seen(op.heads, tile.index(QUERIES - 1)),
       common_last = tile.s.end_seen(op, tile.index(0)) - STEP, first = tile.from / STEP * STEP;
   unsigned queries = shared_address(&buffers.queries[group]) / 16;
-  auto cells = [&](int part, int turn) {
-    signals.full[part][turn % 2].wait(turn / 2 % 2);
-    return shared_address(&buffers.cells[part][turn % 2]) / 16;
+  auto cells = [&](int part, unsigned turn) {
+    signals.full[part][turn % STAGES<SIZE>].wait(turn / STAGES<SIZE> % 2);
+    return shared_address(&buffers.cells[part][turn % STAGES<SIZE>]) / 16;
   };
 
   unsigned first_keys = cells(0, 0), turn = 1;
+  publish_to_copies();  // here, since the gathering warps do not wait for their copies
   sync_named(FIRST_TURN + group, 256);
   warpgroup_fence();
   a.start_scores(queries, first_keys);
@@ -274,19 +280,21 @@ DEVICE void attend(const AttendOp &op, const QueryTile<QUERIES> &tile, Buffers<S
 #pragma unroll 1
   for (; (first += STEP) < tile.to; turn++) {
     unsigned keys = cells(0, turn), values = cells(1, turn - 1);
+    publish_to_copies();
     sync_named(FIRST_TURN + group, 256);
     warpgroup_fence();
     a.start_scores(queries, keys);
     a.start_mix(values);
     pass_turn(group);
     warpgroup_wait<1>();
-    release(signals.empty[0][turn % 2]);
+    release(signals.empty[0][turn % STAGES<SIZE>]);
     a.soften(op.heads, first, first >= common_from && first <= common_last);
     warpgroup_wait<0>();
-    release(signals.empty[1][(turn - 1) % 2]);
+    release(signals.empty[1][(turn - 1) % STAGES<SIZE>]);
     a.take_weights();
   }
   unsigned values = cells(1, turn - 1);
+  publish_to_copies();
   warpgroup_fence();
   a.start_mix(values);
   warpgroup_wait<0>();
@@ -315,9 +323,9 @@ static __global__ void __launch_bounds__(THREADS, 1)
   auto &buffers =
       *reinterpret_cast<Buffers<SIZE> *>(pool + (-shared_address(pool) % SWIZZLE_ALIGNMENT));
   stage.begin();
-  if (threadIdx.x < 4) {
-    signals.full[threadIdx.x / 2][threadIdx.x % 2].init(64);
-    signals.empty[threadIdx.x / 2][threadIdx.x % 2].init(8);
+  if (threadIdx.x < 2 * STAGES<SIZE>) {
+    signals.full[threadIdx.x % 2][threadIdx.x / 2].init(64);
+    signals.empty[threadIdx.x % 2][threadIdx.x / 2].init(8);
   }
   QueryTile<QUERIES> tile(op, heads, sequences);
   __syncthreads();
