@@ -171,6 +171,7 @@ static int64_t weight_of(const Request *request) {
 // A request that is too large for memory fails alone.
 static void reject_largest(Lane *lane, const Error *cause) {
   const Request *heaviest = lane->waiting.first;
+  if (!heaviest) return;
   for (const Request *request = heaviest; request; request = request->ticket.next)
     if (weight_of(request) > weight_of(heaviest)) heaviest = request;
   Need largest = heaviest->ticket.need;

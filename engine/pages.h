@@ -65,5 +65,5 @@ bool pages_publish(Pages *, int32_t page, int32_t before, const int32_t *ids, bo
 void pages_forget_idle(Pages *);
 
 // For a page that is held. Returns whether it has just been given a frame, with nothing in it.
-bool pages_view(Pages *, int32_t page);
-void pages_stop_viewing(Pages *, int32_t page);
+bool pages_view(Pages *, int32_t number);
+void pages_stop_viewing(Pages *, int32_t number);
