@@ -62,10 +62,11 @@ const Setting WISHES[] = {
     {"no_prefix_cache", AT(FLAG, no_prefix_cache),
      HELP("Device", SEARCHING, "compute every prompt whole, even if another began the same way")},
     {"draft", TEXT(draft, "MODEL"),
-     HELP("Device", SEARCHING,
+     HELP("Device", SEARCHING "transcribe ",
           "guess tokens ahead with a smaller model, or with ngram from the text")},
     {"draft_tokens", INTEGER(draft_tokens, 1, MAX_DRAFTS),
-     HELP("Device", SEARCHING, "check N drafts at every step (default: 4, while that pays)")},
+     HELP("Device", SEARCHING "transcribe ",
+          "check N drafts at every step (default: 4, while that pays)")},
 
     {"ids", AT(FLAG, ids),
      HELP("Input", " translate generate score embed classify ",

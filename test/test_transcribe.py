@@ -50,6 +50,16 @@ def test_raw_gives_transformers_answers(flags, clips):
 
 
 @pytest.mark.device
+@pytest.mark.parametrize("draft", ["ngram", MODEL], ids=["ngram", "itself"])
+def test_drafts_change_nothing(draft, clips):
+    words = [*TRANSCRIBE, "--reproducible", "--beam", 1, "--timestamps", "segment"]
+    words += ["--format", "jsonl", *clips]
+    drafted = run(*words, "--draft", draft, "--draft-tokens", 3, "-v")
+    assert drafted.stdout == run(*words).stdout
+    assert re.search(r"[1-9]\d* of \d+ drafts accepted", drafted.stderr)
+
+
+@pytest.mark.device
 @pytest.mark.parametrize("dtype", ["fp16", "bf16"] if DEVICE != "cpu" else ["fp32"])
 def test_the_batch_changes_nothing(dtype, clips):
     words = ["transcribe", "-m", MODEL, "--dtype", dtype, "--reproducible", "--timestamps", "word"]
