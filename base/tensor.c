@@ -149,24 +149,30 @@ static Four nearest_levels(Four values) {
 }
 
 // Tries a few places for the value of the greatest magnitude, about the level -8, fits a scale to
-// the levels of each by least squares, and keeps the one that leaves the least error.
+// the levels of each by least squares, and keeps the one that leaves the least error. Large values
+// count for more: a model leans on them, and with equal counts it loses more than by plain rounding.
 static float fit_int4_scale(const float *in) {
   static const float PLACES[] = {-8, -7, -7.5F, -8.5F};
   float extreme = 0, best = 0, scale = 0;
   for (int i = 0; i < INT4_GROUP; i++) extreme = fabsf(in[i]) > fabsf(extreme) ? in[i] : extreme;
   if (fabsf(extreme) < 1e-12F || fabsf(extreme) > 1e12F) return extreme / -8;
+  Four shares[INT4_GROUP / 4], counts[INT4_GROUP / 4], total = {0};
+  for (size_t i = 0; i < INT4_GROUP / 4; i++) {
+    shares[i] = *(const Four *)(in + 4 * i) * (1 / extreme);
+    total += counts[i] = shares[i] * shares[i];
+  }
+  for (size_t i = 0; i < INT4_GROUP / 4; i++) counts[i] += sum_of(total) / INT4_GROUP;
   for (size_t place = 0; place < sizeof PLACES / sizeof *PLACES; place++) {
     Four products = {0}, squares = {0};
-    for (int i = 0; i < INT4_GROUP; i += 4) {
-      Four values = *(const Four *)(in + i);
-      Four levels = nearest_levels(values * (PLACES[place] / extreme));
-      products += levels * values;
-      squares += levels * levels;
+    for (size_t i = 0; i < INT4_GROUP / 4; i++) {
+      Four levels = nearest_levels(shares[i] * PLACES[place]), counted = levels * counts[i];
+      products += counted * shares[i];
+      squares += counted * levels;
     }
     float fitted = sum_of(products) / sum_of(squares), explained = fitted * sum_of(products);
     if (explained > best) best = explained, scale = fitted;
   }
-  return scale;
+  return scale * extreme;
 }
 
 void dtype_quantize_int4(const float *in, uint8_t *levels, float *scales, size_t count) {
