@@ -150,7 +150,8 @@ static Four nearest_levels(Four values) {
 
 // Tries a few places for the value of the greatest magnitude, about the level -8, fits a scale to
 // the levels of each by least squares, and keeps the one that leaves the least error. Large values
-// count for more: a model leans on them, and with equal counts it loses more than by plain rounding.
+// count for more: a model leans on them, and with equal counts it loses more than by plain
+// rounding.
 static float fit_int4_scale(const float *in) {
   static const float PLACES[] = {-8, -7, -7.5F, -8.5F};
   float extreme = 0, best = 0, scale = 0;

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/model/precision.h"
 
@@ -86,6 +87,15 @@ static Product stack_products(Loader *loader, const Tensor *const *weights,
   return product;
 }
 
+static const int32_t *load_order(Loader *loader, const Tensor *order) {
+  float *values = order ? host_floats(loader, order->columns) : NULL;
+  if (!values) return NULL;
+  read_finite(loader, order, values);
+  for (int64_t i = 0; i < order->columns; i++)
+    memcpy(&values[i], &(int32_t){(int32_t)values[i]}, sizeof(int32_t));
+  return (const int32_t *)upload_and_free(loader, values, order->columns);
+}
+
 Product load_products(Loader *loader, const char *stem, const char *const *names) {
   const Tensor *weights[3], *biases[3];
   int count = 0;
@@ -94,7 +104,10 @@ Product load_products(Loader *loader, const char *stem, const char *const *names
     biases[count] = model_tensor(loader->model, "%s.%s.bias", stem, *names);
     count += weights[count] != NULL;
   }
-  return count ? stack_products(loader, weights, biases, count, count == 2, 0) : (Product){0};
+  if (!count) return (Product){0};
+  Product product = stack_products(loader, weights, biases, count, count == 2, 0);
+  product.order = load_order(loader, model_tensor(loader->model, "%s.%s.order", stem, names[-1]));
+  return product;
 }
 
 Sublayer load_sublayer(Loader *loader, const char *side, int layer, const char *name,

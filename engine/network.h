@@ -7,6 +7,7 @@
 typedef struct {
   const Matrix *weight;  // NULL if the model has no such product
   const float *bias;
+  const int32_t *order;  // the input that each column of the weight meets; NULL: its own
 } Product;
 
 // norm, a product into a wider space, something there, and a product back to the stream.

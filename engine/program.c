@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { OPS_PER_LAYER = 12, OTHER_OPS = 10 };
+enum { OPS_PER_LAYER = 18, OTHER_OPS = 10 };
 
 typedef struct {
   Arena *arena;
@@ -19,6 +19,7 @@ typedef struct {
   Heads heads;
   Rotations rotations;
   Rows stream, wide, attended, scores, branch;
+  Rows sorted_stream, sorted_activation;
   // In a post-norm model the stream holds a sub-layer's sum, and its norm waits here to be fused
   // into whatever reads the stream next.
   Norm pending;
@@ -83,9 +84,30 @@ static void settle(Builder *b) {
   b->pending = (Norm){0};
 }
 
+// A product's input in the order of its weight's columns. `sorted` is made when first needed.
+static Rows sort_inputs(Builder *b, Rows in, Product product, Rows *sorted) {
+  if (!product.order) return in;
+  int width = product.weight->inputs;
+  if (sorted->stride < width) *sorted = buffer(b, width, in.type);
+  emit(b, (Op){OP_MOVE, "sort", .move = {in, *sorted, .width = width, .columns = product.order}});
+  return *sorted;
+}
+
+static Rows branch_buffer(Builder *b) {
+  if (!b->branch.data) b->branch = buffer(b, b->stack->spec.width, DTYPE_F32);
+  return b->branch;
+}
+
 static void enter(Builder *b, const Sublayer *sublayer, Activation activation, const char *label) {
   Norm norm = b->network->spec.post_norm ? b->pending : sublayer->norm;
-  LinearOp op = linear(b->stream, norm, sublayer->in, b->wide);
+  Rows in = b->stream;
+  if (sublayer->in.order && norm.kind != NORM_NONE) {
+    in = branch_buffer(b);
+    emit(b, (Op){OP_NORM, "norm", .norm = {b->stream, in, norm, b->stack->spec.width}});
+    norm = (Norm){0};
+  }
+  in = sort_inputs(b, in, sublayer->in, &b->sorted_stream);
+  LinearOp op = linear(in, norm, sublayer->in, b->wide);
   op.activation = activation;
   // Outside a step, keys and values have a second reader, which stores them in the cache.
   op.transient = b->step || activation != ACTIVATION_NONE;
@@ -94,13 +116,13 @@ static void enter(Builder *b, const Sublayer *sublayer, Activation activation, c
 
 static void leave_through_norm(Builder *b, const Sublayer *sublayer, Rows in, const char *label) {
   int width = b->stack->spec.width;
-  if (!b->branch.data) b->branch = buffer(b, width, DTYPE_F32);
-  emit(b, (Op){OP_LINEAR, label, .linear = linear(in, (Norm){0}, sublayer->out, b->branch)});
+  emit(b, (Op){OP_LINEAR, label, .linear = linear(in, (Norm){0}, sublayer->out, branch_buffer(b))});
   emit(b, (Op){OP_NORM, "branch norm",
                .norm = {b->branch, b->stream, sublayer->out_norm, width, .adds = true}});
 }
 
 static void leave(Builder *b, const Sublayer *sublayer, Rows in, const char *label) {
+  in = sort_inputs(b, in, sublayer->out, &b->sorted_activation);
   if (sublayer->out_norm.kind != NORM_NONE) {
     leave_through_norm(b, sublayer, in, label);
     return;

@@ -71,7 +71,7 @@ FORMATS = OWN | {
     "LightSeq HDF5": LIGHTSEQ / "t5.hdf5",
     "LightSeq int8 HDF5": LIGHTSEQ / "pre-norm-int8.hdf5",
     "GGUF": FIXTURES / "gguf" / "blocks.gguf",
-    "GPTQ": FIXTURES / "quantized" / "gptq" / "model.safetensors",
+    "GPTQ": FIXTURES / "quantized" / "gptq-order" / "model.safetensors",
     "safetensors": checkpoint_with("model.safetensors"),
     "PyTorch zip": checkpoint_with("pytorch_model.bin", b"PK"),
     "PyTorch legacy": checkpoint_with("pytorch_model.bin", b"\x80"),

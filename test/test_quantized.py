@@ -1,5 +1,6 @@
 """Weights in 4 bits: rounded by xfrun, or published as AWQ, GPTQ, compressed-tensors or FP8."""
 
+import dataclasses
 import json
 import struct
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import pytest
 from conftest import FIXTURES, id_lines, run_jsonl
 from expected import flat, marked, variant
-from weight_files import CONTAINERS, convert, inspect, read_records, refusal
+from weight_files import CONTAINERS, convert, file_of, inspect, read_records, refusal
 
 QUANTIZED = FIXTURES / "quantized"
 RESULTS = json.loads((QUANTIZED / "results.json").read_text())
@@ -29,7 +30,8 @@ def test_a_published_checkpoint_is_read_exactly(name: str) -> None:
 
 
 @pytest.mark.parametrize(
-    "name", [marked(x in ("awq", "gptq", "gptq-8", "fp8-blocks"), x) for x in RESULTS["scores"]]
+    "name",
+    [marked(x in ("awq", "gptq-order", "gptq-8", "fp8-blocks"), x) for x in RESULTS["scores"]],
 )
 def test_it_runs_in_its_stored_type_and_converts_without_loss(name: str, tmp_path: Path) -> None:
     """Only the inputs of products are rounded."""
@@ -88,12 +90,11 @@ def weights(**settings: object) -> dict[str, Any]:
         ("awq", {"quant_method": "gptq"}, "qkv_proj.|gate_up_proj.|down_proj."),
         ("gptq", {"quant_method": "awq"}, "down_proj."),
         ("gptq", {"bits": 3}, "bits = 3"),
-        ("gptq", {"desc_act": True}, "act-order"),
         ("gptq", {"checkpoint_format": "marlin"}, "marlin"),
         ("w4a16", {"format": "nvfp4-pack-quantized"}, "nvfp4"),
         ("w4a16", {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparse-24"),
         ("w4a16", {"transform_config": {"config_groups": {}}}, "transform_config"),
-        ("w4a16", weights(num_bits=4, actorder="group"), "actorder"),
+        ("w4a16", weights(num_bits=4, actorder="other"), "actorder"),
         ("w4a16", weights(num_bits=4, type="float"), "4-bit floats"),
     ],
 )
@@ -104,10 +105,34 @@ def test_refusals(name: str, settings: dict[str, Any], words: str, tmp_path: Pat
     assert any(word in message for word in words.split("|"))
 
 
-def test_act_order_is_refused_even_if_the_settings_deny_it(tmp_path: Path) -> None:
-    content = bytearray((QUANTIZED / "gptq" / "model.safetensors").read_bytes())
+@pytest.mark.parametrize(
+    ("module", "change", "words"),
+    [
+        (
+            "mlp.down_proj",
+            lambda groups: [1 - min(groups[0], 1), *groups[1:]],
+            "32 columns in each",
+        ),
+        ("mlp.down_proj", lambda groups: [1000, *groups[1:]], "32 columns in each"),
+        ("self_attn.k_proj", lambda groups: groups[::-1], "self.k and decoder.0.self.q share"),
+        ("mlp.up_proj", sorted, "ff.gate and decoder.0.ff.up share"),
+    ],
+)
+def test_a_wrong_act_order_is_refused(module: str, change: Any, words: str, tmp_path: Path) -> None:
+    content = bytearray((QUANTIZED / "gptq-order" / "model.safetensors").read_bytes())
     (length,) = struct.unpack_from("<Q", content)
-    name = "model.layers.0.mlp.down_proj.g_idx"
-    content[8 + length + json.loads(content[8 : 8 + length])[name]["data_offsets"][0]] = 1
-    message = refusal(variant("quantized/gptq", tmp_path, {"model.safetensors": bytes(content)}))
-    assert name in message and "act-order" in message
+    entry = json.loads(content[8 : 8 + length])[f"model.layers.0.{module}.g_idx"]
+    start, layout = 8 + length + entry["data_offsets"][0], f"<{entry['shape'][0]}i"
+    struct.pack_into(layout, content, start, *change(struct.unpack_from(layout, content, start)))
+    changed = {"model.safetensors": bytes(content)}
+    assert words in refusal(variant("quantized/gptq-order", tmp_path, changed))
+
+
+@pytest.mark.parametrize("index", [-1, 64, 0.5, float("nan")])
+def test_a_stored_order_stays_within_the_inputs(index: float, tmp_path: Path) -> None:
+    records = read_records(convert(QUANTIZED / "w4a16", tmp_path / "model.pb"))
+    name = "decoder.0.self.out.order"
+    data = struct.pack("<f", index) + records[name].data[4:]
+    records[name] = dataclasses.replace(records[name], data=data)
+    (tmp_path / "changed.pb").write_bytes(file_of(records))
+    assert f"{name} must hold" in refusal(tmp_path / "changed.pb")

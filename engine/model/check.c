@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/model/parameters.h"
 
@@ -62,6 +63,38 @@ static bool check_company(const Model *model, const Parameter *part, Error *erro
          FAIL(error, "%s must be an RMS norm without a bias", part->name);
 }
 
+static bool holds_own_indexes(const Tensor *order) {
+  bool ok = order->type == DTYPE_F32;
+  for (int64_t i = 0; ok && i < order->columns; i++) {
+    float index;
+    memcpy(&index, (const char *)order->data + i * sizeof index, sizeof index);
+    ok = index >= 0 && index < (float)order->columns && index == floorf(index);
+  }
+  return ok;
+}
+
+// Products that share an input are run as one, so they must take it in one order.
+static bool check_order(Check *check, const Parameter *part) {
+  const Tensor *order = expect(check, OPTIONAL, 1, part->columns, "%s.order", part->name);
+  if (!check->ok) return false;
+  bool sorts = part->stack->input == INPUT_TOKENS && part->layer >= 0 && part->expert < 0 &&
+               strcmp(part->role, "ff.router") != 0 && strncmp(part->role, "cross.", 6) != 0;
+  if (order && !sorts)
+    return FAIL(check->error, "xfrun does not implement act-order for %s", part->name);
+  if (order && !holds_own_indexes(order))
+    return FAIL(check->error, "tensor %s must hold the numbers of inputs, in fp32", order->name);
+  const char *leader = !strcmp(part->role, "self.k") || !strcmp(part->role, "self.v") ? "q"
+                       : !strcmp(part->role, "ff.gate")                               ? "up"
+                                                                                      : NULL;
+  if (!leader) return true;
+  int stem = (int)(strrchr(part->name, '.') - part->name);
+  const Tensor *other = model_tensor(check->model, "%.*s.%s.order", stem, part->name, leader);
+  return (order && other ? !memcmp(order->data, other->data, tensor_bytes(order))
+                         : order == other) ||
+         FAIL(check->error, "%s and %.*s.%s share an input, so they must share its act-order",
+              part->name, stem, part->name, leader);
+}
+
 static bool expect_part(void *context, const Parameter *part) {
   Check *check = context;
   const Tensor *tensor = expect(check, part->required ? REQUIRED : OPTIONAL, part->rows,
@@ -69,6 +102,7 @@ static bool expect_part(void *context, const Parameter *part) {
   if (tensor && part->kind != PARAMETER_TABLE)
     expect(check, OPTIONAL, 1, part->kind == PARAMETER_NORM ? tensor->columns : tensor->rows,
            "%s.bias", part->name);
+  if (tensor && part->kind == PARAMETER_PRODUCT) check->ok = check_order(check, part);
   return check->ok = check->ok && check_company(check->model, part, check->error);
 }
 

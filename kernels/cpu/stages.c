@@ -72,8 +72,11 @@ static void move_rows(Work *work, int first, int end) {
   const MoveOp *op = &work->op->move;
   for (int r = first; r < end; r++) {
     int from = op->from_index ? op->from_index[r] : r, to = op->to_index ? op->to_index[r] : r;
-    if (from >= 0 && to >= 0)
-      memmove(row_at(op->to, to), row_at(op->from, from), op->width * sizeof(float));
+    if (from < 0 || to < 0) continue;
+    const float *in = row_at(op->from, from);
+    float *out = row_at(op->to, to);
+    if (!op->columns) memmove(out, in, op->width * sizeof *out);
+    for (int i = 0; op->columns && i < op->width; i++) out[i] = in[op->columns[i]];
   }
 }
 

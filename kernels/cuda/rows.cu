@@ -114,7 +114,9 @@ static __global__ void move_kernel(Stage stage, MoveOp op) {
   int from = op.from_index ? op.from_index[blockIdx.x] : blockIdx.x;
   int to = op.to_index ? op.to_index[blockIdx.x] : blockIdx.x;
   if (from < 0 || to < 0) return;
-  for_span(op.width, [&](int i) { row_of<Unit>(op.to, to)[i] = row_of<Unit>(op.from, from)[i]; });
+  for_span(op.width, [&](int i) {
+    row_of<Unit>(op.to, to)[i] = row_of<Unit>(op.from, from)[op.columns ? op.columns[i] : i];
+  });
 }
 
 void launch_move(Launcher &launcher, const MoveOp &op, int rows) {
@@ -123,13 +125,16 @@ void launch_move(Launcher &launcher, const MoveOp &op, int rows) {
                   (op.from.stride | op.to.stride | op.width) * size) %
                      16 ==
                  0;
-  int64_t unit = aligned ? 16 : 2;
+  int64_t unit = aligned && !op.columns ? 16 : size;
   MoveOp units = op;
   units.from.stride = op.from.stride * size / unit;
   units.to.stride = op.to.stride * size / unit;
   units.width = op.width * size / unit;
-  launcher.launch(aligned ? move_kernel<uint4> : move_kernel<uint16_t>,
-                  span_grid(rows, units.width), {"move", 2.0 * rows * op.width * size}, units);
+  auto kernel = unit == 16  ? move_kernel<uint4>
+                : unit == 4 ? move_kernel<uint32_t>
+                            : move_kernel<uint16_t>;
+  launcher.launch(kernel, span_grid(rows, units.width), {"move", 2.0 * rows * op.width * size},
+                  units);
 }
 
 // A block takes 32 columns of a sequence, and its warps split the rows.

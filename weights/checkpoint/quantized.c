@@ -21,6 +21,7 @@ typedef struct {
   int bits;       // of a level
   bool in_words;  // levels and zeros are unsigned, and packed into 32 bits
   int64_t block_rows, block_columns;
+  float *order;  // see StoredTensor
   Tensor out;
 } Joining;
 
@@ -132,16 +133,29 @@ static bool check_zeros(const Joining *m) {
 }
 
 // Act-order says for each column which group it is in. -1 means that it was never set.
-static bool check_order(const Joining *m) {
-  const StoredTensor *order = find(m, is_transposed(m) ? "g_idx" : "weight_g_idx");
-  if (order && !has_shape(order, "I32", 4, 1, m->out.columns)) return fail_shape(m, order);
-  for (int64_t i = 0; order && i < m->out.columns; i++) {
-    int32_t group = (int32_t)word_at(order->data, (size_t)i);
-    if (group != i / m->block_columns && group != -1)
-      return FAIL(m->error, "tensor %s scatters its groups: xfrun does not implement act-order",
-                  order->name);
+static bool read_order(Joining *m) {
+  const StoredTensor *groups = find(m, is_transposed(m) ? "g_idx" : "weight_g_idx");
+  int64_t columns = m->out.columns, count = divide_up(columns, m->block_columns);
+  if (groups && !has_shape(groups, "I32", 4, 1, columns)) return fail_shape(m, groups);
+  bool scattered = false;
+  for (int64_t i = 0; groups && i < columns; i++) {
+    int32_t group = (int32_t)word_at(groups->data, (size_t)i);
+    scattered |= group != i / m->block_columns && group != -1;
   }
-  return true;
+  if (!scattered) return true;
+  m->order = model_allocate(m->dict->model, (size_t)columns * sizeof *m->order, m->error);
+  int64_t *filled = calloc((size_t)count, sizeof *filled);
+  bool ok = m->order && (filled || FAIL_MEMORY(m->error));
+  for (int64_t i = 0; ok && i < columns; i++) {
+    int64_t group = word_at(groups->data, (size_t)i);
+    int64_t place = group < count ? group * m->block_columns + filled[group]++ : columns;
+    ok = (place < columns && place / m->block_columns == group) ||
+         FAIL(m->error, "tensor %s does not put %lld columns in each group", groups->name,
+              (long long)m->block_columns);
+    if (ok) m->order[place] = (float)i;
+  }
+  free(filled);
+  return ok;
 }
 
 // The level that stands for 0, counted from the middle one.
@@ -256,6 +270,35 @@ static bool make_levels(Joining *m) {
   return true;
 }
 
+static void sort_row(const Joining *m, const uint8_t *restrict from, uint8_t *restrict to) {
+  const float *order = m->order;
+  for (int64_t i = 0; m->bits == 8 && i < m->out.columns; i++) to[i] = from[(int)order[i]];
+  for (int64_t i = 0; m->bits == 4 && i < m->out.columns; i += 2) {
+    unsigned low = (unsigned)order[i], high = (unsigned)order[i + 1];
+    to[i / 2] =
+        (uint8_t)((from[low / 2] >> low % 2 * 4 & 15) | from[high / 2] >> high % 2 * 4 << 4);
+  }
+}
+
+// Brings each group's columns together. Levels that are already a copy are overwritten.
+static bool sort_columns(Joining *m) {
+  if (!m->order) return true;
+  Tensor stored = m->out;
+  size_t bytes = tensor_bytes(&stored), width = bytes / (size_t)stored.rows;
+  uint8_t *to =
+      stored.mapped ? model_allocate(m->dict->model, bytes, m->error) : (uint8_t *)stored.data;
+  uint8_t *from = to ? malloc(bytes) : NULL;
+  if (!from) return FAIL_MEMORY(m->error);
+  memcpy(from, stored.data, bytes);
+#pragma omp parallel for num_threads(machine_threads()) if (bytes > 1 << 20)
+  for (size_t at = 0; at < bytes; at += width) sort_row(m, from + at, to + at);
+  free(from);
+  tensor_evict(&stored);
+  m->out.data = to;
+  m->out.mapped = false;
+  return true;
+}
+
 // Older GPTQ files give every product a bias, of zeros where the model has none.
 static void pass_over_extras(const Joining *m) {
   static const char *const UNUSED[] = {"input_scale", "input_zero_point", "input_scale_ub",
@@ -272,13 +315,14 @@ static bool join_one(Joining *m, StoredTensor *levels) {
   m->zeros = find(m, is_transposed(m) ? "qzeros" : "weight_zero_point");
   if (!m->scales || (is_transposed(m) && !m->zeros))
     return FAIL(m->error, "tensor %s lacks its scales or zeros", levels->name);
-  if (!read_sizes(m) || !read_blocks(m) || !check_zeros(m) || !check_order(m) || !make_scales(m) ||
-      !make_levels(m))
+  if (!read_sizes(m) || !read_blocks(m) || !check_zeros(m) || !read_order(m) || !make_scales(m) ||
+      !make_levels(m) || !sort_columns(m))
     return false;
   pass_over_extras(m);
   Tensor *joined = model_allocate(m->dict->model, sizeof *joined, m->error);
   if (joined) *joined = m->out;
   levels->quantized = joined;
+  levels->order = m->order;
   return joined;
 }
 
@@ -317,7 +361,8 @@ bool quantized_join(StateDict *dict, Scheme scheme, Error *error) {
                         joined->columns,
                         .row_stride = 1,
                         .data = joined->data,
-                        .quantized = joined};
+                        .quantized = joined,
+                        .order = t->order};
   }
   return state_dict_sort(dict, error);
 }

@@ -46,13 +46,7 @@ static Scheme read_gptq(Config *config) {
   expect_word(config, "format", " gptq gptq_v2 ");
   const char *format =
       config_string(config, "checkpoint_format", config_string(config, "format", "gptq"));
-  Scheme scheme = {SCHEME_GPTQ, strcasecmp(format, "gptq") == 0, 0, group_size(config)};
-  if (config_flag(config, "desc_act", false) && scheme.block_columns &&
-      !config_flag(config, "static_groups", false))
-    config_fail(config,
-                "xfrun does not implement GPTQ's act-order (desc_act = true), whose groups "
-                "are scattered columns; use a checkpoint made without it, or an AWQ one");
-  return scheme;
+  return (Scheme){SCHEME_GPTQ, strcasecmp(format, "gptq") == 0, 0, group_size(config)};
 }
 
 static void read_weights(Config *weights, Scheme *scheme) {
@@ -61,8 +55,8 @@ static void read_weights(Config *weights, Scheme *scheme) {
   bool is_float = strcmp(config_string(weights, "type", "int"), "float") == 0;
   if (is_float && config_size(weights, "num_bits", 8) != 8)
     config_fail(weights, "xfrun does not implement 4-bit floats (NVFP4 or MXFP4)");
-  if (!json_is_false(config_get(weights, "actorder")))
-    expect_word(weights, "actorder", " weight static ");
+  if (!json_is_boolean(config_get(weights, "actorder")))
+    expect_word(weights, "actorder", " weight static group dynamic ");
   if (group_size(weights)) scheme->block_columns = group_size(weights);
   read_block(weights, "block_structure", scheme);
 }

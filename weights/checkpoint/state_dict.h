@@ -21,6 +21,7 @@ typedef struct {
   // A matrix that quantized_join has made of several tensors. It can only be cut between rows, so
   // its strides are 1 and 0, and `data` less the matrix's own is the number of the first row.
   const Tensor *quantized;
+  const float *order;  // the input that each of its columns meets, if they were sorted into groups
 } StoredTensor;
 
 // All memory belongs to the model, so there is nothing to free.

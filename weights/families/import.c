@@ -81,12 +81,17 @@ static inline void gather(const StoredTensor *view, char *restrict out, int64_t 
 static bool take_quantized(Import *import, const StoredTensor *view, Tensor *tensor) {
   const Tensor *whole = view->quantized;
   const char *name = tensor->name;
-  if (view->row_stride != 1 || view->column_stride != 0 || view->columns != whole->columns)
+  if (!name || view->row_stride != 1 || view->column_stride != 0 || view->columns != whole->columns)
     IMPORT_FAIL(import, "xfrun does not implement quantisation for tensor %s", view->name);
   if (import->failed) return false;
   *tensor = tensor_rows(whole, view->data - (const char *)whole->data, view->rows);
   tensor->name = name;
-  return true;
+  if (!view->order) return true;
+  char ours[NAME_BYTES];
+  snprintf(ours, sizeof ours, "%.*s.order", (int)(strrchr(name, '.') - name), name);
+  Tensor order = {ours, DTYPE_F32, 1, view->columns, view->order};
+  import->failed = !model_add_tensor(import->model, order, import->error);
+  return !import->failed;
 }
 
 static bool make_row_major(Import *import, const StoredTensor *view, Tensor *tensor) {
