@@ -91,6 +91,8 @@ HINT = "Mister Fish, squire of dames"
                 ("base", ["jfk.flac", MANDARIN], "--timestamps word", {"timestamps": "word"}),
                 ("base", [MANDARIN], "--to en", {"task": "translate"}),
                 ("base", [SORROW, "1688-142285-0003.flac"], "--beam 5", {"num_beams": 5}),
+                ("tiny.en", [SHORT], "--timestamps word", {"timestamps": "word"}),
+                ("tiny.en", [SORROW], "", {}),
                 ("tiny", ["3080-5032-0009.flac"], "--prefix", {"hint": HINT}),
                 (
                     "small",
@@ -105,9 +107,7 @@ HINT = "Mister Fish, squire of dames"
 def test_equals_transformers(size, names, flags, options, clips):
     model = f"openai/whisper-{size}"
     flags = flags.split() + [HINT] * ("hint" in options) + [clips / name for name in names]
-    records = run_jsonl(
-        "transcribe", "-m", model, "--dtype", "fp32", "--raw", *flags
-    )
+    records = run_jsonl("transcribe", "-m", model, "--dtype", "fp32", "--raw", *flags)
     for record, wanted in zip(
         records, hear(model, [[name] for name in names], **options), strict=True
     ):
