@@ -19,7 +19,7 @@ enum { LONG_PAUSE = 100, LEAD_IN = 30, LEAST_SOUND = 8 };
 // Shorter windows come on top of the usual ones: a few, and then one for each so many frames.
 enum { FIRST_LIMITS = 4, FRAMES_A_LIMIT = 1500 };
 enum { MOST_TRIES = 5, FEW_TOKENS = 3 };
-static const float LIKELY_SILENCE = 0.6F, LEAST_LOGPROB = -1;
+static const float LIKELY_SILENCE = 0.6F, POSSIBLE_SILENCE = 0.3F, LEAST_LOGPROB = -1;
 
 typedef struct {
   WhisperWishes wishes;
@@ -263,11 +263,12 @@ static bool has_words(const Hearing *hearing) {
 }
 
 // For sound that is no speech, the model is unsure, or writes "you", "Thank you." or a full stop.
+// Or it repeats itself, which makes it sure.
 static bool is_noise(const Hearing *hearing, const Call *call) {
   const Whisper *w = hearing->own;
   bool is_little = window_text_tokens(&w->window, 0, w->window.ids.count) <= FEW_TOKENS;
-  return !has_words(hearing) ||
-         (call->request.silence > LIKELY_SILENCE && (is_little || !is_credible(w, call)));
+  bool is_doubtful = is_little || !is_credible(w, call) || window_find_loop(&w->window) > 0;
+  return !has_words(hearing) || (call->request.silence > LIKELY_SILENCE && is_doubtful);
 }
 
 static bool warn(Hearing *hearing, const char *what, Error *error) {
@@ -276,12 +277,22 @@ static bool warn(Hearing *hearing, const char *what, Error *error) {
   return transcript_warn(&hearing->transcript, seconds_at(w, 0), end, what, error);
 }
 
+// Speech may begin after the noise, so only a part of the window is passed.
+static bool pass_noise(Hearing *hearing, Error *error) {
+  Whisper *w = hearing->own;
+  w->how.timed = true;
+  return advance(hearing, MIN(w->window.frames, w->size / 2), error);
+}
+
 // If every try repeats itself, so may the speaker have.
 static bool give_up(Hearing *hearing, Error *error) {
   Whisper *w = hearing->own;
   look_at(w, w->first_try);
   bool real =
       w->first_try->request.hypotheses->finish == FINISH_EOS && window_is_speakable(&w->window);
+  if (!real && w->first_try->request.silence > POSSIBLE_SILENCE)
+    return warn(hearing, "the model kept repeating itself, and may have heard only noise", error) &&
+           pass_noise(hearing, error);
   if (!real) w->window.ids.count = window_find_loop(&w->window);
   return warn(hearing,
               real ? "the text repeats itself, and so did other tries"
@@ -292,11 +303,7 @@ static bool give_up(Hearing *hearing, Error *error) {
 
 static bool judge(Hearing *hearing, Call *call, Error *error) {
   Whisper *w = hearing->own;
-  // Speech may begin after the noise, so only a part of the window is passed.
-  if (!w->tries && is_noise(hearing, call)) {
-    w->how.timed = true;
-    return advance(hearing, MIN(w->window.frames, w->size / 2), error);
-  }
+  if (!w->tries && is_noise(hearing, call)) return pass_noise(hearing, error);
   bool loops = window_find_loop(&w->window) > 0;
   bool unfinished = call->request.hypotheses->finish == FINISH_LENGTH &&
                     !job_was_given(hearing->task->job, offsetof(Settings, max_tokens));
