@@ -1,10 +1,12 @@
 """Many requests from careless clients. XFRUN_SOAK sets their number."""
 
+import itertools
 import json
 import os
 import random
 import re
 import socket
+import statistics
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -85,16 +87,18 @@ def test_nothing_is_lost(tmp_path: Path) -> None:
     models = usual_models(tmp_path)
     with Server(*model_options(models)) as server, ThreadPoolExecutor(24) as pool:
         sizes = []
-        for part in range(5):
-            seeds = range(part * COUNT // 5, (part + 1) * COUNT // 5)
+        for part in range(10):
+            seeds = range(part * COUNT // 10, (part + 1) * COUNT // 10)
             list(pool.map(lambda seed: visit(server, seed), seeds))
             wait_until(lambda: server.metric("queue_places") == 0)
             sizes.append(resident_mib(server))
-        print("resident MiB after each fifth:", *(f"{size:.1f}" for size in sizes))
+        print("resident MiB after each tenth:", *(f"{size:.1f}" for size in sizes))
         assert server.metric("running") == server.metric("waiting") == 0
         assert server.metric("cache_free_pages") == server.metric("cache_pages") > 0
         wait_until(lambda: "xfrun_connections 1\n" in server.ask("/metrics").text)
         check_mixed_requests(server, models)
-    # A short run is all warm-up, and a sanitizer holds freed memory back.
-    if COUNT >= 10000 and not is_sanitized():
-        assert sizes[-1] < 1.05 * sizes[1]
+    # The first 10,000 are warm-up, and a sanitizer holds freed memory back.
+    if COUNT >= 20000 and not is_sanitized():
+        # An engine grows in a step whenever a crowd is larger than any before. A leak grows always.
+        steps = [later - earlier for earlier, later in itertools.pairwise(sizes[4:])]
+        assert statistics.median(steps) * 2**20 < 300 * COUNT / 10, "bytes lost by each request"

@@ -34,7 +34,7 @@ check_clients() { make CUDA=0 BUILD="$work/cpu" test-clients; }
 # Only the plain build shows whether memory is flat, as a sanitizer holds freed memory back.
 check_soak() {
   make CUDA=0 BUILD="$work/cpu"
-  XFRUN=$work/cpu/xfrun XFRUN_SOAK=10000 pytest -s test/test_serve_soak.py
+  XFRUN=$work/cpu/xfrun XFRUN_SOAK=20000 pytest -s test/test_serve_soak.py
 }
 
 # CI has run these tests under ASan and UBSan, with a shorter soak.
