@@ -36,6 +36,9 @@ check_conda() {
   conda_environment libraries gxx protobuf-c 'hdf5=*=nompi*' zlib libsentencepiece pcre2 \
     libutf8proc jansson libcurl nettle expat libzip libsndfile soxr libjpeg-turbo libpng \
     libmicrohttpd yaml cmocka
+  # conda-forge lacks these two, and its compiler does not look among the system's.
+  ln -sf /usr/include/md4c*.h "$prefix/include/"
+  ln -sf /usr/lib/*/lib{md4c,kissfft-float}*.so* "$prefix/lib/"
   PATH=$prefix/bin:$PATH build_and_test conda CUDA=0 CC=gcc PKG_CONFIG_PATH="$prefix/lib/pkgconfig"
 }
 

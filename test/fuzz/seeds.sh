@@ -138,3 +138,14 @@ seed_document() {
 }
 
 seed_image() { cp test/fixtures/images/* "$corpus"; }
+
+# The numbers are libsndfile's: float WAV, FLAC, Vorbis, Opus and MP3.
+seed_audio() {
+  PYTHONPATH="test" python3 - "$corpus" <<'END'
+import pathlib, sys, recordings
+folder, samples = pathlib.Path(sys.argv[1]), recordings.syllables(0.3, 1)
+recordings.write_wav(folder / "plain", samples)
+for kind in 0x10006, 0x170002, 0x200060, 0x200064, 0x230082:
+    recordings.write_sound(folder / hex(kind), samples, kind)
+END
+}
