@@ -1,7 +1,8 @@
 """Runs the examples of README.md and docs/ as a reader would, one page in one folder.
 
 An output shown after `$ command` must be what comes. Small models stand in for large ones, and a
-server gets a free port on loopback. Whatever is not run has to have its reason in NOT_RUN.
+server gets a free port on loopback. Whatever is not run has to have its reason in NOT_RUN, and
+a page has to say so of whatever needs a card.
 """
 
 import contextlib
@@ -20,16 +21,16 @@ import pytest
 from conftest import FIXTURES, ROOT, XFRUN, run
 from recordings import syllables, write_wav
 from serving import Server, said
+from test_lightseq_variants import added_languages, edited
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 T5, CHAT = "google-t5/t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"
+CARD, WHOLE_PAGE = "needs a card", "The commands on this page need a card"
 NOT_RUN = {
-    "needs a card": r"cuda|--gres|--profile|--shape|bench decoding|time_tilings|gpu-bundle",
+    CARD: rf"# {CARD}|cuda|--gres|--profile|--shape|bench decoding|time_tilings|test-gpu",
     "is a benchmark of minutes": r"speedup-table|scripts/bench/",
-    "needs a cluster": r"with-local-slurm",
-    "sets up a system, as the release checks do": r"^(make|conda|export|apt-get|sudo) ",
+    "sets up a system, as the release checks do": r"^(make|conda|ln|export|sudo) ",
     "is run by test_library.py": r"^cc example\.c|#include",
-    "needs a checkpoint that is not to be had here": r"my-model|\.hdf5|transformer\.pb|>> \w+\.pb",
     "is data or output": r"^(\{|xfrun: |description/)",
 }
 RUNNABLE = (
@@ -39,6 +40,9 @@ STAND_INS = {
     r"build/xfrun": "xfrun",
     r"(?<=xfrun translate )(?=--from)": f"-m {T5} ",
     r"facebook/bart-large-cnn": T5,
+    r"Qwen/Qwen3-Embedding\S+": f"{FIXTURES / 'qwen3-embedding'} --tokenizer {FIXTURES / 'gpt2'}",
+    r"Qwen/\S+\.gguf": f"{FIXTURES / 'gguf/qwen3.gguf'} --max-tokens 4",
+    r"path/to/bart-base": str(FIXTURES / "marian"),
     r"Qwen/\S+|HuggingFaceTB/SmolLM2-(360M|1\.7B)-Instruct": CHAT,
     r"openai/whisper-\S+": "openai/whisper-tiny",
     r"-Iproto": f"-I{ROOT / 'proto'}",
@@ -68,33 +72,52 @@ def reason_not_to_run(command: str) -> str | None:
     return next((why for why, pattern in NOT_RUN.items() if re.search(pattern, command)), None)
 
 
+def supply_model(path: Path) -> None:
+    if path.name == "transformer.pb":
+        shutil.copy(FIXTURES / "lightseq/pre-norm.pb", path)
+    elif path.stem == "multilingual":
+        edited(path.parent, added_languages).rename(path)
+    else:
+        run("convert", "-m", FIXTURES / ("vit" if path.stem == "vit" else "marian"), "-o", path)
+
+
+def supply_file(path: Path, command: str) -> None:
+    kind = path.name.rpartition(".")[2].replace("pot", "po")
+    text = "The house is wonderful.\nGood morning.\n"
+    record = {"text": text} if " embed " in command else {"messages": said("Hi"), "max_tokens": 5}
+    forms = {
+        "jsonl": json.dumps(record) + "\n",
+        "csv": "name,description\nhouse,The house is wonderful.\n",
+        "srt": "1\n00:00:01,000 --> 00:00:02,000\nGood morning.\n",
+        "po": 'msgid "Good morning."\nmsgstr ""\n',
+    }
+    if kind in ("pb", "hdf5"):
+        supply_model(path)
+    elif kind in ("wav", "mp3", "flac"):
+        write_wav(path, syllables(1, 1))
+    elif kind == "scp":
+        path.write_text(f"utt1 {write_wav(path.with_name('utt1.wav'), syllables(1, 1))}\n")
+    elif kind in ("docx", "jpg", "png"):
+        shutil.copy(min(FIXTURES.glob(f"*/*.{kind}")), path)
+    elif path.name == "images.txt":
+        path.write_text(f"{FIXTURES / 'images/large.jpg'}\n")
+    elif path.name == "my-model":
+        shutil.copytree(FIXTURES / "gpt2", path)
+        (path / "generation_config.json").write_text('{"penalty_alpha": 0.6, "top_k": 4}')
+    elif kind == path.name:
+        path.mkdir()
+        (path / "index.md").write_text(text)
+    else:
+        data = forms.get(kind, text).encode()
+        path.write_bytes(gzip.compress(data) if kind == "gz" else data)
+
+
 def supply_files(command: str, folder: Path) -> None:
     """Makes up each file that the command reads, unless an earlier one has written it."""
-    words = r"(?:-i|-m|--pair|--target)\s+|=@|\s(?=\S+\.(?:wav|mp3|flac)\b)"
+    words = r"(?:-i|-m|--pair|--target)\s+|=@|\s(?=\S+\.(?:wav|mp3|flac|jpg|png)\b)"
     for name in re.findall(rf"(?:{words})([\w.-]+)(?=\s|$)", command):
-        path, kind = folder / name, name.rpartition(".")[2].replace("pot", "po")
-        sample = next((FIXTURES / "documents").glob(f"*.{kind}"), None)
-        text = "The house is wonderful.\nGood morning.\n"
-        if path.exists():
-            continue
-        if kind == "pb":
-            run("convert", "-m", FIXTURES / "marian", "-o", path)
-        elif kind in ("wav", "mp3", "flac"):
-            write_wav(path, syllables(1, 1))
-        elif kind == "docx":
-            shutil.copy(sample, path)
-        elif kind == name:
-            path.mkdir()
-            (path / "index.md").write_text(text)
-        else:
-            forms = {
-                "jsonl": json.dumps({"messages": said("Hi"), "max_tokens": 5}) + "\n",
-                "csv": "name,description\nhouse,The house is wonderful.\n",
-                "srt": "1\n00:00:01,000 --> 00:00:02,000\nGood morning.\n",
-                "po": 'msgid "Good morning."\nmsgstr ""\n',
-            }
-            data = forms.get(kind, text).encode()
-            path.write_bytes(gzip.compress(data) if kind == "gz" else data)
+        if not (folder / name).exists():
+            supply_file(folder / name, command)
 
 
 def matches(shown: str, printed: str) -> bool:
@@ -106,7 +129,10 @@ def matches(shown: str, printed: str) -> bool:
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_example_can_be_run_or_says_why_not(page: Path) -> None:
     for command, _ in (step for block in blocks(page) for step in steps(block)):
-        assert reason_not_to_run(command) or re.match(RUNNABLE, command), command
+        reason = reason_not_to_run(command)
+        assert reason or re.match(RUNNABLE, command), command
+        if reason == CARD and page.parent.name == "docs":
+            assert f"# {CARD}" in command or WHOLE_PAGE in page.read_text(), command
 
 
 @pytest.mark.slow
@@ -137,5 +163,20 @@ def test_examples_run(page: Path, tmp_path: Path, monkeypatch) -> None:
             done = subprocess.run(
                 [shell, "-c", command], stdin=subprocess.DEVNULL, capture_output=True, text=True
             )
+            if shown and shown.startswith("xfrun: error"):
+                assert done.returncode and matches(shown, done.stderr), (command, done.stderr)
+                continue
             assert done.returncode == 0 and '{"error"' not in done.stdout, (command, done)
             assert not shown or matches(shown, done.stdout), (command, done.stdout)
+
+
+def anchors(page: Path) -> set[str]:
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text().lower())
+    return {"", *(re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings)}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page: Path) -> None:
+    for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists() and anchor in anchors(target), f"{name}#{anchor}"
