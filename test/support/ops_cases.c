@@ -103,7 +103,7 @@ static void build_cap(Rig *rig, const void *data) {
   rig_add(rig, (Op){.kind = OP_CAP, .cap = op});
 }
 
-enum { MOVE_GATHER = 1, MOVE_SCATTER = 2, MOVE_STREAM = 4 };
+enum { MOVE_GATHER = 1, MOVE_SCATTER = 2, MOVE_STREAM = 4, MOVE_COLUMNS = 8 };
 
 static const int32_t *make_index(Rig *rig, int rows) {
   int32_t *index = rig_integers(rig, "index", 2 * rows, 1);
@@ -120,6 +120,11 @@ static void build_move(Rig *rig, const void *data) {
   op.to = rig_rows(rig, "to", type, 2 * shape->rows, shape->width);
   if (shape->variant & MOVE_GATHER) op.from_index = make_index(rig, shape->rows);
   if (shape->variant & MOVE_SCATTER) op.to_index = make_index(rig, shape->rows);
+  if (shape->variant & MOVE_COLUMNS) {
+    int32_t *columns = rig_integers(rig, "columns", shape->width, 1);
+    rig_shuffle(rig, columns, shape->width);
+    op.columns = columns;
+  }
   rig->extent = (Extent){shape->rows, 1, shape->rows};
   rig_add(rig, (Op){.kind = OP_MOVE, .move = op});
 }
@@ -204,6 +209,8 @@ static const RowShape MOVES[] = {
     {CASE_SMALL, 20, 512, MOVE_SCATTER},
     {0, 300, 1024, MOVE_GATHER | MOVE_STREAM},
     {0, 1, 3, MOVE_STREAM},
+    {CASE_SMALL, 5, 96, MOVE_COLUMNS},
+    {0, 3, 4096, MOVE_COLUMNS | MOVE_STREAM},
 };
 static const RowShape PIXELS[] = {{CASE_SMALL, 19, 9, 3}, {0, 40, 25, 1}, {0, 50, 1024, 3}};
 static const RowShape POOLS[] = {

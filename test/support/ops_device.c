@@ -51,7 +51,8 @@ static void relocate_op(const Device *device, const Rig *rig, Op *op) {
              &a->past.lengths, &a->past.cells, &a->past.tables, &a->past.page_map);
     break;
   case OP_MOVE:
-    RELOCATE(&op->move.from, &op->move.to, &op->move.from_index, &op->move.to_index);
+    RELOCATE(&op->move.from, &op->move.to, &op->move.from_index, &op->move.to_index,
+             &op->move.columns);
     break;
   case OP_PIXELS: RELOCATE(&op->pixels.in, &op->pixels.tokens, &op->pixels.out); break;
   case OP_FILTER:

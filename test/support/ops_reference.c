@@ -99,8 +99,11 @@ double reference_log_sum_exp(const double *values, int count) {
 
 static void move_row(Rig *rig, const MoveOp *op, int r) {
   int from = op->from_index ? op->from_index[r] : r, to = op->to_index ? op->to_index[r] : r;
-  if (from >= 0 && to >= 0)
-    write_row(rig, op->to, to, reference_read(op->from, from, op->width), op->width);
+  if (from < 0 || to < 0) return;
+  double *in = reference_read(op->from, from, op->width), *out = zeros(op->width);
+  for (int i = 0; i < op->width; i++) out[i] = in[op->columns ? op->columns[i] : i];
+  free(in);
+  write_row(rig, op->to, to, out, op->width);
 }
 
 static void pixels_row(Rig *rig, const PixelsOp *op, int r) {
