@@ -208,7 +208,8 @@ static bool reaches_its_kernels(Trial *trial, int flags, int index, Error *error
   int wide = 0, fused = 0;
   for (const Op *op = rig->ops; op < rig->ops + rig->op_count; op++) {
     wide += flags & CASE_WIDE && must_be_wide(rig, op, index == PORTABLE);
-    fused += flags & CASE_FUSED && index == BEST && op->kind == OP_LINEAR && op->linear.residual;
+    fused += flags & CASE_FUSED && index == BEST && !rig->grouped && op->kind == OP_LINEAR &&
+             op->linear.residual;
   }
   Device *device = &suite.devices[index];
   return (!wide || reaches_kernel(trial, device, "(wide)", wide, error)) &&

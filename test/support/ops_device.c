@@ -79,7 +79,7 @@ static void relocate_search(const Device *device, const Rig *rig, Search *s) {
   RELOCATE(&s->silences, &s->texts, &s->text_starts, &s->special, &s->lists, &s->slots, &s->pages,
            &s->live, &s->lengths, &s->tokens, &s->history, &s->cells, &s->saved_logits,
            &s->candidates, &s->pool, &s->pool_ids, &s->outcomes, &s->results, &s->result_ids,
-           &s->tops, &s->links, &s->masks);
+           &s->tops, &s->links, &s->moves, &s->masks);
 }
 
 static Matrix *pack(Backend *backend, const Rig *rig, const RigMatrix *matrix, Error *error) {
