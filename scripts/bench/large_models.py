@@ -57,7 +57,9 @@ class LargeModels:
             self.study.figure(name, row["encode_ms"], note, most=goal)
 
     def load(self, inputs: int, outputs: int) -> None:
-        requests, (goal, published, its_requests) = self.study.args.requests, LOADS[inputs, outputs]
+        goal, published, its_requests = LOADS[inputs, outputs]
+        # Fewer short requests would spend much of their time filling and emptying the batch.
+        requests = self.study.args.requests or (4000 if inputs + outputs <= 256 else 1500)
         row = self.stream(f"{FP8} --requests {requests} --seq-len {inputs} --out-len {outputs}")
         note = f"{row['most_running']} in flight, {row.get('preemptions', 0)} preempted"
         note += f"; TensorRT-LLM 1.0 publishes {published:,} over {its_requests:,} requests"
@@ -93,7 +95,7 @@ class LargeModels:
 def main() -> None:
     parser = make_parser(__doc__, PARTS)
     parser.add_argument("--model", help="in place of the random weights")
-    parser.add_argument("--requests", type=int, default=1500, help="of each pair of lengths")
+    parser.add_argument("--requests", type=int, help="of each pair of lengths (4000 or 1500)")
     parser.add_argument("--warmup", type=int, default=0, help="before each stream of requests")
     parser.set_defaults(command_limit=300)
     study = Study("large_models", parser.parse_args())
