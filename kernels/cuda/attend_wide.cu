@@ -186,8 +186,10 @@ struct Attention {
   // Once no product is running.
   __device__ __forceinline__ void take_weights() {
     pin(out), pin(scores);
+    if (__any_sync(WHOLE_WARP, shrinks[0] != 1 || shrinks[1] != 1)) {
 #pragma unroll
-    for (int i = 0; i < SIZE / 2; i++) out[i] *= shrinks[i / 2 % 2];
+      for (int i = 0; i < SIZE / 2; i++) out[i] *= shrinks[i / 2 % 2];
+    }
 #pragma unroll
     for (int k = 0; k < STEP / 16; k++) {
       const float *s = scores + 8 * k;
@@ -262,41 +264,49 @@ DEVICE void attend(const AttendOp &op, const QueryTile<QUERIES> &tile, Buffers<S
   int common_from = first_seen(op.heads, tile.index(QUERIES - 1)),
       common_last = tile.s.end_seen(op, tile.index(0)) - STEP, first = tile.from / STEP * STEP;
   unsigned queries = shared_address(&buffers.queries[group]) / 16;
-  auto cells = [&](int part, unsigned turn) {
+  auto await = [&](int part, unsigned turn) {
     signals.full[part][turn % STAGES<SIZE>].wait(turn / STAGES<SIZE> % 2);
+  };
+  auto cells = [&](int part, unsigned turn) {
     return shared_address(&buffers.cells[part][turn % STAGES<SIZE>]) / 16;
   };
+  // For the products after those of `turn`. The gathering warps do not wait for their copies, so
+  // the fence is here.
+  auto await_next = [&](unsigned turn) {
+    await(1, turn);
+    if (first + STEP < tile.to) await(0, turn + 1);
+    publish_to_copies();
+  };
 
-  unsigned first_keys = cells(0, 0), turn = 1;
-  publish_to_copies();  // here, since the gathering warps do not wait for their copies
+  await(0, 0);
+  publish_to_copies();
   sync_named(FIRST_TURN + group, 256);
   warpgroup_fence();
-  a.start_scores(queries, first_keys);
+  a.start_scores(queries, cells(0, 0));
   pass_turn(group);
   warpgroup_wait<0>();
   release(signals.empty[0][0]);
   a.soften(op.heads, first, false);
   a.take_weights();
+  await_next(0);
+  unsigned turn = 1;
 #pragma unroll 1
   for (; (first += STEP) < tile.to; turn++) {
-    unsigned keys = cells(0, turn), values = cells(1, turn - 1);
-    publish_to_copies();
     sync_named(FIRST_TURN + group, 256);
     warpgroup_fence();
-    a.start_scores(queries, keys);
-    a.start_mix(values);
+    a.start_scores(queries, cells(0, turn));
+    a.start_mix(cells(1, turn - 1));
     pass_turn(group);
     warpgroup_wait<1>();
     release(signals.empty[0][turn % STAGES<SIZE>]);
     a.soften(op.heads, first, first >= common_from && first <= common_last);
+    await_next(turn);  // its loops also keep ptxas from lifting the next wait over the softmax
     warpgroup_wait<0>();
     release(signals.empty[1][(turn - 1) % STAGES<SIZE>]);
     a.take_weights();
   }
-  unsigned values = cells(1, turn - 1);
-  publish_to_copies();
   warpgroup_fence();
-  a.start_mix(values);
+  a.start_mix(cells(1, turn - 1));
   warpgroup_wait<0>();
   if (group == 0) sync_named(FIRST_TURN, 256);  // the turn that the other group passed last
 
