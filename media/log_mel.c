@@ -104,7 +104,7 @@ static bool refill(LogMel *mel, Audio *audio, Stretch *s, int window, int *frame
 }
 
 static bool compute_all(LogMel *mel, Audio *audio, const Analyser *analyser, Stretch *s, int window,
-                        float *spare, Error *error) {
+                        float **spare, Error *error) {
   int frames;
   if (!refill(mel, audio, s, window, &frames, error)) return false;
   if (!mel->samples) return FAIL(error, "the file holds no samples");
@@ -117,9 +117,11 @@ static bool compute_all(LogMel *mel, Audio *audio, const Analyser *analyser, Str
     memmove(s->samples, s->samples + frames * HOP, (size_t)s->count * sizeof(float));
     if (!refill(mel, audio, s, window, &frames, error)) return false;
     if (!frames) return true;
+    size_t row = (size_t)mel->bands * sizeof(float);
+    if (!*spare && !(*spare = malloc(window * row))) return FAIL_MEMORY(error);
     if ((mel->rest.descriptor < 0 && !media_create(&mel->rest, error)) ||
-        !analyse(analyser, s->samples, frames, spare, &mel->loudest, error) ||
-        !media_append(&mel->rest, spare, (size_t)frames * mel->bands * sizeof *spare, error))
+        !analyse(analyser, s->samples, frames, *spare, &mel->loudest, error) ||
+        !media_append(&mel->rest, *spare, frames * row, error))
       return false;
   }
 }
@@ -130,9 +132,10 @@ bool log_mel_compute(LogMel *mel, Audio *audio, int bands, int window, int threa
   Analyser analyser = {.threads = threads};
   analyser_make(&analyser, bands);
   Stretch stretch = {malloc((size_t)(stretch_room(window) + HALF) * sizeof(float)), HALF};
-  float *spare = malloc(bytes);
-  bool ok = mel->held && stretch.samples && spare
-                ? compute_all(mel, audio, &analyser, &stretch, window, spare, error)
+  // Only a long recording needs this. Without it, glibc keeps a short one's pages for the next.
+  float *spare = NULL;
+  bool ok = mel->held && stretch.samples
+                ? compute_all(mel, audio, &analyser, &stretch, window, &spare, error)
                 : FAIL_MEMORY(error);
   free(stretch.samples);
   free(spare);
