@@ -1,9 +1,11 @@
 // A pair is a row with one of its experts. The first kernel normalises each row, chooses, and
 // enters the row in its experts' lists. Two lean products then give each pair a row of outputs, and
-// the last kernel adds a row's pairs to the stream, best first.
+// the last kernel adds a row's pairs to the stream, best first. The first and the last each have a
+// quicker form for plain RMS norms.
 //
 // The order within a list is that of arrival. It decides where a pair's sums are made and kept, but
 // changes none of their bits.
+#include "kernels/cuda/eights.cuh"
 #include "kernels/cuda/experts.h"
 #include "kernels/cuda/lean.h"
 #include "kernels/cuda/stream.cuh"
@@ -13,7 +15,6 @@ static_assert(int(MOST_EXPERTS) <= MOST_THREADS, "a thread takes an expert");
 
 struct Choice {
   int expert, listed;  // the latter counts within the expert's list
-  float weight;
 };
 
 struct Room {
@@ -70,77 +71,145 @@ DEVICE int rank_of(float score, int experts) {
   return rank;
 }
 
+DEVICE float score_of(const ExpertsOp &op, const Room &room, int expert) {
+  return expert < room.experts ? __ldcg(row_of<float>(op.scores, blockIdx.x) + expert) : -INFINITY;
+}
+
+// A thread takes an expert. A lone row knows its place in the list without waiting for the count.
+DEVICE void choose(const ExpertsOp &op, const Room &room, float score) {
+  int expert = threadIdx.x, rank = rank_of(score, room.experts), listed = 0;
+  if (rank >= op.chosen) return;
+  if (gridDim.x == 1)
+    room.counts[expert] = 1;
+  else
+    listed = atomicAdd(room.counts + expert, 1);
+  room.lists[expert * gridDim.x + listed] = blockIdx.x;
+  room.choices[blockIdx.x * op.chosen + rank] = {expert, listed};
+}
+
 template <class T, int V>
 static __global__ void __launch_bounds__(MOST_THREADS)
     choose_kernel(Stage stage, const __grid_constant__ ExpertsOp op,
                   const __grid_constant__ Room room) {
   stage.begin();
   stage.wait();
-  int expert = threadIdx.x;
-  bool scored = expert < room.experts;
-  float score = scored ? __ldcg(row_of<float>(op.scores, blockIdx.x) + expert) : -INFINITY;
+  float score = score_of(op, room, threadIdx.x);
   for_columns<V>(room.width, [&](int i) {
     store_pack(values + i, load_pack<V>(row_of<float>(op.stream, blockIdx.x) + i));
   });
-  int rank = rank_of(score, room.experts);
-  bool chosen = rank < op.chosen;
-  int listed = chosen ? atomicAdd(room.counts + expert, 1) : 0;
+  choose(op, room, score);
   write_shadow<T, V>({room.normed, op.norm, true}, room.width);
-  // `* 0` passes on a score that is not finite.
-  float share = expf(score - block_max(score));
-  float weight =
-      share / block_sum(scored ? score * 0 + (chosen || !op.renormalize ? share : 0) : 0);
-  if (!chosen) return;
-  room.lists[expert * gridDim.x + listed] = blockIdx.x;
-  room.choices[blockIdx.x * op.chosen + rank] = {expert, listed, weight};
 }
 
-// The choices and their places are complete before this kernel starts.
+template <class T>
+static __global__ void __launch_bounds__(MOST_THREADS)
+    choose_rms_kernel(Stage stage, const __grid_constant__ ExpertsOp op,
+                      const __grid_constant__ Room room) {
+  stage.begin();
+  ShadowRequest request = {room.normed, op.norm, true};
+  EightOfShadow<T> normed(request, room.width);
+  const float *stream = row_of<float>(op.stream, blockIdx.x) + 8 * threadIdx.x;
+  settle(stream);
+  stage.wait();
+  float score = score_of(op, room, threadIdx.x);
+  Eight x = load_if(normed.wanted, stream);
+  choose(op, room, score);
+  normed.write(x);
+}
+
+// Where a row's outputs lie, and their weights. Past the chosen ones the last is repeated, with a
+// weight of 0, so that they can be loaded a batch at a time.
+struct Shares {
+  static constexpr int BATCH = 8;
+  static_assert(MOST_CHOSEN % BATCH == 0 && MOST_CHOSEN <= 32);
+  int places[MOST_CHOSEN];
+  float weights[MOST_CHOSEN];
+
+  // For one warp. It may come ahead of the wait: scores, choices and places are complete before the
+  // last product starts.
+  __device__ __forceinline__ void read(const ExpertsOp &op, const Room &room) {
+    int lane = threadIdx.x, pair = blockIdx.x * op.chosen + min(lane, op.chosen - 1);
+    int expert = __ldcg(&room.choices[pair].expert), listed = __ldcg(&room.choices[pair].listed);
+    int place = room.starts ? __ldcg(room.starts + expert) + listed : pair;
+    float own = score_of(op, room, expert), best = __shfl_sync(WHOLE_WARP, own, 0);
+    float share = lane < op.chosen ? expf(own - best) : 0, sum = op.renormalize ? share : 0;
+#pragma unroll 4
+    for (int e = lane; e < room.experts; e += 32) {
+      float score = score_of(op, room, e);
+      sum += score * 0 + (op.renormalize ? 0 : expf(score - best));  // NaN unless it is finite
+    }
+    float weight = share / lanes_sum(sum);
+    if (lane < MOST_CHOSEN) places[lane] = place, weights[lane] = weight;
+  }
+
+  template <class T, int V>
+  __device__ __forceinline__ void add(Pack<float, V> &y, const Room &room, int chosen,
+                                      int column) const {
+#pragma unroll 1
+    for (int first = 0; first < chosen; first += BATCH) {
+      Pack<T, V> outputs[BATCH];
+#pragma unroll
+      for (int k = 0; k < BATCH; k++)
+        outputs[k] = *reinterpret_cast<const Pack<T, V> *>(
+            row_of<T>(room.outputs, places[first + k]) + column);
+#pragma unroll
+      for (int k = 0; k < BATCH; k++)
+#pragma unroll
+        for (int j = 0; j < V; j++) y[j] += weights[first + k] * float(outputs[k][j]);
+    }
+  }
+};
+
+DEVICE const Shares &await_outputs(Stage stage, const ExpertsOp &op, const Room &room) {
+  __shared__ Shares shares;
+  if (threadIdx.x < 32) shares.read(op, room);
+  __syncthreads();
+  stage.wait();
+  for (int e = threadIdx.x; blockIdx.x == 0 && e < room.experts; e += blockDim.x)
+    room.counts[e] = 0;
+  return shares;
+}
+
 template <class T, int V>
 static __global__ void __launch_bounds__(MOST_THREADS)
     combine_kernel(Stage stage, const __grid_constant__ ExpertsOp op,
                    const __grid_constant__ Room room,
                    const __grid_constant__ ShadowRequest shadow) {
-  __shared__ int places[MOST_CHOSEN];
-  __shared__ float weights[MOST_CHOSEN];
   stage.begin();
-  if (threadIdx.x < op.chosen) {
-    int pair = blockIdx.x * op.chosen + threadIdx.x;
-    const Choice &choice = room.choices[pair];
-    places[threadIdx.x] =
-        room.starts ? __ldcg(room.starts + __ldcg(&choice.expert)) + __ldcg(&choice.listed) : pair;
-    weights[threadIdx.x] = __ldcg(&choice.weight);
-  }
-  __syncthreads();
-  stage.wait();
-  for (int e = threadIdx.x; blockIdx.x == 0 && e < room.experts; e += blockDim.x)
-    room.counts[e] = 0;
+  const Shares &shares = await_outputs(stage, op, room);
   float *stream = row_of<float>(op.stream, blockIdx.x);
   bool normed = op.residual_norm.kind != NORM_NONE;
   if (normed)
     for_columns<V>(room.width, [&](int i) { store_pack(values + i, load_pack<V>(stream + i)); });
   float2 moments = row_moments<T, V>(op.residual_norm, room.width);
   for_columns<V>(room.width, [&](int i) {
-    constexpr int BATCH = 8;
     Pack<float, V> y =
         normed ? normalize<V>(op.residual_norm, moments, true, i) : load_pack<V>(stream + i);
-#pragma unroll 1
-    for (int first = 0; first < op.chosen; first += BATCH) {
-      Pack<T, V> outputs[BATCH];
-#pragma unroll
-      for (int k = 0; k < BATCH; k++)
-        outputs[k] = *reinterpret_cast<const Pack<T, V> *>(
-            row_of<T>(room.outputs, places[min(first + k, op.chosen - 1)]) + i);
-#pragma unroll
-      for (int k = 0; k < BATCH; k++)
-#pragma unroll
-        for (int j = 0; j < V; j++)
-          y[j] += (first + k < op.chosen ? weights[first + k] : 0) * float(outputs[k][j]);
-    }
+    shares.add<T>(y, room, op.chosen, i);
     store_pack(values + i, y);
     store_pack(stream + i, y);
   });
   write_shadow<T, V>(shadow, room.width);
+}
+
+template <class T>
+static __global__ void __launch_bounds__(MOST_THREADS)
+    combine_rms_kernel(Stage stage, const __grid_constant__ ExpertsOp op,
+                       const __grid_constant__ Room room,
+                       const __grid_constant__ ShadowRequest request) {
+  stage.begin();
+  int i = 8 * threadIdx.x;
+  bool inside = i < room.width;
+  EightOfShadow<T> shadow(request, room.width);
+  float *stream = row_of<float>(op.stream, blockIdx.x) + i;
+  settle(stream);
+  const Shares &shares = await_outputs(stage, op, room);
+  Eight y = load_if(inside, stream);
+  if (inside) {
+    shares.add<T>(y, room, op.chosen, i);
+    store_pack(stream, y);
+  }
+  shadow.write(y);
 }
 
 // A product in fp32, without tensor cores. A warp takes one output of a pair, whose input is row
@@ -191,15 +260,20 @@ void launch_experts(Launcher &launcher, const ExpertsOp &op, char *scratch,
       4, room.width,
       {op.stream, as_row(op.norm.scale), as_row(op.norm.bias), as_row(op.residual_norm.scale),
        as_row(op.residual_norm.bias), as_row(shadow.norm.scale), as_row(shadow.norm.bias)});
-  Grid grid = row_grid(rows, room.width, wide), choosing = grid;
+  bool rms = is_plain_rms(op.norm) && op.residual_norm.kind == NORM_NONE &&
+             fits_eights(shadow, op.stream, room.width, MOST_THREADS);
+  Grid grid = rms ? eights_grid(rows, room.width) : row_grid(rows, room.width, wide);
+  Grid choosing = grid;
   choosing.threads = std::max(grid.threads, round_up(room.experts, 32));
   double values = double(rows) * room.width;
-  launcher.launch(PICK(choose_kernel, type, wide), choosing, {"choose", 6 * values}, op, room);
+  launcher.launch(rms ? PICK_EIGHTS(choose_rms_kernel, type) : PICK(choose_kernel, type, wide),
+                  choosing, {"choose", 6 * values}, op, room);
   launcher.label = "experts up";
   multiply(launcher, op, room, true, rows);
   launcher.label = "experts down";
   multiply(launcher, op, room, false, rows);
   launcher.label = "experts";
-  launcher.launch(PICK(combine_kernel, type, wide), grid,
-                  {"combine", (10 + op.chosen * dtype_size(type)) * values}, op, room, shadow);
+  launcher.launch(rms ? PICK_EIGHTS(combine_rms_kernel, type) : PICK(combine_kernel, type, wide),
+                  grid, {"combine", (10 + op.chosen * dtype_size(type)) * values}, op, room,
+                  shadow);
 }

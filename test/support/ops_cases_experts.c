@@ -64,6 +64,8 @@ static const ExpertsShape SHAPES[] = {
     {CASE_SMALL, 1, 64, 32, 4, 2, QWEN},
     {CASE_SMALL, 5, 37, 21, 5, 2, UNGATED | POST_NORM},
     {0, 7, 24, 9, 6, 3, BIASED | WITH_NAN},
+    {0, 3, 72, 32, 20, 11, RAW},
+    {0, 2, 36, 32, 6, 2, ROUTED},
     {0, 4, 128, 64, 8, 1, UNGATED | RAW},
     {0, 9, 64, 96, 3, 1, UNGATED},
     {CASE_REPEAT, 3, 128, 32, 150, 8, ROUTED},
