@@ -40,6 +40,15 @@ def test_it_runs_in_its_stored_type_and_converts_without_loss(name: str, tmp_pat
     assert scores(convert(QUANTIZED / name, tmp_path / "model.h5")) == found
 
 
+@pytest.mark.device
+def test_decode_steps_sort_their_inputs_as_a_prompt_does() -> None:
+    model, prompt = QUANTIZED / "gptq-order", RESULTS["lines"][0]
+    words = ["--ids", "--min-tokens", 8, "--max-tokens", 8]
+    (made,) = run_jsonl("generate", "-m", model, *words, stdin=id_lines([prompt]))
+    (scored,) = run_jsonl("score", "-m", model, "--ids", stdin=id_lines([prompt + made["ids"]]))
+    assert made["logprob"] == pytest.approx(sum(scored["token_scores"][-8:]), abs=0.05)
+
+
 @pytest.mark.parametrize("container", ["pb", "h5"])
 def test_grouped_files_of_version_2_still_open(container: str) -> None:
     found = scores(FIXTURES / "version-2" / f"awq.{container}", "--dtype", "fp32")
