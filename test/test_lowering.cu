@@ -160,12 +160,21 @@ static void reproducible_products_take_one_kernel(void **) {
   for (int rows : {4, 64, 4096}) assert_int_equal(decoder.count(rows, "wide"), 6 * LAYERS + 1);
 }
 
+static void large_matrices_have_rules_of_their_own(void **) {
+  const int products = 6 * LAYERS + 1;
+  Card hopper = make_card(true), ampere = make_card(false);
+  assert_int_equal(Decoder(hopper, 4096, DTYPE_FP8).count(4, "lean"), products);
+  assert_int_equal(Decoder(hopper, 4096, DTYPE_F16).count(256, "wide"), products);
+  for (int rows : {4, 32, 128})
+    assert_int_equal(Decoder(ampere, 4096, DTYPE_I8).count(rows, "lean"), products);
+}
+
 static void scratch_serves_every_size(void **) {
   for (int kind = 0; kind < 4; kind++) {
     Card card = make_card(kind % 2);
     card.base.reproducible = kind / 2;
     for (DType weights : {DTYPE_F16, DTYPE_I8, DTYPE_FP8})
-      for (int width : {256, 768, 1024, 2048}) {
+      for (int width : {256, 768, 1024, 2048, 4096}) {
         Decoder decoder(card, width, weights);
         for (int rows = BEAMS; rows <= MOST_ROWS; rows += round_up(rows / 16 + 1, BEAMS))
           for (int longest : {32, 1024}) assert_int_equal(decoder.count(rows, "", longest), 0);
@@ -186,6 +195,7 @@ int main() {
       cmocka_unit_test(others_are_not_fused),
       cmocka_unit_test(only_a_plain_search_of_many_rows_leaves_logits_out),
       cmocka_unit_test(reproducible_products_take_one_kernel),
+      cmocka_unit_test(large_matrices_have_rules_of_their_own),
       cmocka_unit_test(scratch_serves_every_size),
       cmocka_unit_test(too_little_scratch_is_an_error),
   };

@@ -7,7 +7,7 @@ enum { THREADS = 256, SPAN = 32 * 8, BATCH = 4 };
 // row they are zeros.
 template <class T, class Body>
 DEVICE void for_eights(const T *row, int width, Body body) {
-  for (int first = 0; first < width; first += BATCH * SPAN) {
+  for (int first = blockIdx.y * BATCH * SPAN; first < width; first += gridDim.y * BATCH * SPAN) {
     int column = first + threadIdx.x % 32 * 8;
     uint4 raw[BATCH] = {};
 #pragma unroll
@@ -24,7 +24,7 @@ DEVICE uint2 pack_int8(Pack<float, 8> x) {
   return {__byte_perm(pair(0), pair(2), 0x5410), __byte_perm(pair(4), pair(6), 0x5410)};
 }
 
-// A warp takes a row.
+// A warp takes a row; in FP8, whose scales are of groups, only BATCH spans of it.
 template <class T>
 static __global__ void __launch_bounds__(THREADS)
     quantize_kernel(Stage stage, Rows from, ByteRows to, int rows, int width) {
@@ -49,7 +49,8 @@ static __global__ void __launch_bounds__(THREADS)
 }
 
 void launch_quantize(Launcher &launcher, Rows from, const ByteRows &to, int rows, int width) {
+  int pieces = to.rows.type == DTYPE_FP8 ? ceil_div(width, BATCH * SPAN) : 1;
   launcher.launch(from.type == DTYPE_F16 ? quantize_kernel<half> : quantize_kernel<bfloat>,
-                  {unsigned(ceil_div(rows, THREADS / 32)), THREADS},
+                  {dim3(ceil_div(rows, THREADS / 32), pieces), THREADS},
                   {"quantize", 3.0 * rows * width}, from, to, rows, width);
 }

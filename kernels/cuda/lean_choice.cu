@@ -7,8 +7,21 @@
 #include "kernels/cuda/tensor_map.h"
 #include "kernels/cuda/tuned.h"
 
-// Up to 16 rows, two blocks fit on a multiprocessor: this kernel's and the next one's.
-enum { SHARED_RING_BYTES = 102 << 10, OTHER_BYTES = 11 << 10 };
+// A block's shared memory outside the ring: its own, the ring's alignment, and the system's.
+enum { OTHER_BYTES = LEAN_OWN_BYTES + SWIZZLE_ALIGNMENT + 1024 };
+// Where two of these fit, a multiprocessor takes two blocks of up to 16 rows.
+enum { HALF_RING_BYTES = 100 << 10 };
+
+static bool can_share(const Card &card, int tile_rows) {
+  return tile_rows <= 16 && card.shared_limit >= 2 * (HALF_RING_BYTES + OTHER_BYTES);
+}
+
+// Blocks start wherever there is room. If they are few, two on one multiprocessor would end long
+// after the rest, so each takes just over half. That still leaves room for most neighbours.
+int lean_shared_bytes(const Card &card, const LeanShape &s, int stages) {
+  int least = s.blocks <= card.processors ? card.shared_limit / 2 + 2048 - OTHER_BYTES : 0;
+  return SWIZZLE_ALIGNMENT + std::max(stages * s.stage_bytes, least);
+}
 
 // Of rows, for experts that are chosen evenly.
 static int expected_row_tiles(int experts, int pairs, int height) {
@@ -19,39 +32,45 @@ static int expected_row_tiles(int experts, int pairs, int height) {
 
 LeanShape lean_shape(const Card &card, const DeviceMatrix &w, const Tiling &t, int rows,
                      int pairs) {
-  LeanShape s = {t.features, LEAN_WARPS * BRICK_ROWS / t.features,
-                 t.rows == 8 ? std::min(rows, 8) : t.rows};
-  s.weight_bytes = LEAN_WARPS * (w.bricks.bytes ? w.bricks.bytes
-                                                : BRICK_ROWS * BRICK_INPUTS * dtype_size(w.type));
-  int sums = s.chunks * std::min<int>(s.height, LEAN_ROUND) * (t.features + 4) * sizeof(float);
+  int sharing = LEAN_WARPS * BRICK_ROWS / t.features,
+      depth = lean_depth(w.type == DTYPE_I4, t.rows),
+      chunk_bytes =
+          w.bricks.bytes ? w.bricks.bytes : BRICK_ROWS * BRICK_INPUTS * dtype_size(w.type);
+  LeanShape s = {t.features, sharing * depth, t.rows == 8 ? std::min(rows, 8) : t.rows,
+                 LEAN_WARPS * depth * chunk_bytes};
+  int sums = sharing * std::min<int>(s.height, LEAN_ROUND) * (t.features + 4) * sizeof(float);
   s.stage_bytes = round_up(std::max(s.weight_bytes + s.chunks * s.height * BOX_BYTES, sums),
-                           w.bricks.bytes ? BOX_BYTES : SWIZZLE_ALIGNMENT);
+                           w.bricks.bytes && t.rows == 8 ? BOX_BYTES : SWIZZLE_ALIGNMENT);
   s.steps = ceil_div(w.stride / BRICK_INPUTS, s.chunks);
   int down = !pairs      ? ceil_div(rows, t.rows)
              : rows == 1 ? pairs
                          : expected_row_tiles(w.base.experts, pairs, t.rows);
   s.tiles = down * ceil_div(w.rows, t.features);
-  s.blocks = pairs && rows > 1
-                 ? card.processors
-                 : ceil_div(s.tiles, ceil_div(s.tiles, card.processors * tuned("XT_PER", 1)));
+  int places = card.processors * (can_share(card, t.rows) ? tuned("XT_PER", 2) : 1);
+  s.blocks = pairs && rows > 1 ? places : ceil_div(s.tiles, ceil_div(s.tiles, places));
   return s;
 }
 
-// L2 gives a multiprocessor 32 bytes a cycle, and memory gives the card 1600.
+// Of the busiest multiprocessor. Memory is left out, since it takes as long for any tile. L2 gives
+// a multiprocessor 38 bytes a cycle, and a block that is alone there waits more than two do.
 static double cycles(const Card &card, const DeviceMatrix &w, const Tiling &t, const LeanShape &s,
                      int filled) {
-  int groups = t.rows / 8;
-  double arithmetic = (w.bricks.bytes ? 230 + 25 * groups
-                       : w.scales     ? 230
-                                      : 60) +
-                      105 * groups,
-         traffic = (s.weight_bytes + s.chunks * filled * BOX_BYTES) / 32.0,
-         memory = w.base.experts || s.tiles == ceil_div(w.rows, t.features)
-                      ? s.weight_bytes * s.blocks / 1600.0
-                      : 0;
-  double tile = s.steps * std::max(arithmetic, traffic) + 600 * ceil_div(filled, LEAN_ROUND);
-  // Where memory sets the pace, the quicker block still ends sooner.
-  return ceil_div(s.tiles, card.processors) * (std::max(tile, s.steps * memory) + tile / 4);
+  int groups = t.rows / 8, together = ceil_div(std::min(s.blocks, s.tiles), card.processors);
+  double chunk = w.bricks.bytes ? 450 + 170 * groups : (w.scales ? 500 : 200) + 130 * groups,
+         arithmetic = chunk * lean_depth(w.type == DTYPE_I4, t.rows) + (together == 1 ? 200 : 0),
+         traffic = (s.weight_bytes + s.chunks * filled * BOX_BYTES) / 38.0;
+  double tile = s.steps * std::max(arithmetic, traffic) + 600 + 800 * ceil_div(filled, LEAN_ROUND);
+  return together * ceil_div(s.tiles, s.blocks) * tile;
+}
+
+static int count_stages(const Card &card, const Tiling &t, const LeanShape &s) {
+  int room = card.shared_limit - OTHER_BYTES;
+  if (s.blocks > card.processors)
+    room = HALF_RING_BYTES;
+  else if (can_share(card, t.rows))
+    room = std::min(room,
+                    std::max(tuned("XT_ALONE", 104) << 10, tuned("XT_STAGES", 3) * s.stage_bytes));
+  return std::min<int>(room / s.stage_bytes, LEAN_MOST_STAGES);
 }
 
 // A reproducible product has one order of summation, which the features of its tile set. Only
@@ -70,10 +89,7 @@ Tiling choose_lean(const Card &card, const DeviceMatrix &w, int rows, int pairs)
     for (int features = BRICK_ROWS; features <= LEAN_MOST_FEATURES; features *= 2) {
       Tiling t = {Path::LEAN, features, height};
       LeanShape s = lean_shape(card, w, t, rows, pairs);
-      int room = card.shared_limit - OTHER_BYTES;
-      if (height <= 16 && 2 * s.stage_bytes <= SHARED_RING_BYTES)
-        room = std::min<int>(room, tuned("XT_RING", SHARED_RING_BYTES >> 10) << 10);
-      t.stages = std::min<int>(room / s.stage_bytes, LEAN_MOST_STAGES);
+      t.stages = count_stages(card, t, s);
       if (t.stages < 2 || !is_allowed(card, t, pairs)) continue;
       if (tuned("XT_F", features) != features || tuned("XT_H", height) != height) continue;
       double count = cycles(card, w, t, s, std::min(load, height)) * (t.stages == 2 ? 1.2 : 1);

@@ -1,11 +1,11 @@
-// The two warps that fill the lean product's ring: one brings weights, the other inputs. A stage of
-// 4-bit weights is due every 700 cycles, in which a lone warp runs some 130 instructions, so all
-// that can be is worked out once for a tile.
+// The warps that fill the lean product's ring: one brings weights, and one or two bring inputs. A
+// lone warp needs six cycles an instruction, so all that can be is worked out once for a tile.
 #pragma once
 
 #include "kernels/cuda/lean_ring.cuh"
 
-enum { FEEDERS = 64 };
+template <int GROUPS>
+constexpr int INPUT_THREADS = GROUPS <= 2 ? 32 : 64;
 
 // Walks through the weights of a block's stages. A stage has the bricks of each strip in turn; or
 // boxes, 128 bytes of every feature each.
@@ -131,63 +131,102 @@ DEVICE void feed_weights(Stage stage, const LinearArgs &a, const LeanSchedule &s
   await_async_copies();
 }
 
-DEVICE void find_sources(const LeanSchedule &s, const LeanTile &tile, int *sources) {
-  __syncwarp();
-#pragma unroll
-  for (int row = threadIdx.x % 32; row < LEAN_MOST_ROWS; row += 32)
-    sources[row] =
-        s.routes.lists && row < tile.count
-            ? __ldcg(s.routes.lists + tile.expert * s.routes.capacity + tile.listed + row)
-            : tile.row + row;
-  __syncwarp();
+DEVICE void copy_16_bytes_if(bool wanted, unsigned shared, const void *global) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16;}" ::"r"(
+          shared),
+      "l"(global), "r"(unsigned(wanted))
+      : "memory");
 }
 
-// Sixteen lanes take two chunks of a row, and four rows of every eight. The weights are padded with
-// zeros, but what lies past the inputs could be NaN. Rows past the tile's last keep whatever was
-// there, which reaches no other row's sums.
-template <int CHUNKS>
-DEVICE void feed_tile_inputs(const LinearArgs &a, const LeanSchedule &s, int rows, LeanRing &ring,
-                             const int *sources) {
-  int lane = threadIdx.x % 32, piece = lane % 16, lead = lane / 16 * 4;
-  int chunk_bytes = s.shape.height * BOX_BYTES, pitch = 2 * a.x.stride,
-      own = s.shape.weight_bytes + piece / 8 * chunk_bytes + (piece % 8 ^ lead) * 16,
-      left = 2 * a.weight.base.inputs - 16 * piece;
-  const char *from = static_cast<const char *>(a.x.data) + 16 * piece;
-  settle(lead, chunk_bytes, pitch, own);
-#pragma unroll 1
-  for (int steps = s.shape.steps; steps; steps--, ring.advance()) {
-    ring.empty()->wait(ring.phase ^ 1);
-#pragma unroll 1
-    for (int row = lead; row < rows; row += 8) {
-      auto four = *reinterpret_cast<const Pack<int, 4> *>(sources + row);
+// A thread's share of a tile's inputs: one piece of every LANES, in every SWEEPth row. Rows past
+// the tile's last keep whatever was there, which reaches no other row's sums.
+template <int GROUPS>
+struct InputWalk {
+  static constexpr int LANES = GROUPS == 1 ? 32 : 16, SWEEP = INPUT_THREADS<GROUPS> / LANES,
+                       ROWS = 8 * GROUPS / SWEEP;
+  unsigned own = threadIdx.x - LINEAR_THREADS - 32;
+  int piece = own % LANES, lead = own / LANES, rows, column = 0;
+  const char *starts[ROWS];
+
+  __device__ __forceinline__ InputWalk(const LinearArgs &a, const LeanSchedule &s,
+                                       const LeanTile &tile)
+      : rows(tile.count - lead) {
 #pragma unroll
-      for (int i = 0; i < 4; i++) {
-        if (row + i >= rows) break;
-#pragma unroll
-        for (int c = 0; c < CHUNKS; c += 2)
-          copy_16_bytes_async(
-              ring.stage() + (own ^ 16 * i) + (row + i) * BOX_BYTES + c * chunk_bytes,
-              from + int64_t(four[i]) * pitch + c * BOX_BYTES,
-              max(min(left - c * BOX_BYTES, 16), 0));
-      }
+    for (int i = 0; i < ROWS; i++) {
+      int place = min(lead + i * SWEEP, tile.count - 1),
+          row = s.routes.lists
+                    ? __ldcg(s.routes.lists + tile.expert * s.routes.capacity + tile.listed + place)
+                    : tile.row + place;
+      starts[i] = reinterpret_cast<const char *>(row_of<uint16_t>(a.x, row));
     }
-    __syncwarp();
-    ring.full()->arrive_after_copies();
-    from += CHUNKS * BOX_BYTES, left -= CHUNKS * BOX_BYTES;
   }
+
+  // The weights are padded with zeros, but what lies past the inputs could be NaN.
+  __device__ __forceinline__ void fetch(const LinearArgs &a, const LeanShape &shape, char *stage) {
+    int chunk_bytes = shape.height * BOX_BYTES, end = column + shape.chunks * BOX_BYTES;
+    unsigned to = shared_address(stage) + shape.weight_bytes + piece / 8 * chunk_bytes +
+                  lead * BOX_BYTES + (piece % 8 ^ lead) * 16;
+    auto place = [&](int i) { return (to ^ i * SWEEP % 8 * 16) + i * SWEEP * BOX_BYTES; };
+#pragma unroll 1
+    for (unsigned at = column + 16 * piece; at < end;
+         at += 16 * LANES, to += LANES / 8 * chunk_bytes) {
+      int left = 2 * a.weight.base.inputs - at;
+      if (left >= 16) {
+#pragma unroll
+        for (int i = 0; i < ROWS; i++) copy_16_bytes_if(i * SWEEP < rows, place(i), starts[i] + at);
+        continue;
+      }
+#pragma unroll
+      for (int i = 0; i < ROWS; i++)
+        if (i * SWEEP < rows)
+          copy_16_bytes_async(__cvta_shared_to_generic(place(i)), starts[i] + (left > 0 ? at : 0),
+                              max(left, 0));
+    }
+    column = end;
+  }
+};
+
+DEVICE void feed_boxes(Stage stage, const LinearArgs &a, const LeanSchedule &s, LeanRing ring,
+                       LeanShared &shared) {
+#if __CUDA_ARCH__ >= 900
+  int lane = threadIdx.x - LINEAR_THREADS - 32, box_bytes = s.shape.height * BOX_BYTES,
+      tiles = count_tiles(a, s, shared);
+  if (lane >= 32) return;
+  if (lane == 0) prefetch_map(&s.x);
+#pragma unroll 1
+  for (int index = blockIdx.x; index < tiles; index += gridDim.x) {
+    int row = LeanTile(a, s, shared, index).row;
+    if (index == blockIdx.x) stage.wait();
+#pragma unroll 1
+    for (int first = 0; first < a.weight.stride / BRICK_INPUTS;
+         first += s.shape.chunks, ring.advance()) {
+      ring.empty()->wait(ring.phase ^ 1);
+      __syncwarp();
+      if (lane == 0) ring.full()->expect(s.shape.chunks * box_bytes);
+      if (lane < s.shape.chunks)
+        copy_box(ring.stage() + s.shape.weight_bytes + lane * box_bytes, &s.x,
+                 (first + lane) * BRICK_INPUTS, row, ring.full(), KEEP_NORMALLY);
+    }
+  }
+#endif
 }
 
+template <int GROUPS>
 DEVICE void feed_inputs(Stage stage, const LinearArgs &a, const LeanSchedule &s, LeanRing ring,
                         LeanShared &shared) {
   int tiles = count_tiles(a, s, shared);
 #pragma unroll 1
   for (int index = blockIdx.x; index < tiles; index += gridDim.x) {
-    LeanTile tile(a, s, shared, index);
-    find_sources(s, tile, shared.sources);
+    InputWalk<GROUPS> walk(a, s, LeanTile(a, s, shared, index));
     if (index == blockIdx.x) stage.wait();
-    if (s.shift == 0) feed_tile_inputs<8>(a, s, tile.count, ring, shared.sources);
-    if (s.shift == 1) feed_tile_inputs<4>(a, s, tile.count, ring, shared.sources);
-    if (s.shift == 2) feed_tile_inputs<2>(a, s, tile.count, ring, shared.sources);
+#pragma unroll 1
+    for (int steps = s.shape.steps; steps; steps--, ring.advance()) {
+      ring.empty()->wait(ring.phase ^ 1);
+      walk.fetch(a, s.shape, ring.stage());
+      __syncwarp();
+      ring.full()->arrive_after_copies();
+    }
   }
   await_async_copies();
 }

@@ -9,7 +9,8 @@
 #include "kernels/cuda/lean.h"
 #include "kernels/cuda/tensor_map.h"
 
-enum class Format { PLAIN, FP8_ROWS, INT8_ROWS, FP8_BRICKS, INT8_BRICKS, NIBBLE_BRICKS };
+// The last has fp16 scales and no offsets.
+enum class Format { PLAIN, FP8_ROWS, INT8_ROWS, FP8_BRICKS, INT8_BRICKS, NIBBLES, SHORT_NIBBLES };
 
 enum { CHUNK_STEPS = BRICK_INPUTS / 16 };
 
@@ -24,7 +25,7 @@ struct LeanLane {
   __device__ __forceinline__ LeanLane(Format format, const Bricks &bricks, int lane, int strip,
                                       int chunk, const LeanShape &shape) {
     int g = lane / 4, t = lane % 4, height = shape.height;
-// A lane takes 16 neighbouring weights of an 8-bit row. That is not mma's order, but it takes
+    // A lane takes 16 neighbouring weights of an 8-bit row. That is not mma's order, but it takes
     // the same inputs.
     bool bytes = format == Format::FP8_ROWS || format == Format::INT8_ROWS;
     int row = min(bytes ? g : lane % 8, height - 1), piece = bytes ? 2 * t : lane / 8;
@@ -34,8 +35,20 @@ struct LeanLane {
     offsets = brick + bricks.offsets_start + g * 16;
     row = strip * BRICK_ROWS + (bytes ? g : lane % 16);
     piece = bytes ? chunk % 2 * 4 + t : lane / 16;
-    weights = format >= Format::FP8_BRICKS ? brick + lane * 16
+    weights = format >= Format::FP8_BRICKS
+                  ? brick + lane * 16
                   : ((chunk >> bytes) * shape.features + row) * BOX_BYTES + (piece ^ row % 8) * 16;
+  }
+
+  // Likewise in bricks, so many chunks on. Past the last brick the inputs are zeros, but the scales
+  // could be NaN, so this one's stand in.
+  __device__ __forceinline__ LeanLane later(int chunks, bool exists, const Bricks &bricks,
+                                            const LeanShape &shape) const {
+    LeanLane other = *this;
+    int bytes = exists ? chunks * bricks.bytes : 0;
+    other.weights += bytes, other.scales += bytes, other.offsets += bytes;
+    other.x += chunks * shape.height * BOX_BYTES;
+    return other;
   }
 };
 
@@ -83,7 +96,7 @@ DEVICE void read_operands(uint4 (&a)[2][STEPS], const char *stage, int at, int f
     int m = i / STEPS, k = i % STEPS;
     if constexpr (FORMAT == Format::PLAIN) {
       a[m][k] = load_matrices<false>(stage + (at ^ 32 * (first + k)) + 16 * m * BOX_BYTES);
-    } else if constexpr (FORMAT == Format::NIBBLE_BRICKS) {
+    } else if constexpr (FORMAT >= Format::NIBBLES) {
       a[m][k] = widen_nibbles<T>(read(256 * first)[i], zero);
     } else if constexpr (FORMAT >= Format::FP8_BRICKS) {
       Pack<unsigned, 4> words = read(512 * (first + k));
@@ -153,14 +166,11 @@ DEVICE void add_offsets(LeanSums<GROUPS> &sums, const char *stage, const LeanLan
 template <Format FORMAT, int STEPS, int SPANS>
 DEVICE void read_scales(Pack<float, 4> (&scales)[SPANS], const char *start, const Bricks &bricks,
                         int first) {
-  if (FORMAT == Format::NIBBLE_BRICKS && bricks.half) {
 #pragma unroll
-    for (int i = 0; i < SPANS; i++)
-      scales[i] = load_pack<4>(reinterpret_cast<const half *>(start) + 16 * first + 32 * i);
-    return;
-  }
-#pragma unroll
-  for (int i = 0; i < SPANS; i++) scales[i] = read_factors(start, bricks.shift, first + STEPS * i);
+  for (int i = 0; i < SPANS; i++)
+    scales[i] = FORMAT == Format::SHORT_NIBBLES
+                    ? load_pack<4>(reinterpret_cast<const half *>(start) + 16 * first + 32 * i)
+                    : read_factors(start, bricks.shift, first + STEPS * i);
 }
 
 // The inputs of a span share their scales.
@@ -189,7 +199,8 @@ DEVICE void multiply_brick(LeanSums<GROUPS> &sums, const char *stage, const Lean
   constexpr int STEPS = FORMAT == Format::INT8_BRICKS ? 1 : 2;
   // With more sums there are no registers for several spans at once.
   constexpr int SPANS = GROUPS == 1 ? CHUNK_STEPS / STEPS : 1;
-  unsigned zero = NIBBLE_BASE<T> + (bricks.offsets_start ? 0 : 0x00080008);
+  bool has_offsets = FORMAT != Format::SHORT_NIBBLES && bricks.offsets_start;
+  unsigned zero = NIBBLE_BASE<T> + (has_offsets ? 0 : 0x00080008);
 #pragma unroll 1
   for (int first = 0; first < CHUNK_STEPS; first += SPANS * STEPS) {
     Pack<float, 4> scales[SPANS];
@@ -198,7 +209,7 @@ DEVICE void multiply_brick(LeanSums<GROUPS> &sums, const char *stage, const Lean
     for (int i = 0; i < SPANS; i++)
       multiply_span<T, FORMAT, STEPS>(sums, stage, lane, first + i * STEPS, zero, scales[i]);
   }
-  if (bricks.offsets_start) add_offsets<T, STEPS>(sums, stage, lane, bricks.shift);
+  if (has_offsets) add_offsets<T, STEPS>(sums, stage, lane, bricks.shift);
 }
 
 template <class T, Format FORMAT, int GROUPS>

@@ -12,15 +12,17 @@ enum { LEAN_BAND = 16 };
 
 struct LeanSchedule {
   CUtensorMap weights;  // with `bulk`, unless they are in bricks
+  CUtensorMap x;        // with `boxed`
   LeanShape shape;
   Routes routes;
   Format format;
   int rows, stages;
   int feature_tiles, row_tiles;
-  int shift;  // log2 of the warps that share inputs
-  bool bulk;  // Hopper's copies bring the weights
-  int lead;   // the next kernel may start when so many stages are left to ask for
-  int ahead;  // stages past the ring that may be fetched into L2 ahead of the wait
+  int shift;   // log2 of the warps that share inputs
+  bool bulk;   // Hopper's copies bring the weights
+  bool boxed;  // and the inputs, if those are over 8 rows that lie together
+  int lead;    // the next kernel may start when so many stages are left to ask for
+  int ahead;   // stages past the ring that may be fetched into L2 ahead of the wait
   unsigned interval;
   uint64_t policy;
 };
@@ -29,7 +31,6 @@ struct LeanShared {
   Constants constants[2][LEAN_MOST_FEATURES / 4];  // of even and odd tiles
   float2 moments[LEAN_MOST_ROWS];
   Barrier barriers[2 * LEAN_MOST_STAGES], turn;  // of each stage: it is full; it is empty
-  alignas(16) int sources[LEAN_MOST_ROWS];       // the rows of x in the tile that is being fetched
   int first_tiles[MOST_EXPERTS + 1], first_places[MOST_EXPERTS + 1];
 };
 

@@ -52,12 +52,19 @@ template <class T, Format FORMAT, int GROUPS>
 DEVICE void multiply_tile(LeanSums<GROUPS> &sums, const LinearArgs &a, const LeanSchedule &s,
                           LeanRing &ring) {
   Share own(s);
-  LeanLane lane(FORMAT, a.weight.bricks, own.thread % 32, own.strip, own.chunk, s.shape);
-  int left = a.weight.stride / BRICK_INPUTS;
+  const Bricks &bricks = a.weight.bricks;
+  LeanLane lane(FORMAT, bricks, own.thread % 32, own.strip, own.chunk, s.shape);
+  int left = a.weight.stride / BRICK_INPUTS, sharing = LEAN_WARPS >> s.shift;
 #pragma unroll 1
   for (;; ring.advance()) {
     ring.full()->wait(ring.phase);
-    if (own.chunk < left) multiply_chunk<T, FORMAT>(sums, ring.stage(), lane, a.weight.bricks);
+    if (own.chunk < left) {
+      multiply_chunk<T, FORMAT>(sums, ring.stage(), lane, bricks);
+      if constexpr (lean_depth(FORMAT >= Format::NIBBLES, 8 * GROUPS) == 2)
+        multiply_chunk<T, FORMAT>(sums, ring.stage(),
+                                  lane.later(sharing, own.chunk + sharing < left, bricks, s.shape),
+                                  bricks);
+    }
     if ((left -= s.shape.chunks) <= 0) return;
     __syncwarp();
     if (threadIdx.x % 32 == 0) ring.empty()->arrive();
@@ -73,7 +80,8 @@ DEVICE void multiply_any(Format format, Arguments &...arguments) {
   case Format::INT8_ROWS: return multiply_tile<T, Format::INT8_ROWS>(arguments...);
   case Format::FP8_BRICKS: return multiply_tile<T, Format::FP8_BRICKS>(arguments...);
   case Format::INT8_BRICKS: return multiply_tile<T, Format::INT8_BRICKS>(arguments...);
-  default: return multiply_tile<T, Format::NIBBLE_BRICKS>(arguments...);
+  case Format::NIBBLES: return multiply_tile<T, Format::NIBBLES>(arguments...);
+  default: return multiply_tile<T, Format::SHORT_NIBBLES>(arguments...);
   }
 }
 
@@ -118,7 +126,7 @@ struct Finisher {
       totals[q] = {};
 #pragma unroll
       for (int chunk = 0; chunk < LEAN_WARPS; chunk++)
-        if (chunk < s.shape.chunks)
+        if (chunk < LEAN_WARPS >> s.shift)
           totals[q] += *reinterpret_cast<const float4 *>(first + chunk * height * pitch);
     }
   }
@@ -190,13 +198,14 @@ enum { NEIGHBOURS = 1 };
 #endif
 
 template <class T, int GROUPS>
-static __global__ void __launch_bounds__(LINEAR_THREADS + FEEDERS, GROUPS <= 2 ? NEIGHBOURS : 1)
+static __global__ void __launch_bounds__(LINEAR_THREADS + 32 + INPUT_THREADS<GROUPS>,
+                                         GROUPS <= 2 ? NEIGHBOURS : 1)
     lean_kernel(Stage stage, const __grid_constant__ LinearArgs a,
                 const __grid_constant__ LeanSchedule s) {
   extern __shared__ char pool[];
   __shared__ LeanShared shared;
   if (threadIdx.x < s.stages) {
-    shared.barriers[threadIdx.x].init(s.bulk ? 32 + 1 : FEEDERS);
+    shared.barriers[threadIdx.x].init((s.bulk ? 1 : 32) + (s.boxed ? 1 : INPUT_THREADS<GROUPS>));
     shared.barriers[LEAN_MOST_STAGES + threadIdx.x].init(LEAN_WARPS);
     if (threadIdx.x == 0) shared.turn.init(1);
 #if __CUDA_ARCH__ >= 900
@@ -214,9 +223,13 @@ static __global__ void __launch_bounds__(LINEAR_THREADS + FEEDERS, GROUPS <= 2 ?
     consume<T, GROUPS>(stage, a, s, ring, shared);
   else if (threadIdx.x < LINEAR_THREADS + 32)
     feed_weights(stage, a, s, ring, shared);
+  else if (GROUPS > 1 && s.boxed)
+    feed_boxes(stage, a, s, ring, shared);
   else
-    feed_inputs(stage, a, s, ring, shared);
+    feed_inputs<GROUPS>(stage, a, s, ring, shared);
 }
+
+static_assert(sizeof(LeanShared) <= LEAN_OWN_BYTES);
 
 template <class T>
 static auto pick_kernel(int rows) {
@@ -227,20 +240,21 @@ static auto pick_kernel(int rows) {
 }
 
 static Format format_of(const DeviceMatrix &w) {
-  if (w.type == DTYPE_I4) return Format::NIBBLE_BRICKS;
+  if (w.type == DTYPE_I4) return w.bricks.half ? Format::SHORT_NIBBLES : Format::NIBBLES;
   if (w.type == DTYPE_FP8) return w.bricks.bytes ? Format::FP8_BRICKS : Format::FP8_ROWS;
   if (w.type == DTYPE_I8) return w.bricks.bytes ? Format::INT8_BRICKS : Format::INT8_ROWS;
   return Format::PLAIN;
 }
 
 // The next kernel may start when a block has so many bytes of weights left to ask for.
-enum { LEAD_BYTES = 0 };
+enum { LEAD_BYTES = 64 };
 
 void launch_lean(Launcher &launcher, const LinearArgs &a, const Tiling &tiling,
                  const Routes &routes) {
   const Card &card = *launcher.card;
   const DeviceMatrix &w = a.weight;
   LeanSchedule s = {{},
+                    {},
                     lean_shape(card, w, tiling, a.rows, routes.pairs),
                     routes,
                     format_of(w),
@@ -249,7 +263,9 @@ void launch_lean(Launcher &launcher, const LinearArgs &a, const Tiling &tiling,
                     ceil_div(w.rows, tiling.features),
                     ceil_div(a.rows, tiling.rows),
                     __builtin_ctz(tiling.features / BRICK_ROWS),
-                    card.hopper};
+                    card.hopper,
+                    card.hopper && !routes.counts && tiling.rows > 8 && tuned("XT_TMA", 1)};
+  if (s.boxed) s.x = map_rows(launcher, a.x, a.rows, w.base.inputs, tiling.rows);
   int experts = std::max(w.base.experts, 1);
   if (s.bulk && !w.bricks.bytes)
     s.weights =
@@ -267,7 +283,8 @@ void launch_lean(Launcher &launcher, const LinearArgs &a, const Tiling &tiling,
   work.bytes += (std::min(experts, s.shape.tiles / s.feature_tiles) - 1) * matrix_bytes(w);
   auto pick = card.base.type == DTYPE_F16 ? pick_kernel<half> : pick_kernel<bfloat>;
   launcher.launch(pick(s.rows),
-                  {unsigned(s.shape.blocks), LINEAR_THREADS + FEEDERS,
-                   SWIZZLE_ALIGNMENT + s.stages * s.shape.stage_bytes},
+                  {unsigned(s.shape.blocks),
+                   LINEAR_THREADS + 32 + (s.rows <= 16 ? INPUT_THREADS<2> : INPUT_THREADS<8>),
+                   lean_shared_bytes(card, s.shape, s.stages)},
                   work, a, s);
 }

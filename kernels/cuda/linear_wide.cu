@@ -7,7 +7,6 @@
 // half of them for both.
 #include <algorithm>
 
-#include "kernels/cuda/tuned.h"
 #include "kernels/cuda/wide_split.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -235,7 +234,7 @@ static Layout lay_out(Launcher &launcher, const LinearArgs &a, const Tiling &til
   layout.split = rest && !a.floors ? std::min(tiling.split, clusters / rest) : 1;
   layout.whole_pairs = layout.pairs - rest;
   layout.rest = Divisor(std::max(rest, 1));
-  layout.share_steps = (layout.steps - tuned("XT_BIAS", 2)) / layout.split;
+  layout.share_steps = (layout.steps - HEAD_START) / layout.split;
   return layout;
 }
 

@@ -141,10 +141,11 @@ static bool fits_wide(const LinearOp &op) {
 // as much as four, and in 16 bits need more tiles to win.
 static bool suits_wide(const Card &card, const LinearOp &op, int rows) {
   const DeviceMatrix &w = device_matrix(op.weight);
-  if (may_split_wide(card, op))
-    return rows > tuned("XT_WIDE", !w.scales ? 192 : rounds_inputs(op) ? 64 : 512);
+  bool widened = w.scales && !rounds_inputs(op);
+  if (may_split_wide(card, op) && !widened)
+    return rows > tuned("XT_WIDE", w.scales && int64_t(w.rows) * w.stride >= 48 << 20 ? 64 : 128);
   int down = ceil_div(rows, WIDE_TILE), least_tiles = down == 3 && !w.scales ? 100 : 72;
-  return fits_wide(op) && rows > (w.scales && !rounds_inputs(op) ? 512 : 192) &&
+  return fits_wide(op) && rows > (widened ? 512 : 192) &&
          down * ceil_div(w.rows, WIDE_TILE) >= least_tiles;
 }
 
@@ -162,30 +163,32 @@ bool may_split_wide(const Card &card, const LinearOp &op) {
          !(w.type == DTYPE_I8 && rounds_inputs(op));
 }
 
-// In steps of a tile with two panels, which take half as long again as one, since they share their
-// rows' traffic.
-static double wide_steps(const Card &card, const DeviceMatrix &w, int rows, const Tiling &t) {
+// In steps of a tile with two panels, which take less than twice as long as one since they share
+// their rows' traffic. A large matrix's figures are fitted to scripts/tuning/time_layers.c.
+static double wide_steps(const Card &card, const LinearOp &op, int rows, const Tiling &t) {
+  const DeviceMatrix &w = device_matrix(op.weight);
   int clusters = card.processors / 2, panels = t.features / WIDE_TILE,
-      pairs = ceil_div(rows, 2 * WIDE_TILE) * ceil_div(w.rows, t.features), rest = pairs % clusters;
-  if (rest * t.split > clusters) return INFINITY;
-  double tile = (ceil_div(w.stride, t.bytes ? 128 : 64)) * (1 + panels) / 3.0,
-         joining = t.split > 1 ? 2 + (t.split - 1) * panels * tuned("XT_JOIN", 15) / 10.0 : 0;
-  double pass =
+      pairs = ceil_div(rows, 2 * WIDE_TILE) * ceil_div(w.rows, t.features), rest = pairs % clusters,
+      rounds = ceil_div(pairs, clusters), steps = ceil_div(w.stride, t.bytes ? 128 : 64);
+  double rounding =
       t.bytes && w.type == DTYPE_FP8 && !writes_fp8(card, w, t) ? 4 + 1e-6 * rows * w.rows : 0;
-  return pairs / clusters * tile + (rest ? tile / t.split : 0) + joining + pass;
+  if (!may_split_wide(card, op)) return rounds * steps * (1 + panels) / 3.0 + rounding;
+  if (rest * t.split > clusters) return INFINITY;
+  double tile = steps * (panels == 2 ? 1 : 0.54),
+         joining = t.split > 1 ? panels * (1.2 + 2.3 * (t.split - 1)) : 0;
+  return pairs / clusters * tile + (rest ? tile / t.split : 0) + 4 * rounds + joining + rounding;
 }
 
 static Tiling choose_wide(const Card &card, const LinearOp &op, int rows, bool rounded) {
-  const DeviceMatrix &w = device_matrix(op.weight);
   Tiling best = {Path::WIDE, 2 * WIDE_TILE, WIDE_TILE, 1, 0, rounded};
   // A gated tile of one panel cannot write FP8, and a later pass would round to other bits.
-  if (card.base.reproducible && rounded && w.base.gated) return best;
+  if (card.base.reproducible && rounded && op.weight->gated) return best;
   double least = INFINITY;
-  for (int split = 1; split <= (may_split_wide(card, op) ? tuned("XT_SPLIT", 4) : 1); split++)
+  for (int split = 1; split <= (may_split_wide(card, op) ? 4 : 1); split++)
     for (int panels = 1; panels <= 2; panels++) {
       Tiling t = {Path::WIDE, panels * WIDE_TILE, WIDE_TILE, split, 0, rounded};
-      double steps = wide_steps(card, w, rows, t);
-      if (tuned("XT_PANELS", panels) == panels && steps < least - 1e-6) least = steps, best = t;
+      double steps = wide_steps(card, op, rows, t);
+      if (steps < least - 1e-6) least = steps, best = t;
     }
   return best;
 }
@@ -209,10 +212,10 @@ static Tiling choose_reproducible(const Card &card, const LinearOp &op, int rows
 }
 
 // Up to so many rows, widening in registers beats a pass ahead of a faster product.
-enum { HOPPER_LEAN_ROWS = 256, PORTABLE_LEAN_ROWS = 512 };
+enum { HOPPER_LEAN_ROWS = 128, PORTABLE_LEAN_ROWS = 128 };
 
 static Tiling choose_for_bricks(const Card &card, const LinearOp &op, int rows) {
-  if (!card.hopper && rows > PORTABLE_LEAN_ROWS) return {Path::LIBRARY};
+  if (!card.hopper && rows > tuned("XT_PORTABLE", PORTABLE_LEAN_ROWS)) return {Path::LIBRARY};
   if (card.hopper && rows > tuned("XT_BRICKS", HOPPER_LEAN_ROWS) && suits_wide(card, op, rows))
     return choose_wide(card, op, rows, false);
   return choose_lean(card, device_matrix(op.weight), rows);
@@ -222,8 +225,18 @@ static Tiling choose_portable(const Card &card, const LinearOp &op, int rows, Ti
   const DeviceMatrix &w = device_matrix(op.weight);
   bool rounds = fits_wide_bytes(card, op);
   if (rounds && suits_wide(card, op, rows)) return WIDE_BYTES;
-  if (slim.path == Path::SLIM || !w.scales || (!rounds && rows > PORTABLE_LEAN_ROWS)) return slim;
+  if (slim.path == Path::SLIM || !w.scales ||
+      (!rounds && rows > tuned("XT_PORTABLE", PORTABLE_LEAN_ROWS)))
+    return slim;
   return choose_lean(card, w, rows);
+}
+
+// Where memory alone should set the pace. Hopper's tiled kernel starts sooner, so there a matrix
+// must have long rows, and a tile for every multiprocessor.
+static bool suits_lean(const Card &card, const DeviceMatrix &w, int rows) {
+  if (!card.hopper) return is_large(w) && rows <= SLIM_MAX_ROWS;
+  return std::min(w.rows, w.stride) >= tuned("XT_SIDE", 4096) &&
+         rows <= tuned("XT_LEAN", w.scales ? 8 : 0);
 }
 
 Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
@@ -231,7 +244,7 @@ Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {
   if (card.base.reproducible) return choose_reproducible(card, op, rows);
   const DeviceMatrix &w = device_matrix(op.weight);
   if (w.bricks.bytes) return choose_for_bricks(card, op, rows);
-  if (is_large(w) && rows <= tuned("XT_LEAN", w.scales ? 16 : 0)) return choose_lean(card, w, rows);
+  if (suits_lean(card, w, rows)) return choose_lean(card, w, rows);
   Tiling slim = choose_slim(card, op, rows);
   if (!card.hopper) return choose_portable(card, op, rows, slim);
   // The slim kernel's time grows with rows times weights, and long rows of a small matrix give it

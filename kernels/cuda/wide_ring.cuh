@@ -160,6 +160,8 @@ DEVICE void feed_operands(const LinearArgs &a, const Tile &tile, Ring &ring) {
   constexpr int SCALE_BYTES = std::is_same_v<Input, fp8> ? sizeof ring.state.scales[0] : 0;
   const Layout &layout = ring.layout;
   int share = blockIdx.x % 2 * layout.panels * WIDE_TILE / 2;
+  // A block past the last row only helps to fetch weights, and a box of zeros takes longer.
+  int row = tile.row < a.rows ? tile.row : 0;
 #pragma unroll 1
   for (int step = tile.first_step; step < tile.first_step + tile.steps; step++, ring.advance()) {
     int column = step * BOX_BYTES / sizeof(Input);
@@ -167,7 +169,7 @@ DEVICE void feed_operands(const LinearArgs &a, const Tile &tile, Ring &ring) {
     full->expect(ring.stage_bytes() + SCALE_BYTES);
     copy_dealt_box_to_pair(ring.stage() + BOX + share * BOX_BYTES, &layout.weights, column,
                            (tile.feature + share) / DEALT_ROWS, full);
-    copy_box(ring.stage(), &layout.x, column, tile.row, full, KEEP_NORMALLY);
+    copy_box(ring.stage(), &layout.x, column, row, full, KEEP_NORMALLY);
     if (SCALE_BYTES)
       copy_bulk(ring.state.scales[ring.slot], a.scales.values + step * a.scales.stride + tile.row,
                 SCALE_BYTES, full, KEEP_NORMALLY);

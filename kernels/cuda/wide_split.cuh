@@ -12,6 +12,8 @@ struct Handover {
   alignas(128) unsigned ready;
 };
 
+// The share that finishes a tile takes so many more steps, while the others hand over.
+enum { HEAD_START = 4 };
 enum { WIDE_WARPS = WIDE_TILE / WARP_ROWS };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

@@ -184,11 +184,11 @@ static void add_many_row_cases(Cases *table) {
              "linear rows=%d feed-forward", s->rows);
 }
 
-// Matrices of 16 million weights have rules of their own. On an H100 few rows of 8-bit weights take
-// the lean product, and more rows split the inputs of every tile, or of the last round's.
+// Matrices of 16 million weights have rules of their own. Few rows take the lean product, and on an
+// H100 more rows split the inputs of every tile, or of the last round's.
 static void add_large_cases(Cases *table) {
   add_linear(table, CASE_EACH, 1, (Size){4096, 4096}, &FORMS[4]);
-  add_linear(table, CASE_EACH, 5, (Size){2112, 4104}, &FORMS[5]);
+  add_linear(table, CASE_EACH, 5, (Size){4160, 2056}, &FORMS[5]);
   add_linear(table, CASE_EACH, 13, (Size){2048, 8203}, &FORMS[7]);
   add_linear(table, CASE_EACH, 193, (Size){8256, 2056}, &FORMS[4]);
   add_linear(table, CASE_EACH, 258, (Size){2048, 4352}, &FORMS[5]);
