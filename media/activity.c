@@ -76,3 +76,37 @@ int activity_count(const uint8_t *activity, int frames, int first, int end, Acti
   for (int i = MAX(first, 0); i < MIN(end, frames); i++) count += activity[i] >= least;
   return count;
 }
+
+// Frames that lie VOICE_LAG apart share few samples.
+enum { VOICE_LAG = 2, VOICE_FRAMES = 12 };
+// Of the likeness of frames. Noise reaches 0.28, whispered words 0.5 and spoken ones 0.8.
+static const float VOICE = 0.3F;
+
+static float peak_at(const float *feature, int reach) {
+  return *feature - (feature[-reach] + feature[reach]) / 2;
+}
+
+// Correlates how far each band stands above those at `reach` on either side, from frame to frame.
+static bool keeps_peaks(const float *features, int frames, int bands, int reach) {
+  float products[VOICE_FRAMES] = {0}, squares[VOICE_FRAMES] = {0};
+  int end = MIN(bands * 9 / 10, bands - reach);  // encoders cut off what is higher
+  for (int frame = 0; frame + VOICE_LAG < frames; frame++, features += bands) {
+    float product = 0, square = 0;
+    for (int band = reach; band < end; band++) {
+      float now = peak_at(features + band, reach);
+      float later = peak_at(features + VOICE_LAG * bands + band, reach);
+      product += now * later, square += (now * now + later * later) / 2;
+    }
+    products[frame % VOICE_FRAMES] = product, squares[frame % VOICE_FRAMES] = square;
+    float excess = 0;
+    for (int i = 0; i < VOICE_FRAMES; i++) excess += products[i] - VOICE * squares[i];
+    if (frame + 1 >= VOICE_FRAMES && excess > 1e-3F) return true;
+  }
+  return false;
+}
+
+// The shorter reach finds harmonics, and the longer one formants.
+bool activity_has_voice(const float *features, int frames, int bands) {
+  return keeps_peaks(features, frames, bands, bands * 3 / 80) ||
+         keeps_peaks(features, frames, bands, bands * 5 / 80);
+}

@@ -20,3 +20,7 @@ bool activity_find(const float *features, int frames, int bands, uint8_t *activi
 
 // How many of the frames [first, end) reach this level. The range is cut to [0, frames).
 int activity_count(const uint8_t *activity, int frames, int first, int end, Activity);
+
+// Whether harmonics or formants stay in place for a tenth of a second anywhere in the frames. In
+// clatter, wind and hiss none do. Tones and music pass for a voice.
+bool activity_has_voice(const float *features, int frames, int bands);

@@ -171,6 +171,15 @@ def test_silence_and_noise_give_nothing(tmp_path):
     assert all(record["ids"] for record in run_jsonl(*RAW, "--min-tokens", 1, *files))
 
 
+def test_a_phrase_for_clatter_is_left_out(clips, tmp_path):
+    """As turbo does, this model writes for any sound."""
+    clatter = [round(x * 0.995 ** (i % 4000)) for i, x in enumerate(noise(1.9, 6000))]
+    files = write_wav(tmp_path / "clatter.wav", clatter), clips[1]
+    dropped, kept = run_jsonl(*TRANSCRIBE, "--min-tokens", 6, "--max-tokens", 6, *files)
+    assert dropped["text"] == "" and "no voice was found" in dropped["warnings"][0]
+    assert kept["text"] and "warnings" not in kept
+
+
 def test_times_stay_in_order_and_within_the_recording(tmp_path):
     """Whatever a random model writes, which is anything."""
     files = [

@@ -18,7 +18,7 @@
 enum { LONG_PAUSE = 100, LEAD_IN = 30, LEAST_SOUND = 8 };
 // Shorter windows come on top of the usual ones: a few, and then one for each so many frames.
 enum { FIRST_LIMITS = 4, FRAMES_A_LIMIT = 1500 };
-enum { MOST_TRIES = 5, FEW_TOKENS = 3 };
+enum { MOST_TRIES = 5, FEW_TOKENS = 3, PHRASE_TOKENS = 16 };
 static const float LIKELY_SILENCE = 0.6F, POSSIBLE_SILENCE = 0.3F, LEAST_LOGPROB = -1;
 
 typedef struct {
@@ -271,6 +271,13 @@ static bool is_noise(const Hearing *hearing, const Call *call) {
   return !has_words(hearing) || (call->request.silence > LIKELY_SILENCE && is_doubtful);
 }
 
+// The newest models never rate a window as no speech, and write a stock phrase for noise. A longer
+// text is believed, since a voice can be lost in loud noise.
+static bool is_stock_phrase(const Whisper *w) {
+  return window_text_tokens(&w->window, 0, w->window.ids.count) <= PHRASE_TOKENS &&
+         !activity_has_voice(w->features, w->window.frames, w->mel.bands);
+}
+
 static bool warn(Hearing *hearing, const char *what, Error *error) {
   Whisper *w = hearing->own;
   double end = MIN(seconds_at(w, w->window.frames), hearing->task->usage.seconds);
@@ -304,6 +311,9 @@ static bool give_up(Hearing *hearing, Error *error) {
 static bool judge(Hearing *hearing, Call *call, Error *error) {
   Whisper *w = hearing->own;
   if (!w->tries && is_noise(hearing, call)) return pass_noise(hearing, error);
+  if (!w->tries && is_stock_phrase(w))
+    return warn(hearing, "no voice was found, so the model's few words were left out", error) &&
+           pass_noise(hearing, error);
   bool loops = window_find_loop(&w->window) > 0;
   bool unfinished = call->request.hypotheses->finish == FINISH_LENGTH &&
                     !job_was_given(hearing->task->job, offsetof(Settings, max_tokens));

@@ -183,3 +183,19 @@ def test_8_bit_weights_lose_few_words(clips, known, tmp_path):
         for name in ("openai/whisper-base", model)
     )
     assert rounded <= exact + 3
+
+
+@slow
+def test_turbo_hears_speech_and_not_clicks(clips, known, tmp_path):
+    """It has 128 mel bins and 100 languages, and never rates a window as no speech."""
+    import numpy as np
+
+    draw = np.random.default_rng(1)
+    clicks = draw.normal(0, 20, 10 * RATE)
+    for at in draw.integers(0, len(clicks) - 2000, 40):
+        clicks[at : at + 1500] += draw.normal(0, 6000, 1500) * np.exp(-np.arange(1500) / 200)
+    path = write_wav(tmp_path / "clicks.wav", clicks.clip(-32000, 32000).astype(int))
+    turbo = ["-m", "openai/whisper-large-v3-turbo", "--quantize", "int8", "--batch", 1]
+    nothing, speech = run_jsonl("transcribe", *turbo, path, clips / SORROW)
+    assert nothing["text"] == ""
+    assert words(speech["text"]) == words(known["files"][SORROW]["transcript"])
