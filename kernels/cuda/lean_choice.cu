@@ -92,7 +92,8 @@ Tiling choose_lean(const Card &card, const DeviceMatrix &w, int rows, int pairs)
       t.stages = count_stages(card, t, s);
       if (t.stages < 2 || !is_allowed(card, t, pairs)) continue;
       if (tuned("XT_F", features) != features || tuned("XT_H", height) != height) continue;
-      double count = cycles(card, w, t, s, std::min(load, height)) * (t.stages == 2 ? 1.2 : 1);
+      double count = cycles(card, w, t, s, std::min(load, height)) *
+                     (t.stages == 2 && s.blocks <= card.processors ? 1.2 : 1);
       if (count < least) least = count, best = t;
     }
   return best;

@@ -174,7 +174,7 @@ static double wide_steps(const Card &card, const LinearOp &op, int rows, const T
       t.bytes && w.type == DTYPE_FP8 && !writes_fp8(card, w, t) ? 4 + 1e-6 * rows * w.rows : 0;
   if (!may_split_wide(card, op)) return rounds * steps * (1 + panels) / 3.0 + rounding;
   if (rest * t.split > clusters) return INFINITY;
-  double tile = steps * (panels == 2 ? 1 : 0.54),
+  double tile = steps * (panels == 2 ? 1 : 0.52),
          joining = t.split > 1 ? panels * (1.2 + 2.3 * (t.split - 1)) : 0;
   return pairs / clusters * tile + (rest ? tile / t.split : 0) + 4 * rounds + joining + rounding;
 }
