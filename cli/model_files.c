@@ -25,7 +25,8 @@ static bool folder_holds(const char *path, const struct stat *file, int depth) {
 
 static bool belongs_to(const char *model, const struct stat *file) {
   if (!model) return false;
-  if (!path_ends_with(model, ".safetensors") && !path_ends_with(model, ".bin"))
+  if (!path_ends_with(model, ".safetensors") && !path_ends_with(model, ".bin") &&
+      !path_ends_with(model, ".pt"))
     return folder_holds(model, file, 1);
   // PyTorch weights are read together with the files beside them.
   char copy[PATH_MAX];

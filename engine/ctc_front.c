@@ -47,8 +47,10 @@ static Convolution describe(const CtcSpec *ctc, int index) {
 // The first input row of each output row.
 static const int32_t *make_index(Arena *arena, const Convolution *c, int rows, int capacity) {
   int32_t *index = arena_host(arena, (size_t)capacity, sizeof *index);
-  for (int row = 0; index && row < capacity; row++)
-    index[row] = row < rows ? c->stride * (row / c->bands * c->in_bands + row % c->bands) : -1;
+  for (int row = 0, time = 0, band = 0; index && row < capacity; row++) {
+    index[row] = row < rows ? c->stride * (time * c->in_bands + band) : -1;
+    if (++band == c->bands) band = 0, time++;
+  }
   return arena_upload(arena, index, (size_t)capacity, sizeof *index);
 }
 

@@ -99,7 +99,7 @@ def level_head(weight: Tensor, bias: Tensor, rows: Tensor, silence: Tensor | Non
 
 
 def centre_input(model: wenet.Wenet) -> None:
-    """After a ReLU all frames are nearly alike, and rounding would outweigh what sets them apart."""
+    """After a ReLU all frames are nearly alike, and rounding would outweigh the differences."""
     rows = model.subsample(CLIPS[-1])
     weight, bias = model.pair(model.projection)
     bias -= rows.mean(0) / model.width**0.5

@@ -194,6 +194,7 @@ def test_a_bad_recording_fails_alone(name, clips, tmp_path):
         ("wav2vec2", "--chunk 16", "--chunk needs a model that was trained on chunks"),
         ("wenet-6", "--chunk 16", "--chunk needs a model that was trained on chunks"),
         ("wenet-6", "--reverse-weight 0.3", "needs a right-to-left decoder"),
+        (U2, "--left-chunks 2", "--left-chunks needs --chunk"),
         (U2, "--to en", "cannot translate"),
         (U2, "--prefix names", "takes no hint"),
         (U2, "--temperature 0.5", "--temperature is not for a model of CTC"),
@@ -243,6 +244,10 @@ def test_other_names_for_the_weights(clips, tmp_path):
     averaged = (folder / "final.pt").rename(folder / "avg_30.pt")
     wanted = KNOWN[U2]["answers"]["--ctc rescore"][1]["text"]
     assert run(*words(averaged), clips[1]).stdout == wanted + "\n"
+    assert (
+        "model's folder"
+        in run(*words(averaged), clips[1], "-o", folder / "units.txt", status=2).stderr
+    )
     assert "final.pt" in run("inspect", "-m", folder, status=1).stderr
     exported = averaged.rename(folder / "final.zip")
     for model in (folder, exported):

@@ -86,7 +86,7 @@ static void settled_units_never_change(void **state) {
       assert_true(ctc_search_read(&search, i, &units, &error) && units.count >= settled.count);
       for (int j = 0; j < settled.count; j++) assert_int_equal(units.ids[j], settled.ids[j]);
     }
-    while (settled.count < ctc_search_settled(&search))
+    while (units.ids && settled.count < ctc_search_settled(&search))
       assert_true(tokens_append(&settled, units.ids[settled.count], &error));
   }
   assert_true(settled.count > 20);

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from conftest import run, run_jsonl
+from conftest import FIXTURES, run, run_jsonl
 from recordings import syllables, write_wav
 from serving import TRANSCRIPTIONS, WHISPER, Reply, Server
 
@@ -64,3 +64,13 @@ def test_refusals(server: Server, clip: Path, tmp_path: Path) -> None:
         (upload(server, long * 2), 413, "2 MiB"),
     ]:
         assert reply.status == status and cause in reply.json()["error"]["message"], reply.text
+
+
+def test_a_model_of_ctc_is_served(tmp_path: Path) -> None:
+    known = json.loads((FIXTURES / "wenet-u2pp" / "answers.json").read_text())
+    wav = write_wav(tmp_path / "a.wav", syllables(known["seconds"][2], 2)).read_bytes()
+    with Server("-m", FIXTURES / "wenet-u2pp") as server:
+        reply = upload(server, wav, response_format="verbose_json", language="en", temperature="0")
+    heard = json.loads(reply.text)
+    assert heard["text"] == known["answers"]["--ctc rescore"][2]["text"]
+    assert heard["segments"]

@@ -17,8 +17,8 @@
 
 // Whether a name that is not on disk was meant to be, so that asking the hub would only confuse.
 static bool looks_like_a_file(const char *name) {
-  static const char *const ENDINGS[] = {".pb",  ".gz",          ".h5",  ".hdf5",
-                                        ".bin", ".safetensors", ".gguf"};
+  static const char *const ENDINGS[] = {".pb",  ".gz",          ".h5",   ".hdf5",
+                                        ".bin", ".safetensors", ".gguf", ".pt"};
   if (hub_names_a_file(name)) {
     char owner[PATH_MAX];
     snprintf(owner, sizeof owner, "%.*s", (int)strcspn(name, "/"), name);

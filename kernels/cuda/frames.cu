@@ -90,8 +90,11 @@ static __global__ void rank_kernel(Stage stage, RankOp op) {
     }
     last = block_max(own);
     token = -int(block_max(-float(own == last ? own_token : op.vocabulary)));
-    if (threadIdx.x == 0)
-      op.out[int64_t(blockIdx.x) * op.count + place] = {isnan(rest) ? 0 : token, last - top - rest};
+    if (threadIdx.x != 0) continue;
+    // As words, so that a NaN has the host's bits.
+    auto *out = reinterpret_cast<int32_t *>(op.out + int64_t(blockIdx.x) * op.count + place);
+    out[0] = isnan(rest) ? 0 : token;
+    out[1] = isnan(rest) ? 0x7fc00000 : __float_as_int(last - top - rest);
   }
 }
 

@@ -20,7 +20,7 @@ typedef struct {
 } Candidate;
 
 static double log_add(double a, double b) {
-  if (a == -INFINITY || b == -INFINITY) return fmax(a, b);
+  if (a == -INFINITY || b == -INFINITY) return a > b ? a : b;
   return fmax(a, b) + log1p(exp(-fabs(a - b)));
 }
 
@@ -52,50 +52,58 @@ static bool descend(CtcSearch *s, int *node, int32_t unit, Error *error) {
   return true;
 }
 
-// Keeps the best in order. One without a path is no candidate.
-static void offer(Candidate *best, int *count, int width, CtcPrefix prefix, int32_t unit) {
-  double total = log_add(prefix.blank, prefix.unit);
-  if (total == -INFINITY || (*count == width && total <= best[width - 1].total)) return;
-  int place = *count < width ? (*count)++ : width - 1;
-  for (; place > 0 && best[place - 1].total < total; place--) best[place] = best[place - 1];
-  best[place] = (Candidate){prefix, unit, total};
+// The best so far, in order.
+typedef struct {
+  Candidate all[MAX_BEAMS + 1];
+  int count, width;
+  double least;  // that a new one must exceed
+} Best;
+
+static void offer(Best *best, Candidate candidate) {
+  if (candidate.total <= best->least) return;
+  int place = best->count;
+  for (; place > 0 && best->all[place - 1].total < candidate.total; place--)
+    best->all[place] = best->all[place - 1];
+  best->all[place] = candidate;
+  best->count += best->count < best->width;
+  if (best->count == best->width) best->least = best->all[best->count - 1].total;
 }
 
-static int find_child(const CtcSearch *s, int node, int32_t unit) {
-  for (int i = 0; i < s->count; i++) {
-    const CtcNode *own = &s->nodes[s->prefixes[i].node];
-    if (own->parent == node && own->unit == unit) return i;
+// Follows one prefix by each unit. A path that reaches a prefix of the beam is added to `kept`.
+static void extend(const CtcSearch *s, int index, const TopToken *top, CtcPrefix *kept,
+                   Best *best) {
+  CtcPrefix from = s->prefixes[index];
+  double total = ctc_search_logprob(s, index);
+  int children[MAX_BEAMS], count = 0;
+  for (int i = 0; i < s->count; i++)
+    if (s->nodes[kept[i].node].parent == from.node) children[count++] = i;
+  for (const TopToken *t = top; t < top + s->width; t++) {
+    if (t->token == s->blank_id) {
+      kept[index].blank = total + t->logprob;
+      continue;
+    }
+    bool repeats = t->token == s->nodes[from.node].unit;
+    if (repeats) kept[index].unit = log_add(kept[index].unit, from.unit + t->logprob);
+    double longer = (repeats ? from.blank : total) + t->logprob;
+    int child = 0;
+    while (child < count && s->nodes[kept[children[child]].node].unit != t->token) child++;
+    if (child < count)
+      kept[children[child]].unit = log_add(kept[children[child]].unit, longer);
+    else
+      offer(best, (Candidate){{from.node, -INFINITY, longer}, t->token, longer});
   }
-  return NONE;
 }
 
 static bool advance(CtcSearch *s, const TopToken *top, Error *error) {
   CtcPrefix kept[MAX_BEAMS];
-  Candidate best[MAX_BEAMS];
-  int count = 0;
+  Best best = {.width = s->width, .least = -INFINITY};
   for (int i = 0; i < s->count; i++)
     kept[i] = (CtcPrefix){s->prefixes[i].node, -INFINITY, -INFINITY};
-  for (int i = 0; i < s->count; i++) {
-    CtcPrefix from = s->prefixes[i];
-    double total = ctc_search_logprob(s, i);
-    for (const TopToken *t = top; t < top + s->width; t++) {
-      if (t->token == s->blank_id) {
-        kept[i].blank = total + t->logprob;
-        continue;
-      }
-      bool repeats = t->token == s->nodes[from.node].unit;
-      if (repeats) kept[i].unit = log_add(kept[i].unit, from.unit + t->logprob);
-      double longer = (repeats ? from.blank : total) + t->logprob;
-      int known = find_child(s, from.node, t->token);
-      if (known == NONE)
-        offer(best, &count, s->width, (CtcPrefix){from.node, -INFINITY, longer}, t->token);
-      else
-        kept[known].unit = log_add(kept[known].unit, longer);
-    }
-  }
-  for (int i = 0; i < s->count; i++) offer(best, &count, s->width, kept[i], NONE);
-  for (s->count = 0; s->count < count; s->count++) {
-    Candidate *c = &best[s->count];
+  for (int i = 0; i < s->count; i++) extend(s, i, top, kept, &best);
+  for (int i = 0; i < s->count; i++)
+    offer(&best, (Candidate){kept[i], NONE, log_add(kept[i].blank, kept[i].unit)});
+  for (s->count = 0; s->count < best.count; s->count++) {
+    Candidate *c = &best.all[s->count];
     if (c->unit != NONE && !descend(s, &c->prefix.node, c->unit, error)) return false;
     s->prefixes[s->count] = c->prefix;
   }

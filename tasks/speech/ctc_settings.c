@@ -52,6 +52,7 @@ bool ctc_check_job(Job *job, Error *error) {
   if (job->wishes.reverse_weight > 0 && !spec->ctc.reverse_layers)
     return FAIL_USAGE(error,
                       "`reverse_weight` needs a right-to-left decoder, which this model lacks");
+  if (w.left_chunks >= 0 && !w.chunk) return FAIL_USAGE(error, "`left_chunks` needs `chunk`");
   return !w.chunk || spec->ctc.streams ||
          FAIL_USAGE(error, "`chunk` needs a model that was trained on chunks, such as WeNet's U2");
 }

@@ -37,10 +37,14 @@ def read_out(name: str, groups: list[list[str]]) -> list[dict[str, Any]]:
     answers = []
     for group in groups:
         samples = join(folder, group) if group[1:] else read_sound(folder / group[0])
-        inputs = processor.feature_extractor([x / 32768 for x in samples], sampling_rate=RATE, return_tensors="pt")
+        inputs = processor.feature_extractor(
+            [x / 32768 for x in samples], sampling_rate=RATE, return_tensors="pt"
+        )
         best = model(inputs.input_values).logits[0].argmax(1)
         said = processor.tokenizer.decode(best, output_word_offsets=True)
-        times = [[int(w["start_offset"]) / 50, int(w["end_offset"]) / 50] for w in said.word_offsets]
+        times = [
+            [int(w["start_offset"]) / 50, int(w["end_offset"]) / 50] for w in said.word_offsets
+        ]
         answers.append({"text": said.text, "times": times})
     return answers
 
@@ -61,7 +65,9 @@ def test_transformers_text_and_word_times(every, clips, known):
 @pytest.mark.parametrize("flags", ["", "--ctc beam", "--quantize int8"])
 def test_cutting_at_pauses_is_no_worse_than_one_pass(flags, clips, known, tmp_path):
     order, truth = known["joined"]["order"], known["joined"]["transcript"]
-    [record] = run_jsonl(*COMMAND, *flags.split(), write_wav(tmp_path / "a.wav", join(clips, order)))
+    [record] = run_jsonl(
+        *COMMAND, *flags.split(), write_wav(tmp_path / "a.wav", join(clips, order))
+    )
     [whole] = read_out(NAME, [order])
     errors = word_errors(truth, record["text"]), word_errors(truth, whole["text"])
     print(flags, "word errors, and transformers':", errors)

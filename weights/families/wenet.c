@@ -225,7 +225,7 @@ static bool read_json_sums(const char *text, size_t bands, double *sums) {
 static bool read_statistics(Model *model, const Folder *folder, float *means, float *scales,
                             Error *error) {
   int bands = model->spec.ctc.bands;
-  double sums[2 * MAX_SPEECH_BANDS + 2];
+  double sums[2 * MAX_SPEECH_BANDS + 2] = {0};
   const char *text = read_text(model, folder, "global_cmvn", error);
   if (!text) return false;
   if (!(read_kaldi_sums(text, bands, sums) || read_json_sums(text, (size_t)bands, sums)) ||

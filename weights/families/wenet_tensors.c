@@ -86,14 +86,15 @@ static void import_product(Part *p, const char *own, const char *their, int outp
 }
 
 static void import_subsampling(Import *import) {
-  static const char *const NAMES[][2] = {
-      {"convolution.0", "conv.0"}, {"convolution.1", "conv.2"}, {"convolution.2", "conv.4"}};
   const CtcSpec *ctc = &import->model->spec.ctc;
   int width = import->model->spec.encoder.width;
   Part p = {import, "encoder", "encoder.embed"};
-  for (int i = 0; i < ctc->convolutions; i++)
-    import_product(&p, NAMES[i][0], NAMES[i][1], width, i ? width : 1, ctc->taps[i] * ctc->taps[i],
-                   1);
+  for (int i = 0; i < ctc->convolutions; i++) {
+    char own[32], their[32];
+    snprintf(own, sizeof own, "convolution.%d", i);
+    snprintf(their, sizeof their, "conv.%d", 2 * i);
+    import_product(&p, own, their, width, i ? width : 1, ctc->taps[i] * ctc->taps[i], 1);
+  }
   import_product(&p, "projection", ctc_frame_stride(ctc) == 4 ? "out.0" : "linear", width, width,
                  ctc_bands_before(ctc, ctc->convolutions), sqrtf((float)width));
 }
