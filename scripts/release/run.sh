@@ -43,7 +43,8 @@ serves_under() {
   XFRUN=$work/$1/xfrun XFRUN_SOAK=10000 TSAN_OPTIONS=halt_on_error=1 pytest test/test_serve*.py
 }
 check_asan() { serves_under address; }
-check_tsan() { serves_under thread; }
+# TSan cannot see libgomp's barriers. The server's own threads are not OpenMP's.
+check_tsan() { OMP_THREAD_LIMIT=1 serves_under thread; }
 
 check_slurm() {
   scripts/dependencies.sh install slurm

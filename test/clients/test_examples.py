@@ -40,7 +40,7 @@ STAND_INS = {
     r"build/xfrun": "xfrun",
     r"(?<=xfrun translate )(?=--from)": f"-m {T5} ",
     r"facebook/bart-large-cnn": T5,
-    r"Qwen/Qwen3-Embedding\S+": f"{FIXTURES / 'qwen3-embedding'} --tokenizer {FIXTURES / 'gpt2'}",
+    r"Qwen/Qwen3-Embedding\S+": f"{FIXTURES / 'qwen3-embedding'} --tokenizer vocab.txt",
     r"Qwen/\S+\.gguf": f"{FIXTURES / 'gguf/qwen3.gguf'} --max-tokens 4",
     r"path/to/bart-base": str(FIXTURES / "marian"),
     r"Qwen/\S+|HuggingFaceTB/SmolLM2-(360M|1\.7B)-Instruct": CHAT,
@@ -101,6 +101,8 @@ def supply_file(path: Path, command: str) -> None:
         shutil.copy(min(FIXTURES.glob(f"*/*.{kind}")), path)
     elif path.name == "images.txt":
         path.write_text(f"{FIXTURES / 'images/large.jpg'}\n")
+    elif path.name == "vocab.txt":
+        path.write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nhouse\n")
     elif path.name == "my-model":
         shutil.copytree(FIXTURES / "gpt2", path)
         (path / "generation_config.json").write_text('{"penalty_alpha": 0.6, "top_k": 4}')
@@ -114,7 +116,7 @@ def supply_file(path: Path, command: str) -> None:
 
 def supply_files(command: str, folder: Path) -> None:
     """Makes up each file that the command reads, unless an earlier one has written it."""
-    words = r"(?:-i|-m|--pair|--target)\s+|=@|\s(?=\S+\.(?:wav|mp3|flac|jpg|png)\b)"
+    words = r"(?:-i|-m|--pair|--target|--tokenizer)\s+|=@|\s(?=\S+\.(?:wav|mp3|flac|jpg|png)\b)"
     for name in re.findall(rf"(?:{words})([\w.-]+)(?=\s|$)", command):
         if not (folder / name).exists():
             supply_file(folder / name, command)
