@@ -11,8 +11,9 @@ struct Routes {
   int capacity;
   int *starts;  // unless NULL, gets each expert's first place
   const float *bias;
-  int pairs;   // the sum of the counts
-  bool known;  // the counts were complete before this kernel could start
+  int pairs;                  // the sum of the counts
+  bool known;                 // the counts were complete before this kernel could start
+  const DeviceMatrix *later;  // unless NULL, what L2 may fetch until they are; for the host only
 };
 
 // A block's warps take BRICK_ROWS features each, and split the inputs among the rest.

@@ -19,7 +19,7 @@ static bool can_share(const Card &card, int tile_rows) {
 // Blocks start wherever there is room. If they are few, two on one multiprocessor would end long
 // after the rest, so each takes just over half. That still leaves room for most neighbours.
 int lean_shared_bytes(const Card &card, const LeanShape &s, int stages) {
-  int least = s.blocks <= card.processors ? card.shared_limit / 2 + 2048 - OTHER_BYTES : 0;
+  int least = s.blocks <= card.processors ? card.shared_limit / 2 + 1024 - OTHER_BYTES : 0;
   return SWIZZLE_ALIGNMENT + std::max(stages * s.stage_bytes, least);
 }
 
@@ -75,10 +75,10 @@ static int count_stages(const Card &card, const Tiling &t, const LeanShape &s) {
 
 // A reproducible product has one order of summation, which the features of its tile set. Only
 // experts have no moments, whose order would change with the tile's rows.
-static bool is_allowed(const Card &card, const Tiling &t, int pairs) {
+static bool is_allowed(const Card &card, const Tiling &t, int rows, int pairs) {
   if (t.features < lean_part_width(t.rows)) return false;
-  return !card.base.reproducible ||
-         (t.features == LEAN_MOST_FEATURES && (pairs || t.rows == LEAN_MOST_ROWS));
+  if (!card.base.reproducible) return t.rows == 8 || t.rows < 2 * rows;
+  return t.features == LEAN_MOST_FEATURES && (pairs || t.rows == LEAN_MOST_ROWS);
 }
 
 Tiling choose_lean(const Card &card, const DeviceMatrix &w, int rows, int pairs) {
@@ -90,7 +90,7 @@ Tiling choose_lean(const Card &card, const DeviceMatrix &w, int rows, int pairs)
       Tiling t = {Path::LEAN, features, height};
       LeanShape s = lean_shape(card, w, t, rows, pairs);
       t.stages = count_stages(card, t, s);
-      if (t.stages < 2 || !is_allowed(card, t, pairs)) continue;
+      if (t.stages < 2 || !is_allowed(card, t, rows, pairs)) continue;
       if (tuned("XT_F", features) != features || tuned("XT_H", height) != height) continue;
       double count = cycles(card, w, t, s, std::min(load, height)) *
                      (t.stages == 2 && s.blocks <= card.processors ? 1.2 : 1);

@@ -103,6 +103,24 @@ DEVICE void prefetch_weights(WeightWalk walk, int count, Pacer &pacer) {
 #endif
 }
 
+// Memory would rest while experts are being chosen, so L2 fetches a later product's matrix.
+enum { LATER_PIECE = 8 << 10 };
+
+DEVICE void await_routes(Stage stage, const LeanSchedule &s, LeanShared &shared) {
+#if __CUDA_ARCH__ >= 900
+  Pacer pacer = {&shared.routed, s.interval};
+#pragma unroll 1
+  for (int at = blockIdx.x * LATER_PIECE;
+       threadIdx.x == LINEAR_THREADS && at + LATER_PIECE <= s.later_bytes &&
+       (pacer.pause(), !shared.routed.passed(0));
+       at += gridDim.x * LATER_PIECE)
+    prefetch_bulk(s.later + at, LATER_PIECE, KEEP_NORMALLY);
+  __syncwarp();
+#endif
+  stage.wait();
+  if (threadIdx.x == 0) shared.routed.arrive();
+}
+
 // The next kernel starts only as this one's requests run out. Its first weights then arrive while
 // this one ends and it begins, when memory would otherwise rest. With experts that is never ahead
 // of the wait, so the next one may count on all kernels before this one having ended.
@@ -112,7 +130,7 @@ DEVICE void feed_weights(Stage stage, const LinearArgs &a, const LeanSchedule &s
           ceil_div(max(count_tiles(a, s, shared) - int(blockIdx.x), 0), gridDim.x) * s.shape.steps,
       last = max(count - 1 - s.lead, min(count, s.stages) - 1);
   WeightWalk walk(a, s, shared);
-  Pacer pacer = {&shared.turn, s.interval};
+  Pacer pacer = {&shared.turn, s.later_bytes ? 0 : s.interval};
 #pragma unroll 1
   for (int i = 0; i < count; i++, ring.advance()) {
     if (i <= s.stages && s.bulk) {

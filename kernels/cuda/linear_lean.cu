@@ -207,7 +207,7 @@ static __global__ void __launch_bounds__(LINEAR_THREADS + 32 + INPUT_THREADS<GRO
   if (threadIdx.x < s.stages) {
     shared.barriers[threadIdx.x].init((s.bulk ? 1 : 32) + (s.boxed ? 1 : INPUT_THREADS<GROUPS>));
     shared.barriers[LEAN_MOST_STAGES + threadIdx.x].init(LEAN_WARPS);
-    if (threadIdx.x == 0) shared.turn.init(1);
+    if (threadIdx.x == 0) shared.turn.init(1), shared.routed.init(1);
 #if __CUDA_ARCH__ >= 900
     publish_to_copies();
     if (threadIdx.x == 0 && s.bulk && !a.weight.bricks.bytes) prefetch_map(&s.weights);
@@ -215,7 +215,7 @@ static __global__ void __launch_bounds__(LINEAR_THREADS + 32 + INPUT_THREADS<GRO
   }
   __syncthreads();
   if (s.routes.counts) {
-    if (!s.routes.known) stage.wait();
+    if (!s.routes.known) await_routes(stage, s, shared);
     count_experts(a, s, shared);
   }
   LeanRing ring(s, pool, shared);
@@ -276,6 +276,12 @@ void launch_lean(Launcher &launcher, const LinearArgs &a, const Tiling &tiling,
   if (!routes.counts || routes.known)
     s.interval =
         fetch_interval(card, s.shape.weight_bytes, s.shape.blocks) * tuned("XT_PACE", 100) / 100;
+  if (routes.later && s.bulk) {
+    s.later = static_cast<const char *>(routes.later->data);
+    s.later_bytes = std::min<double>(matrix_bytes(*routes.later), tuned("XT_LATER", 24) << 20);
+    if (s.later_bytes)
+      s.interval = fetch_interval(card, LATER_PIECE, s.shape.blocks) * tuned("XT_SLOW", 100) / 100;
+  }
   // Weights that are read once should not push code, tables and the cache out of L2.
   s.policy =
       (routes.counts ? routes.pairs / experts : a.rows) <= s.rows ? EVICT_FIRST : KEEP_NORMALLY;
