@@ -37,7 +37,7 @@ struct WeightWalk {
     return min(length - at, span);
   }
 
-#if __CUDA_ARCH__ >= 900
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
   __device__ __forceinline__ int box_column() const {
     return (at + lane * BOX_BYTES) >> !a.weight.scales;
   }
@@ -85,7 +85,7 @@ struct WeightWalk {
 
   __device__ __forceinline__ void fetch(char *stage, Barrier *full) {
     int bytes = advance();
-#if __CUDA_ARCH__ >= 900
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
     if (s.bulk) return fetch_in_bulk(bytes, stage, full);
 #endif
     a.weight.bricks.bytes ? copy_bricks(bytes, stage) : copy_boxes(bytes, stage);
@@ -95,7 +95,7 @@ struct WeightWalk {
 
 // Until it is this kernel's turn, has L2 fetch up to `count` stages past the ring.
 DEVICE void prefetch_weights(WeightWalk walk, int count, Pacer &pacer) {
-#if __CUDA_ARCH__ >= 900
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #pragma unroll 1
   for (; count > 0 && (pacer.pause(), !pacer.turn->passed(0)); count--)
     walk.prefetch(walk.advance());
@@ -107,7 +107,7 @@ DEVICE void prefetch_weights(WeightWalk walk, int count, Pacer &pacer) {
 enum { LATER_PIECE = 8 << 10 };
 
 DEVICE void await_routes(Stage stage, const LeanSchedule &s, LeanShared &shared) {
-#if __CUDA_ARCH__ >= 900
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
   Pacer pacer = {&shared.routed, s.interval};
 #pragma unroll 1
   for (int at = blockIdx.x * LATER_PIECE;
@@ -207,7 +207,7 @@ struct InputWalk {
 
 DEVICE void feed_boxes(Stage stage, const LinearArgs &a, const LeanSchedule &s, LeanRing ring,
                        LeanShared &shared) {
-#if __CUDA_ARCH__ >= 900
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
   int lane = threadIdx.x - LINEAR_THREADS - 32, box_bytes = s.shape.height * BOX_BYTES,
       tiles = count_tiles(a, s, shared);
   if (lane >= 32) return;

@@ -208,7 +208,7 @@ static __global__ void __launch_bounds__(LINEAR_THREADS + 32 + INPUT_THREADS<GRO
     shared.barriers[threadIdx.x].init((s.bulk ? 1 : 32) + (s.boxed ? 1 : INPUT_THREADS<GROUPS>));
     shared.barriers[LEAN_MOST_STAGES + threadIdx.x].init(LEAN_WARPS);
     if (threadIdx.x == 0) shared.turn.init(1), shared.routed.init(1);
-#if __CUDA_ARCH__ >= 900
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
     publish_to_copies();
     if (threadIdx.x == 0 && s.bulk && !a.weight.bricks.bytes) prefetch_map(&s.weights);
 #endif
