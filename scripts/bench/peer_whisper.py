@@ -1,4 +1,4 @@
-"""Times Whisper in transformers or faster-whisper, as one process of speech.py's. It prints JSON."""
+"""Times Whisper in transformers or faster-whisper, in a process of its own. It prints JSON."""
 
 import argparse
 import json
