@@ -134,9 +134,11 @@ def against_llama(study: Study, prompt: bool) -> None:
 
 
 def against_int8(study: Study) -> None:
-    narrow, wide = (
-        xfrun_rate(study, False, study.args.model, "--quantize", kind) for kind in ("int4", "int8")
-    )
+    """In turns, so that a slow spell of the machine does not fall on one of them alone."""
+    rates: dict[str, list[float]] = {"int4": [], "int8": []}
+    for kind in list(rates) * 3:
+        rates[kind].append(xfrun_rate(study, False, study.args.model, "--quantize", kind))
+    narrow, wide = map(max, rates.values())
     note = f"{narrow:.1f} tokens a second against {wide:.1f}"
     study.figure("generation, int4's speed-up over int8", narrow / wide, note, least=1.4)
 
