@@ -5,8 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include <jerror.h>
 #include <jpeglib.h>
+// Its codes are numbered by the version, which only the header above defines.
+#include <jerror.h>
 
 // Each scan of a progressive file sweeps the whole image, however few bytes it has.
 enum { MAX_SCANS = 100 };
