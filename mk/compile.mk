@@ -6,6 +6,8 @@ package = $(shell $(if $(PKG_CONFIG_PATH),PKG_CONFIG_PATH=$(call quote,$(PKG_CON
   $(PKG_CONFIG) $1 2>/dev/null)
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(call package,--cflags $(PACKAGES)))
 PACKAGE_LIBS := $(call package,--libs $(PACKAGES))
+# Where GNU libiconv lies among them, as in conda, its header hides the C library's.
+PACKAGE_LIBS += $(if $(wildcard $(patsubst -L%,%/libiconv.so,$(filter -L%,$(PACKAGE_LIBS)))),-liconv)
 # Libraries found outside the system's folders must be found again at run time.
 RUN_PATHS := $(patsubst -L%,-Wl$(comma)-rpath$(comma)%,$(sort \
   $(filter-out -L/usr/lib% -L/lib% %\,$(filter -L%,$(PACKAGE_LIBS)))))

@@ -41,7 +41,6 @@ STAND_INS = {
     r"(?<=xfrun translate )(?=--from)": f"-m {T5} ",
     r"facebook/bart-large-cnn": T5,
     r"Qwen/Qwen3-Embedding\S+": f"{FIXTURES / 'qwen3-embedding'} --tokenizer vocab.txt",
-    r"Qwen/\S+\.gguf": f"{FIXTURES / 'gguf/qwen3.gguf'} --max-tokens 4",
     r"path/to/wenet": str(FIXTURES / "wenet-u2pp"),
     r"path/to/bart-base": str(FIXTURES / "marian"),
     r"Qwen/\S+|HuggingFaceTB/SmolLM2-(360M|1\.7B)-Instruct": CHAT,

@@ -9,9 +9,8 @@ static const char *const DEFAULTS[] = {
     [MISTRAL] = "{'sliding_window': 4096, 'max_position_embeddings': 131072}",
     [QWEN2] = "{'sliding_window': 4096, 'max_position_embeddings': 32768}",
     [QWEN3] = "{'sliding_window': 4096, 'max_position_embeddings': 32768, 'head_dim': 128}",
-    [SMOLLM3] =
-        "{'max_position_embeddings': 32768, 'rope_theta': 2e6, 'num_key_value_heads': 4, "
-        "'tie_word_embeddings': true}",
+    [SMOLLM3] = ("{'max_position_embeddings': 32768, 'rope_theta': 2e6, 'num_key_value_heads': 4, "
+                 "'tie_word_embeddings': true}"),
 };
 
 // Despite its name, the list has a 1 for each layer that does rotate.
