@@ -205,6 +205,7 @@ static void attend_to_self(Builder *b, int layer) {
   BatchTables tables = b->batch->device;
   op.query_starts = op.key_starts = tables.starts;
   op.positions = tables.positions;
+  if (b->only_fills_cache && layer == spec->layers - 1) op.out.data = NULL;
   op.causal = b->stack == &b->network->decoder || b->network->spec.causal_encoder;
   emit(b, (Op){OP_ATTEND, "self-attention", .attend = op});
   if (keys.data) emit(b, (Op){OP_MOVE, "store", .move = {k, keys, NULL, tables.cells, 2 * width}});

@@ -161,7 +161,7 @@ typedef struct {
 // 0) give zeros.
 typedef struct {
   Heads heads;
-  Rows q, k, v, out;  // activations
+  Rows q, k, v, out;  // activations; without `out`, packed rows are only stored in their cells
   const int32_t *query_starts, *key_starts;
   const int32_t *positions;  // of each row, for bias and rotation; only when there is no cache
   bool causal;

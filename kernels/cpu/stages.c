@@ -243,6 +243,7 @@ int op_stages(const Crew *crew, const Op *op, Extent extent, Stage *stages) {
       return set_stage(stages, op, kernels->attend_step,
                        rows / op->attend.map.beams * op->attend.heads.kv_count);
     if (attention_enters_rows(&op->attend)) count = set_stage(stages, op, enter_rows, rows);
+    if (!op->attend.out.data) return count;
     return count +
            set_stage(stages + count, op, kernels->attend, sequences * op->attend.heads.count);
   case OP_MOVE: return set_stage(stages, op, move_rows, rows);

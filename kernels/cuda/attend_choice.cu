@@ -84,6 +84,7 @@ void launch_attention(Launcher &launcher, const AttendOp &op, Extent extent, Pie
     launch_enter(launcher, op, extent);
     launcher.fenced = plain_step;
   }
+  if (!op.out.data) return;
   switch (kernel) {
   case Kernel::GENERAL: return launch_attend_general(launcher, op, extent, work);
   case Kernel::PACKED: return launch_attend_packed(launcher, op, extent, work);
