@@ -340,6 +340,8 @@ static void launch_sized(Launcher &launcher, const AttendOp &op, Extent extent,
   if (op.heads.window) keys = std::min(keys, op.heads.window + rows);
   bool few = !card.base.reproducible && lists * units <= card.processors;
   int warps = few && keys > 8 * TILE && keys <= UNCUT_ROUNDS * MAX_WARPS * TILE ? MAX_WARPS : 4;
+  // With blocks to spare, smaller ones let more of them overlap their starts and ends.
+  if (!card.base.reproducible && lists * units > 16 * card.processors) warps = 2;
   while (shared_bytes(warps, LONGEST_CHAIN) > card.shared_limit) warps /= 2;
 
   int rounds = ceil_div(keys, warps * TILE);

@@ -152,6 +152,8 @@ static const PastShape SHAPES[] = {
     {0, STEP, {4, 1, 128, 0, 128}, LATE_NORM, 0, 1, 1, 9000},
     {CASE_SMALL, STEP, {4, 4, 64, 0, 64}, MIXED, 0, 90, 1, 2100},
     {CASE_BIG, STEP, {16, 4, 128, 0, 0}, FP8, 0, 150, 1, 1200},
+    {CASE_BIG, STEP, {16, 8, 128, 0, 0}, FP8, 0, 300, 1, 200},
+    {CASE_BIG, STEP, {16, 8, 64, 0, 64}, NORM | MIXED, 0, 300, 1, 600},
     {CASE_BIG, STEP, {8, 4, 256, 0, 256}, NORM | MAPPED, 600, 120, 1, 900},
     {0, STEP, {4, 2, 256, 0, 256}, CAP | NORM | MAPPED, 300, 5, 2, 1000},
     {0, STEP, {2, 1, 256, 0, 0}, FP8 | MAPPED, 17, 6, 1, 100},
