@@ -164,6 +164,8 @@ static void large_matrices_have_rules_of_their_own(void **) {
   const int products = 6 * LAYERS + 1;
   Card hopper = make_card(true), ampere = make_card(false);
   assert_int_equal(Decoder(hopper, 4096, DTYPE_FP8).count(4, "lean"), products);
+  assert_int_equal(Decoder(hopper, 4096, DTYPE_F16).count(32, "lean"), products);
+  assert_int_equal(Decoder(hopper, 2048, DTYPE_F16).count(4, "lean"), 0);
   assert_int_equal(Decoder(hopper, 4096, DTYPE_F16).count(256, "wide"), products);
   for (int rows : {4, 32, 128})
     assert_int_equal(Decoder(ampere, 4096, DTYPE_I8).count(rows, "lean"), products);

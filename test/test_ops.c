@@ -181,10 +181,12 @@ static bool same_however_shared(Trial *trial, Device *device, Device *threaded, 
   return same && same_with_fewer_rows(trial, device, error);
 }
 
-// Without Hopper's instructions there is a wide kernel only for rounded inputs.
-static bool must_be_wide(const Rig *rig, const Op *op, bool portable) {
+// Without Hopper's instructions there is a wide kernel only for rounded inputs. Weights in groups
+// never have those, and a reproducible run keeps them to the lean kernel.
+static bool must_be_wide(const Rig *rig, const Op *op, int index) {
   if (op->kind != OP_LINEAR) return false;
-  if (!portable) return true;
+  if (rig->grouped) return index == BEST;
+  if (index != PORTABLE) return true;
   if (rig->weights == DTYPE_FP8) return suite.portable_fp8;
   return rig->weights == DTYPE_I8 && op->linear.norm.kind == NORM_LAYER &&
          op->linear.out.type != DTYPE_F32;
@@ -207,13 +209,13 @@ static bool reaches_its_kernels(Trial *trial, int flags, int index, Error *error
   if (!suite.hopper || rig->type == DTYPE_F32) return true;
   int wide = 0, fused = 0;
   for (const Op *op = rig->ops; op < rig->ops + rig->op_count; op++) {
-    wide += flags & CASE_WIDE && must_be_wide(rig, op, index == PORTABLE);
+    wide += flags & CASE_WIDE && must_be_wide(rig, op, index);
     fused += flags & CASE_FUSED && index == BEST && !rig->grouped && op->kind == OP_LINEAR &&
              op->linear.residual;
   }
   Device *device = &suite.devices[index];
   return (!wide || reaches_kernel(trial, device, "(wide)", wide, error)) &&
-         (!(flags & CASE_SPARSE) || index == PORTABLE ||
+         (!(flags & CASE_SPARSE) || index == PORTABLE || (rig->grouped && index != BEST) ||
           reaches_kernel(trial, device, "(sparse)", 1, error)) &&
          (!fused || reaches_kernel(trial, device, "(fused)", fused, error));
 }

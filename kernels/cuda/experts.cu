@@ -236,8 +236,7 @@ static __global__ void __launch_bounds__(256)
   if (threadIdx.x % 32 == 0) row_of<float>(a.out, blockIdx.x)[output] = y[0];
 }
 
-static void multiply(Launcher &launcher, const ExpertsOp &op, const Room &room, bool up, int rows,
-                     const Matrix *later = nullptr) {
+static void multiply(Launcher &launcher, const ExpertsOp &op, const Room &room, bool up, int rows) {
   LinearArgs a = {up ? room.normed : room.hidden, device_matrix(up ? op.up : op.down), nullptr,
                   rows};
   a.activation = up ? op.activation : ACTIVATION_NONE;
@@ -248,13 +247,13 @@ static void multiply(Launcher &launcher, const ExpertsOp &op, const Room &room, 
     return launcher.launch(exact_kernel, {dim3(pairs, ceil_div(a.weight.base.outputs, 8)), 256},
                            linear_work("exact", a.weight, pairs, DTYPE_F32), a, bias, room.choices,
                            up ? op.chosen : 1);
-  launch_lean(launcher, a, choose_lean(*launcher.card, a.weight, rows, pairs),
-              {room.counts, up ? room.lists : nullptr, rows, up ? room.starts : nullptr, bias,
-               pairs, !up, later ? &device_matrix(later) : nullptr});
+  launch_lean(
+      launcher, a, choose_lean(*launcher.card, a.weight, rows, pairs),
+      {room.counts, up ? room.lists : nullptr, rows, up ? room.starts : nullptr, bias, pairs, !up});
 }
 
 void launch_experts(Launcher &launcher, const ExpertsOp &op, char *scratch,
-                    const ShadowRequest &shadow, const Matrix *next, int rows) {
+                    const ShadowRequest &shadow, int rows) {
   DType type = launcher.card->base.type;
   Room room = lay_out(*launcher.card, op, scratch, rows);
   bool wide = in_packs(
@@ -270,7 +269,7 @@ void launch_experts(Launcher &launcher, const ExpertsOp &op, char *scratch,
   launcher.launch(rms ? PICK_EIGHTS(choose_rms_kernel, type) : PICK(choose_kernel, type, wide),
                   choosing, {"choose", 6 * values}, op, room);
   launcher.label = "experts up";
-  multiply(launcher, op, room, true, rows, rows <= 2 ? next : nullptr);
+  multiply(launcher, op, room, true, rows);
   launcher.label = "experts down";
   multiply(launcher, op, room, false, rows);
   launcher.label = "experts";

@@ -5,6 +5,4 @@
 
 // Ops may share the scratch memory. It must start as zeros, and belong to them alone.
 size_t experts_scratch_bytes(const Card &, const ExpertsOp &, int rows);
-// `next` is that of the product which follows, or NULL.
-void launch_experts(Launcher &, const ExpertsOp &, char *scratch, const ShadowRequest &,
-                    const Matrix *next, int rows);
+void launch_experts(Launcher &, const ExpertsOp &, char *scratch, const ShadowRequest &, int rows);

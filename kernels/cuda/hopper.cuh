@@ -139,12 +139,6 @@ DEVICE void prefetch_box(const CUtensorMap *map, int column, int row, uint64_t p
       : "memory");
 }
 
-DEVICE void prefetch_bulk(const void *global, int bytes, uint64_t policy) {
-  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(global),
-               "r"(bytes), "l"(policy)
-               : "memory");
-}
-
 DEVICE void prefetch_map(const CUtensorMap *map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }

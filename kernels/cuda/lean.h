@@ -11,9 +11,8 @@ struct Routes {
   int capacity;
   int *starts;  // unless NULL, gets each expert's first place
   const float *bias;
-  int pairs;                  // the sum of the counts
-  bool known;                 // the counts were complete before this kernel could start
-  const DeviceMatrix *later;  // unless NULL, what L2 may fetch until they are; for the host only
+  int pairs;   // the sum of the counts
+  bool known;  // the counts were complete before this kernel could start
 };
 
 // A block's warps take BRICK_ROWS features each, and split the inputs among the rest.

@@ -5,7 +5,6 @@
 
 #include "kernels/cuda/lean.h"
 #include "kernels/cuda/tensor_map.h"
-#include "kernels/cuda/tuned.h"
 
 // A block's shared memory outside the ring: its own, the ring's alignment, and the system's.
 enum { OTHER_BYTES = LEAN_OWN_BYTES + SWIZZLE_ALIGNMENT + 1024 };
@@ -23,7 +22,7 @@ int lean_shared_bytes(const Card &card, const LeanShape &s, int stages) {
   return SWIZZLE_ALIGNMENT + std::max(stages * s.stage_bytes, least);
 }
 
-// Of rows, for experts that are chosen evenly.
+// Tiles of rows, for experts that are chosen evenly.
 static int expected_row_tiles(int experts, int pairs, int height) {
   double each = double(pairs) / experts;
   return int(ceil(each < 1 ? experts * (1 - exp(-each))
@@ -46,7 +45,7 @@ LeanShape lean_shape(const Card &card, const DeviceMatrix &w, const Tiling &t, i
              : rows == 1 ? pairs
                          : expected_row_tiles(w.base.experts, pairs, t.rows);
   s.tiles = down * ceil_div(w.rows, t.features);
-  int places = card.processors * (can_share(card, t.rows) ? tuned("XT_PER", 2) : 1);
+  int places = card.processors * (can_share(card, t.rows) ? 2 : 1);
   s.blocks = pairs && rows > 1 ? places : ceil_div(s.tiles, ceil_div(s.tiles, places));
   return s;
 }
@@ -63,13 +62,13 @@ static double cycles(const Card &card, const DeviceMatrix &w, const Tiling &t, c
   return together * ceil_div(s.tiles, s.blocks) * tile;
 }
 
+// A block that is alone still leaves room for the next kernel's, unless that costs its third stage.
 static int count_stages(const Card &card, const Tiling &t, const LeanShape &s) {
   int room = card.shared_limit - OTHER_BYTES;
   if (s.blocks > card.processors)
     room = HALF_RING_BYTES;
   else if (can_share(card, t.rows))
-    room = std::min(room,
-                    std::max(tuned("XT_ALONE", 104) << 10, tuned("XT_STAGES", 3) * s.stage_bytes));
+    room = std::min(room, std::max(104 << 10, 3 * s.stage_bytes));
   return std::min<int>(room / s.stage_bytes, LEAN_MOST_STAGES);
 }
 
@@ -91,7 +90,6 @@ Tiling choose_lean(const Card &card, const DeviceMatrix &w, int rows, int pairs)
       LeanShape s = lean_shape(card, w, t, rows, pairs);
       t.stages = count_stages(card, t, s);
       if (t.stages < 2 || !is_allowed(card, t, rows, pairs)) continue;
-      if (tuned("XT_F", features) != features || tuned("XT_H", height) != height) continue;
       double count = cycles(card, w, t, s, std::min(load, height)) *
                      (t.stages == 2 && s.blocks <= card.processors ? 1.2 : 1);
       if (count < least) least = count, best = t;

@@ -38,10 +38,6 @@ struct WeightWalk {
   }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  __device__ __forceinline__ int box_column() const {
-    return (at + lane * BOX_BYTES) >> !a.weight.scales;
-  }
-
   __device__ __forceinline__ void fetch_in_bulk(int bytes, char *stage, Barrier *full) const {
     bool bricks = a.weight.bricks.bytes;
     if (lane == 0)
@@ -49,15 +45,8 @@ struct WeightWalk {
     if (bricks && lane < 1 << s.shift)
       copy_bulk(stage + lane * span, start + at, bytes, full, s.policy);
     if (!bricks && lane * BOX_BYTES < bytes)
-      copy_box(stage + lane * s.shape.features * BOX_BYTES, &s.weights, box_column(), weight_row,
-               full, s.policy);
-  }
-
-  __device__ __forceinline__ void prefetch(int bytes) const {
-    bool bricks = a.weight.bricks.bytes;
-    if (bricks && lane < 1 << s.shift) prefetch_bulk(start + at, bytes, s.policy);
-    if (!bricks && lane * BOX_BYTES < bytes)
-      prefetch_box(&s.weights, box_column(), weight_row, s.policy);
+      copy_box(stage + lane * s.shape.features * BOX_BYTES, &s.weights,
+               (at + lane * BOX_BYTES) >> !a.weight.scales, weight_row, full, s.policy);
   }
 #endif
 
@@ -93,34 +82,6 @@ struct WeightWalk {
   }
 };
 
-// Until it is this kernel's turn, has L2 fetch up to `count` stages past the ring.
-DEVICE void prefetch_weights(WeightWalk walk, int count, Pacer &pacer) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#pragma unroll 1
-  for (; count > 0 && (pacer.pause(), !pacer.turn->passed(0)); count--)
-    walk.prefetch(walk.advance());
-  __syncwarp();
-#endif
-}
-
-// Memory would rest while experts are being chosen, so L2 fetches a later product's matrix.
-enum { LATER_PIECE = 8 << 10 };
-
-DEVICE void await_routes(Stage stage, const LeanSchedule &s, LeanShared &shared) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  Pacer pacer = {&shared.routed, s.interval};
-#pragma unroll 1
-  for (int at = blockIdx.x * LATER_PIECE;
-       threadIdx.x == LINEAR_THREADS && at + LATER_PIECE <= s.later_bytes &&
-       (pacer.pause(), !shared.routed.passed(0));
-       at += gridDim.x * LATER_PIECE)
-    prefetch_bulk(s.later + at, LATER_PIECE, KEEP_NORMALLY);
-  __syncwarp();
-#endif
-  stage.wait();
-  if (threadIdx.x == 0) shared.routed.arrive();
-}
-
 // The next kernel starts only as this one's requests run out. Its first weights then arrive while
 // this one ends and it begins, when memory would otherwise rest. With experts that is never ahead
 // of the wait, so the next one may count on all kernels before this one having ended.
@@ -130,15 +91,10 @@ DEVICE void feed_weights(Stage stage, const LinearArgs &a, const LeanSchedule &s
           ceil_div(max(count_tiles(a, s, shared) - int(blockIdx.x), 0), gridDim.x) * s.shape.steps,
       last = max(count - 1 - s.lead, min(count, s.stages) - 1);
   WeightWalk walk(a, s, shared);
-  Pacer pacer = {&shared.turn, s.later_bytes ? 0 : s.interval};
+  Pacer pacer = {&shared.turn, s.interval};
 #pragma unroll 1
   for (int i = 0; i < count; i++, ring.advance()) {
-    if (i <= s.stages && s.bulk) {
-      if (i < s.stages)
-        pacer.pause();
-      else
-        prefetch_weights(walk, min(count - i, s.ahead), pacer);
-    }
+    if (i < s.stages && s.bulk) pacer.pause();
     ring.empty()->wait(ring.phase ^ 1);
     __syncwarp();
     walk.fetch(ring.stage(), ring.full());
@@ -205,6 +161,7 @@ struct InputWalk {
   }
 };
 
+// Tensor copies bring the zeros past the inputs themselves.
 DEVICE void feed_boxes(Stage stage, const LinearArgs &a, const LeanSchedule &s, LeanRing ring,
                        LeanShared &shared) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

@@ -18,13 +18,10 @@ struct LeanSchedule {
   Format format;
   int rows, stages;
   int feature_tiles, row_tiles;
-  int shift;          // log2 of the warps that share inputs
-  bool bulk;          // Hopper's copies bring the weights
-  bool boxed;         // and the inputs, if those are over 8 rows that lie together
-  int lead;           // the next kernel may start when so many stages are left to ask for
-  int ahead;          // stages past the ring that may be fetched into L2 ahead of the wait
-  const char *later;  // see Routes
-  int later_bytes;
+  int shift;   // log2 of the warps that share inputs
+  bool bulk;   // Hopper's copies bring the weights
+  bool boxed;  // and the inputs, if those are over 8 rows that lie together
+  int lead;    // the next kernel may start when so many stages are left to ask for
   unsigned interval;
   uint64_t policy;
 };
@@ -33,7 +30,6 @@ struct LeanShared {
   Constants constants[2][LEAN_MOST_FEATURES / 4];  // of even and odd tiles
   float2 moments[LEAN_MOST_ROWS];
   Barrier barriers[2 * LEAN_MOST_STAGES], turn;  // of each stage: it is full; it is empty
-  Barrier routed;                                // the counts are complete
   int first_tiles[MOST_EXPERTS + 1], first_places[MOST_EXPERTS + 1];
 };
 

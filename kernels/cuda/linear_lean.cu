@@ -9,7 +9,6 @@
 
 #include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/lean_feed.cuh"
-#include "kernels/cuda/tuned.h"
 
 DEVICE void sync_consumers() { sync_named(1, LINEAR_THREADS); }
 
@@ -207,7 +206,7 @@ static __global__ void __launch_bounds__(LINEAR_THREADS + 32 + INPUT_THREADS<GRO
   if (threadIdx.x < s.stages) {
     shared.barriers[threadIdx.x].init((s.bulk ? 1 : 32) + (s.boxed ? 1 : INPUT_THREADS<GROUPS>));
     shared.barriers[LEAN_MOST_STAGES + threadIdx.x].init(LEAN_WARPS);
-    if (threadIdx.x == 0) shared.turn.init(1), shared.routed.init(1);
+    if (threadIdx.x == 0) shared.turn.init(1);
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     publish_to_copies();
     if (threadIdx.x == 0 && s.bulk && !a.weight.bricks.bytes) prefetch_map(&s.weights);
@@ -215,7 +214,7 @@ static __global__ void __launch_bounds__(LINEAR_THREADS + 32 + INPUT_THREADS<GRO
   }
   __syncthreads();
   if (s.routes.counts) {
-    if (!s.routes.known) await_routes(stage, s, shared);
+    if (!s.routes.known) stage.wait();
     count_experts(a, s, shared);
   }
   LeanRing ring(s, pool, shared);
@@ -247,7 +246,7 @@ static Format format_of(const DeviceMatrix &w) {
 }
 
 // The next kernel may start when a block has so many bytes of weights left to ask for.
-enum { LEAD_BYTES = 64 };
+enum { LEAD_BYTES = 64 << 10 };
 
 void launch_lean(Launcher &launcher, const LinearArgs &a, const Tiling &tiling,
                  const Routes &routes) {
@@ -264,24 +263,16 @@ void launch_lean(Launcher &launcher, const LinearArgs &a, const Tiling &tiling,
                     ceil_div(a.rows, tiling.rows),
                     __builtin_ctz(tiling.features / BRICK_ROWS),
                     card.hopper,
-                    card.hopper && !routes.counts && tiling.rows > 8 && tuned("XT_TMA", 1)};
+                    card.hopper && !routes.counts && tiling.rows > 8};
   if (s.boxed) s.x = map_rows(launcher, a.x, a.rows, w.base.inputs, tiling.rows);
   int experts = std::max(w.base.experts, 1);
   if (s.bulk && !w.bricks.bytes)
     s.weights =
         map_rows(launcher, {w.data, w.stride, w.type},
                  experts * round_up(w.rows, MATRIX_ROW_PADDING), w.stride, s.shape.features);
-  s.lead = (tuned("XT_LEAD", LEAD_BYTES) << 10) / s.shape.weight_bytes;
-  s.ahead = (tuned("XT_AHEAD", 0) << 10) / s.shape.weight_bytes;
+  s.lead = LEAD_BYTES / s.shape.weight_bytes;
   if (!routes.counts || routes.known)
-    s.interval =
-        fetch_interval(card, s.shape.weight_bytes, s.shape.blocks) * tuned("XT_PACE", 100) / 100;
-  if (routes.later && s.bulk) {
-    s.later = static_cast<const char *>(routes.later->data);
-    s.later_bytes = std::min<double>(matrix_bytes(*routes.later), tuned("XT_LATER", 24) << 20);
-    if (s.later_bytes)
-      s.interval = fetch_interval(card, LATER_PIECE, s.shape.blocks) * tuned("XT_SLOW", 100) / 100;
-  }
+    s.interval = fetch_interval(card, s.shape.weight_bytes, s.shape.blocks);
   // Weights that are read once should not push code, tables and the cache out of L2.
   s.policy =
       (routes.counts ? routes.pairs / experts : a.rows) <= s.rows ? EVICT_FIRST : KEEP_NORMALLY;

@@ -305,7 +305,7 @@ struct Lowering {
       return launch_experts(
           launcher, op.experts,
           use(plan.experts, experts_scratch_bytes(*launcher.card, op.experts, extent.rows)),
-          request_shadow(step.reader), step.reader ? step.reader->weight : nullptr, extent.rows);
+          request_shadow(step.reader), extent.rows);
     case OP_CAP: wrote(op.cap.rows); return launch_cap(launcher, op.cap, extent.rows);
     case OP_NORM:
       if (op.norm.adds) {

@@ -6,11 +6,10 @@
 #include <algorithm>
 
 #include "kernels/cuda/lean.h"
-#include "kernels/cuda/tuned.h"
 
 // Such a matrix takes longer to read than a kernel takes to start and end.
 static bool is_large(const DeviceMatrix &w) {
-  return w.stride >= 2048 && int64_t(w.rows) * w.stride >= tuned("XT_LARGE", 16) << 20;
+  return w.stride >= 2048 && int64_t(w.rows) * w.stride >= 16 << 20;
 }
 
 static bool aligned(const Rows &rows, int bytes) {
@@ -138,12 +137,13 @@ static bool fits_wide(const LinearOp &op) {
 
 // With fewer tiles the tiled kernel, which can split the inputs, is faster. Weights that must be
 // widened first need more rows to pay for that. Blocks work in pairs, so three tiles of rows cost
-// as much as four, and in 16 bits need more tiles to win.
+// as much as four, and in 16 bits need more tiles to win. A large matrix splits its inputs here
+// too.
 static bool suits_wide(const Card &card, const LinearOp &op, int rows) {
   const DeviceMatrix &w = device_matrix(op.weight);
   bool widened = w.scales && !rounds_inputs(op);
   if (may_split_wide(card, op) && !widened)
-    return rows > tuned("XT_WIDE", w.scales && int64_t(w.rows) * w.stride >= 48 << 20 ? 64 : 128);
+    return rows > (w.scales && int64_t(w.rows) * w.stride >= 48 << 20 ? 64 : 128);
   int down = ceil_div(rows, WIDE_TILE), least_tiles = down == 3 && !w.scales ? 100 : 72;
   return fits_wide(op) && rows > (widened ? 512 : 192) &&
          down * ceil_div(w.rows, WIDE_TILE) >= least_tiles;
@@ -174,7 +174,7 @@ static double wide_steps(const Card &card, const LinearOp &op, int rows, const T
       t.bytes && w.type == DTYPE_FP8 && !writes_fp8(card, w, t) ? 4 + 1e-6 * rows * w.rows : 0;
   if (!may_split_wide(card, op)) return rounds * steps * (1 + panels) / 3.0 + rounding;
   if (rest * t.split > clusters) return INFINITY;
-  double tile = steps * (panels == 2 ? 1 : 0.52),
+  double tile = steps * (panels == 2 ? 1 : 0.53),
          joining = t.split > 1 ? panels * (1.2 + 2.3 * (t.split - 1)) : 0;
   return pairs / clusters * tile + (rest ? tile / t.split : 0) + 4 * rounds + joining + rounding;
 }
@@ -212,11 +212,11 @@ static Tiling choose_reproducible(const Card &card, const LinearOp &op, int rows
 }
 
 // Up to so many rows, widening in registers beats a pass ahead of a faster product.
-enum { HOPPER_LEAN_ROWS = 128, PORTABLE_LEAN_ROWS = 128 };
+enum { LEAN_ROWS = 128 };
 
 static Tiling choose_for_bricks(const Card &card, const LinearOp &op, int rows) {
-  if (!card.hopper && rows > tuned("XT_PORTABLE", PORTABLE_LEAN_ROWS)) return {Path::LIBRARY};
-  if (card.hopper && rows > tuned("XT_BRICKS", HOPPER_LEAN_ROWS) && suits_wide(card, op, rows))
+  if (!card.hopper && rows > LEAN_ROWS) return {Path::LIBRARY};
+  if (card.hopper && rows > LEAN_ROWS && suits_wide(card, op, rows))
     return choose_wide(card, op, rows, false);
   return choose_lean(card, device_matrix(op.weight), rows);
 }
@@ -225,9 +225,7 @@ static Tiling choose_portable(const Card &card, const LinearOp &op, int rows, Ti
   const DeviceMatrix &w = device_matrix(op.weight);
   bool rounds = fits_wide_bytes(card, op);
   if (rounds && suits_wide(card, op, rows)) return WIDE_BYTES;
-  if (slim.path == Path::SLIM || !w.scales ||
-      (!rounds && rows > tuned("XT_PORTABLE", PORTABLE_LEAN_ROWS)))
-    return slim;
+  if (slim.path == Path::SLIM || !w.scales || (!rounds && rows > LEAN_ROWS)) return slim;
   return choose_lean(card, w, rows);
 }
 
@@ -235,8 +233,7 @@ static Tiling choose_portable(const Card &card, const LinearOp &op, int rows, Ti
 // must have long rows, and a tile for every multiprocessor.
 static bool suits_lean(const Card &card, const DeviceMatrix &w, int rows) {
   if (!card.hopper) return is_large(w) && rows <= SLIM_MAX_ROWS;
-  return std::min(w.rows, w.stride) >= tuned("XT_SIDE", 4096) &&
-         rows <= tuned("XT_LEAN", w.scales ? 8 : 0);
+  return std::min(w.rows, w.stride) >= 4096 && rows <= (w.scales ? 16 : 32);
 }
 
 Tiling choose_tiling(const Card &card, const LinearOp &op, int rows) {

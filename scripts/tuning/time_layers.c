@@ -4,6 +4,8 @@
 //
 //   make build/time_layers
 //   echo "llama-8b fp8 1,256,1024" | build/time_layers
+//
+// With INSTRUCTIONS=portable, kernels are chosen as for a card without Hopper's instructions.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -168,7 +170,6 @@ static void measure(const Shape *s, int rows) {
     double seconds = run(plan, extent);
     if (seconds < least) least = seconds;
   }
-  profile.count = 0;
   backend->profile = memset(&profile, 0, sizeof profile);
   run(plan, extent);
   backend->profile = NULL;
@@ -179,28 +180,23 @@ static void measure(const Shape *s, int rows) {
   calls->release_plan(backend, plan);
 }
 
-// "SHAPE WEIGHTS ROWS,ROWS... [NAME=VALUE...]". The last are set in the environment meanwhile.
+// "SHAPE WEIGHTS ROWS,ROWS..."
 static void experiment(char *line) {
-  char *words[16];
-  int count = 0;
   printf("# %s", line);
-  for (char *word = strtok(line, " \n"); word && count < 16; word = strtok(NULL, " \n"))
-    words[count++] = word;
+  char *name = strtok(line, " \n"), *weights = strtok(NULL, " \n"), *counts = strtok(NULL, " \n");
+  require(counts || FAIL(&error, "expected a shape, a type and counts of rows"));
   const Shape *shape = SHAPES;
-  while (count >= 3 && shape->name && strcmp(shape->name, words[0]) != 0) shape++;
-  require((count >= 3 && shape->name) || FAIL(&error, "expected a shape, a type and rows"));
-  DType type = dtype_from_name(words[1]);
+  while (shape->name && strcmp(shape->name, name) != 0) shape++;
+  require(shape->name || FAIL(&error, "there is no shape %s", name));
+  DType type = dtype_from_name(weights);
+  require(type == DTYPE_BF16 || dtype_is_quantized(type) ||
+          FAIL(&error, "cannot time weights in %s", weights));
   load(shape, dtype_is_quantized(type) ? type : DTYPE_NONE);
-  for (int i = 3; i < count; i++) {
-    const char *name = strsep(&words[i], "="), *value = words[i];
-    setenv(words[i] = (char *)name, value ? value : "", 1);
-  }
-  for (char *word = strtok(words[2], ","); word; word = strtok(NULL, ",")) {
+  for (char *word = strtok(counts, ","); word; word = strtok(NULL, ",")) {
     long rows = strtol(word, NULL, 10);
     require((rows > 0 && rows <= MOST_ROWS) || FAIL(&error, "cannot time %s rows", word));
     measure(shape, (int)rows);
   }
-  for (int i = 3; i < count; i++) unsetenv(words[i]);
 }
 
 int main(void) {

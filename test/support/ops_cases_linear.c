@@ -189,7 +189,7 @@ static void add_many_row_cases(Cases *table) {
 static void add_large_cases(Cases *table) {
   add_linear(table, CASE_EACH, 1, (Size){4096, 4096}, &FORMS[4]);
   add_linear(table, CASE_EACH, 5, (Size){4160, 2056}, &FORMS[5]);
-  add_linear(table, CASE_EACH, 13, (Size){2048, 8203}, &FORMS[7]);
+  add_linear(table, CASE_EACH, 13, (Size){4096, 4107}, &FORMS[7]);
   add_linear(table, CASE_EACH, 193, (Size){8256, 2056}, &FORMS[4]);
   add_linear(table, CASE_EACH, 258, (Size){2048, 4352}, &FORMS[5]);
 }
