@@ -50,10 +50,32 @@ typedef struct {
   int32_t token;
 } Entry;
 
+static int key_at(const Entry *entry, size_t depth) {
+  return depth < entry->text.length ? 1 + (uint8_t)entry->text.bytes[depth] : 0;
+}
+
 static int compare_entries(const void *left, const void *right) {
   const Entry *a = left, *b = right;
   int order = memcmp(a->text.bytes, b->text.bytes, MIN(a->text.length, b->text.length));
   return order ? order : (int)a->text.length - (int)b->text.length;
+}
+
+// The first request with a constraint waits for this. Dealing entries out by their first bytes
+// leaves qsort only short runs.
+static void sort_entries(Entry *entries, Entry *spare, int count, size_t depth) {
+  enum { KEYS = 257, FEW = 16, DEEPEST = 6 };
+  if (count <= FEW || depth == DEEPEST) {
+    qsort(entries, (size_t)count, sizeof *entries, compare_entries);
+    return;
+  }
+  int ends[KEYS + 1] = {0};
+  for (int i = 0; i < count; i++) ends[key_at(&entries[i], depth) + 1]++;
+  for (int key = 1; key < KEYS; key++) ends[key] += ends[key - 1];
+  for (int i = 0; i < count; i++) spare[ends[key_at(&entries[i], depth)]++] = entries[i];
+  memcpy(entries, spare, (size_t)count * sizeof *entries);
+  for (int key = 1; key < KEYS; key++)
+    if (ends[key] - ends[key - 1] > 1)
+      sort_entries(entries + ends[key - 1], spare, ends[key] - ends[key - 1], depth + 1);
 }
 
 static void add_sorted(TokenTrie *trie, const Entry *entries, int count) {
@@ -84,7 +106,7 @@ static void add_sorted(TokenTrie *trie, const Entry *entries, int count) {
 
 static bool build(TokenTrie *trie) {
   size_t tokens = (size_t)trie->texts->count;
-  Entry *entries = calloc(tokens + 1, sizeof *entries);
+  Entry *entries = calloc(2 * tokens + 1, sizeof *entries);
   trie->nodes = calloc((size_t)trie->texts->starts[tokens] + 1, sizeof *trie->nodes);
   trie->twins = calloc(tokens + 1, sizeof *trie->twins);
   trie->plain = calloc(NOT_PLAIN * token_trie_words(trie) + 1, sizeof *trie->plain);
@@ -94,7 +116,7 @@ static bool build(TokenTrie *trie) {
     Slice text = token_trie_text(trie, token);
     if (text.length && text.length <= LONGEST_TOKEN) entries[count++] = (Entry){text, token};
   }
-  if (ok) qsort(entries, (size_t)count, sizeof *entries, compare_entries);
+  if (ok) sort_entries(entries, entries + tokens, count, 0);
   if (ok) add_sorted(trie, entries, count);
   free(entries);
   return ok;
@@ -117,16 +139,26 @@ void token_trie_free(TokenTrie *trie) {
   free(trie);
 }
 
+static bool refuses_plain(Automaton *a, int32_t state) {
+  const StateRow *row = automaton_row(a, state);
+  for (int byte = 0; row && byte < 256; byte++)
+    if (row->next[byte] != DEAD && character_is_plain(byte)) return false;
+  return row;
+}
+
 void token_trie_find(const TokenTrie *trie, Automaton *a, int32_t state, uint32_t *mask) {
   size_t room = 0, words = token_trie_words(trie);
-  for (int32_t at = state; room < MOST_PLAIN && (at = automaton_after_plain(a, at)) != DEAD;)
-    room++;
+  int32_t last = state;
+  for (int32_t next; room < MOST_PLAIN && (next = automaton_after_plain(a, last)) != DEAD; room++)
+    last = next;
   memcpy(mask, trie->plain + room * words, words * sizeof *mask);
+  // Where a string is then full, longer plain tokens need no walk to be ruled out.
+  size_t settled = room < MOST_PLAIN && refuses_plain(a, last) ? MOST_PLAIN : room;
   const StateRow *rows[LONGEST_TOKEN + 1];
   rows[0] = automaton_row(a, state);
   for (int32_t at = 0; at < trie->count && !a->overwhelmed;) {
     TrieNode node = trie->nodes[at];
-    int32_t next = node.reach > room ? rows[node.depth]->next[node.byte] : DEAD;
+    int32_t next = node.reach > settled ? rows[node.depth]->next[node.byte] : DEAD;
     if (next == DEAD) {
       at = node.end;
       continue;
