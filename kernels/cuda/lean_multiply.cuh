@@ -145,7 +145,7 @@ DEVICE Pack<float, 4> read_factors(const char *start, int shift, int step) {
 template <class T, int STEPS, int GROUPS>
 DEVICE void add_offsets(LeanSums<GROUPS> &sums, const char *stage, const LeanLane &lane,
                         int shift) {
-  constexpr unsigned ONES = std::is_same_v<T, half> ? 0x3c003c00 : 0x3f803f80;
+  [[maybe_unused]] constexpr unsigned ONES = std::is_same_v<T, half> ? 0x3c003c00 : 0x3f803f80;
   constexpr int UNROLLED = GROUPS == 1 ? CHUNK_STEPS : 1;
 #pragma unroll UNROLLED
   for (int first = 0; first < CHUNK_STEPS; first += STEPS) {
