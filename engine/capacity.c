@@ -16,7 +16,19 @@ static int roomy(int count) {
   return count ? size : 0;
 }
 
-static Need roomy_need(Need need) {
+// A rebuild pauses every stream, so a lane that serves them is made wide enough for most
+// prompts.
+static bool spares_streams(const Lane *lane) { return lane->has_streamed && lane_chunks(lane); }
+
+static Need roomy_need(const Lane *lane, Need need) {
+  if (spares_streams(lane)) {
+    int rows = lane->engine->backend->limits.pass_rows;
+    int positions = lane->engine->model->spec.decoder.max_positions;
+    int length = positions ? min_int(positions, rows) : rows;
+    need.prompt = max_int(need.prompt, length);
+    need.max_length = max_int(need.max_length, length);
+    need.pages = max_int(need.pages, length / PAGE_CELLS);
+  }
   int *sizes[] = {&need.source, &need.prompt, &need.max_length, &need.pages, &need.list};
   for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) *sizes[i] = roomy(*sizes[i]);
   return need;
@@ -101,6 +113,8 @@ static Capacity demand(const Lane *lane, int shortfall) {
   if (lane_chunks(lane))  // a request that resumes brings its output as a prompt
     c.prompt_rows = max_int(c.prompt_rows,
                             min_int(c.largest.max_length, engine->backend->limits.pass_rows / 16));
+  if (spares_streams(lane))  // no chunk beside a stream has more
+    c.prompt_rows = engine->backend->limits.pass_rows / 4;
   int longest = max_int(c.least_pages, min_int(c.largest.pages, allowance(engine)));
   // One request that runs to its limit must not take the pages of the rest of the batch.
   if (c.requests > 1) c.pages = at_most((int64_t)c.pages + longest, MOST_PAGES);
@@ -125,7 +139,7 @@ static bool far_above(int count, int had) { return count > had + had / 2; }
 static bool held_back(const Lane *lane, Capacity demanded) {
   if (lane->now.capacity.requests >= min_int(demanded.requests, lane->wanted.requests))
     return false;
-  Need largest = roomy_need(demanded.largest);
+  Need largest = roomy_need(lane, demanded.largest);
   int bulk = need_bulk(&largest);
   if (lane_generates(lane) && lane->running) bulk = max_int(bulk, generator_bulk(lane));
   return need_bulk(&lane->wanted.largest) > 2 * bulk;
@@ -165,7 +179,7 @@ static int with_headroom(int count, int had, int most) {
 
 Capacity capacity_grown(const Lane *lane, int shortfall) {
   Capacity c = demand(lane, shortfall), had = lane->drains ? (Capacity){0} : lane->wanted;
-  c.largest = roomy_need(c.largest);
+  c.largest = roomy_need(lane, c.largest);
   c.requests = with_headroom(c.requests, had.requests, most_requests(lane));
   if (shortfall > 0 || !saturated(lane)) c.pages = with_headroom(c.pages, had.pages, MOST_PAGES);
   // A pool that will do is not moved for a few more pages.

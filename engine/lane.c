@@ -67,6 +67,7 @@ bool lane_shares_pages(const Lane *lane) {
 void lane_add(Lane *lane, Request *request) {
   request->ticket.lane = lane;
   request->ticket.slot = -1;
+  lane->has_streamed |= request->streams && lane->running + lane->waiting.count > 0;
   Request *first = lane->waiting.first;
   if (request->urgent && first) {
     request->ticket.number = first->ticket.number;

@@ -78,10 +78,11 @@ struct Lane {
   KeptRotations rotations;
   Capacity wanted;  // what was last asked for, which memory may have cut down
   bool queue_changed, grows, tried;
-  bool rebuilds;    // it grows by more than pages
-  bool drains;      // it starts nothing more until it has been built smaller
-  int retry_below;  // growing failed or fell short; try again when fewer requests than this run
-  bool starved;     // its first request waits for what other lanes have
+  bool rebuilds;      // it grows by more than pages
+  bool drains;        // it starts nothing more until it has been built smaller
+  int retry_below;    // growing failed or fell short; try again when fewer requests than this run
+  bool has_streamed;  // a request, beside others
+  bool starved;       // its first request waits for what other lanes have
 
   int pages_held, pages_lacking;  // by its running requests; the second for the next step
   int most_held;                  // the greatest that `pages_held` has been

@@ -65,6 +65,21 @@ static void a_long_prompt_holds_nothing_up(void **state) {
   finish_and_compare(rig);
 }
 
+static void a_longer_prompt_rebuilds_no_table_under_streams(void **state) {
+  Rig *rig = *state;
+  engine_backend(rig->engine)->limits.pass_rows = 1024;
+  begin(rig, 0, 0);
+  Item *items[] = {make_item(rig, 5, 40, 40), make_item(rig, 5, 0, 1)};
+  for (int i = 0; i < 2; i++) items[i]->request.streams = true, submit(rig, items[i]);
+  while (!items[1]->returns) step(rig);
+  const void *tables = rig->engine->lanes->now.state;
+  submit(rig, make_item(rig, 250, 0, 1));
+  step(rig);
+  assert_int_equal(status_of(rig).running, 2);
+  assert_ptr_equal(rig->engine->lanes->now.state, tables);
+  finish_and_compare(rig);
+}
+
 static void a_shared_beginning_is_computed_once(void **state) {
   Rig *rig = *state;
   enum { COUNT = 30, SHARED = 6 * PAGE_CELLS, OWN = 9 };
@@ -290,6 +305,7 @@ int main(void) {
       TEST(every_split_gives_the_whole_prompt_s_bits, DECODER, WINDOW),
       TEST(every_split_gives_the_whole_prompt_s_bits, DECODER, .fp8 = true),
       TEST(a_long_prompt_holds_nothing_up, DECODER),
+      TEST(a_longer_prompt_rebuilds_no_table_under_streams, DECODER),
       TEST(a_shared_beginning_is_computed_once, DECODER),
       TEST(a_shared_beginning_is_computed_once, DECODER, WINDOW),
       TEST(a_shared_beginning_is_computed_once, DECODER, .no_prefix_cache = true),
