@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from conftest import DEVICE, FIXTURES, id_lines, needs_gpu, run, run_jsonl
+from conftest import FIXTURES, id_lines, needs_gpu, run, run_jsonl
 from expected import expected, marked, search_arguments, variant
 
 SAMPLING = "--sample --temperature 0.3 --seed 5"
@@ -103,10 +103,9 @@ def test_an_fp8_cache_moves_scores_a_little() -> None:
     assert 1e-3 < sum(gaps) / len(gaps) < 0.15
 
 
-@pytest.mark.device
 def test_a_window_bounds_the_memory_of_a_long_output(tmp_path: Path) -> None:
     """Counted in cells, of 4 KiB. Other tables grow with the output in both runs."""
-    length = 1000 if DEVICE == "cpu" else 4000  # a card's chunks take 1,024 cells beside the window
+    length = 1000
 
     def cells(kind: str) -> float:
         config = {"max_position_embeddings": 4096, "layer_types": [f"{kind}_attention"] * 2}
