@@ -19,7 +19,11 @@ DEVICE unsigned widen_pair(unsigned bytes) {
     unsigned moved = HALF ? extended << 7 & 0xbf80bf80 : extended << 4 & 0x87f087f0;
     return bits_as<unsigned>(bits_as<Pair>(moved) * bits_as<Pair>(HALF ? 0x5c005c00 : 0x7b807b80));
   }
+#if __CUDA_ARCH__ >= 1000  // where the slim kernel has no register for the constant
+  unsigned spread = __byte_perm(bytes, 0, 0x4140 + FIRST * 0x0101) | (HALF ? 0 : 0x43004300);
+#else
   unsigned spread = __byte_perm(bytes, HALF ? 0 : 0x43, 0x4140 + FIRST * 0x0101);
+#endif
   if (HALF)  // (1152 + the value) - 1152
     return bits_as<unsigned>(bits_as<Pair>(spread ^ 0x64806480) - bits_as<Pair>(0x64806480));
   // bf16 has room for seven bits: (128 + those) - (128, or 256 if the sign bit is set).
