@@ -41,7 +41,7 @@ static void create_prefill(Pass *p, Arena *arena) {
   bool has_source = c.largest.source > 0;
   if (has_source) p->encoder = program_memory(arena, network, &p->source, (Rows){0});
   // Few windows of audio fit in a pass, and a row of their alignment is long.
-  if (p->source.features.rows.data)
+  if (has_source && p->source.features.rows.data)
     c.prompt_rows =
         min_int(c.prompt_rows, (c.source_rows / c.largest.source + 1) * c.largest.prompt);
   p->target = batch_create(

@@ -21,7 +21,7 @@ void request_read_ids(const Model *model, const Request *request, int first, int
   IdList parts[SEQUENCE_PARTS];
   request_sequence(model, request, parts);
   for (const IdList *part = parts; part < parts + SEQUENCE_PARTS; first -= part++->count)
-    for (; count > 0 && first < part->count; count--) *ids++ = part->ids[first++];
+    for (; count > 0 && part->ids && first < part->count; count--) *ids++ = part->ids[first++];
 }
 
 int request_common_pages(const Model *model, const Request *a, const Request *b) {

@@ -94,7 +94,7 @@ POOLED = {
 }
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 CROP = {"do_center_crop": True, "crop_size": {"height": 10, "width": 12}}
-PROCESSORS = [
+PROCESSORS: list[dict[str, Any]] = [
     {"resample": 3, "size": {"shortest_edge": 15}, **CROP, **IMAGENET},
     {"resample": 1, "size": 17, "do_normalize": False, **CROP},
     {"rescale_factor": 0.01, "image_mean": 1.25, "image_std": 2},

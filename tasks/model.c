@@ -50,7 +50,8 @@ static bool set_channels(const Model *model, const char *name, const char *text,
   int count = 0, channels = model->spec.image.channels;
   char *end = NULL;
   bool ok = true;
-  for (const char *at = text; ok && count < channels && (!end || *end == ','); at = end + 1) {
+  while (ok && count < channels && (!end || *end == ',')) {
+    const char *at = end ? end + 1 : text;
     float value = values[count++] = strtof(at, &end);
     ok = end != at && (positive ? isnormal(value) && value > 0 : isfinite(value));
   }

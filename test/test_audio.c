@@ -152,13 +152,16 @@ static int count_samples(Bytes bytes) {
 static void an_mp3_without_a_true_length_runs_to_its_end(void **state) {
   (void)state;
   Bytes one = encode((Form){MP3, 44100, 1});
-  if (!one.data) skip();
+  if (!one.data) {
+    skip();
+    return;
+  }
   uint8_t *two = malloc(2 * one.size);
   for (int i = 0; i < 2; i++) memcpy(two + i * one.size, one.data, one.size);
   assert_in_range(count_samples((Bytes){two, 2 * one.size}), 2 * SECONDS * RATE,
                   2.1 * SECONDS * RATE);
   // The first frame, which had the note, has a far higher bit rate than the others.
-  memcpy(memmem(two, 64, "Xing", 4), "\0\0\0\0", 4);
+  memset(memmem(two, 64, "Xing", 4), 0, 4);
   assert_in_range(count_samples((Bytes){two, one.size}), SECONDS * RATE, 1.05 * SECONDS * RATE);
   free(two), free((void *)one.data);
 }

@@ -219,8 +219,7 @@ static void schemas_allow_what_they_should(void **state) {
        "{'a': null, 'b': 'x'}", NULL, "{}", "{'a':null}", "{'b':1,'c':1}", "{'b':  1}", " {'b':1}"},
       {"{'properties': {'ab': {'const': 1}}, 'additionalProperties': {'const': 2}}",
        "{'ab':1,'a':2,'abc':2,'':2}", "{'é':2}", NULL, "{'ab':2}", "{'a\\u0062':2}", "{,'a':2}"},
-      {"{'type': 'array', 'prefixItems': [{'const': 0}], 'items': {'const': 1}, 'minItems': 2,"
-       "'maxItems': 3}",
+      {"{'type':'array','prefixItems':[{'const':0}],'items':{'const':1},'minItems':2,'maxItems':3}",
        "[0,1]", "[0, 1, 1]", NULL, "[0]", "[0,1,1,1]", "[1,1]", "[0,1,]"},
       {"{'type': 'string', 'enum': ['a', 'abc', 'abcd', 1], 'maxLength': 3}", "'a'", "'abc'", NULL,
        "'abcd'", "1", "'ab'"},
@@ -234,8 +233,7 @@ static void schemas_allow_what_they_should(void **state) {
       {"{'type': 'string', 'format': 'date'}", "'2024-02-29'", "'2000-02-29'", "'1999-12-31'", NULL,
        "'2023-02-29'", "'1900-02-29'", "'2024-04-31'"},
       {"{'type': 'string', 'pattern': '^\\\\W\\\\D$'}", "'€é'", NULL, "'é€'", "'€٣'"},
-      {"{'$ref': '#/$defs/a~1b%20/0', '$defs': {'a/b ': [{'type': 'array', 'items': {'$ref': "
-       "'#'}}]}}",
+      {"{'$ref':'#/$defs/a~1b%20/0','$defs':{'a/b ':[{'type':'array','items':{'$ref':'#'}}]}}",
        "[[],[[]]]", NULL, "[1]", "[[]"},
   };
   for (int n = 0; n < COUNT(CASES); n++) {

@@ -237,7 +237,7 @@ static void assert_same_data(const Model *a, const Model *b) {
     assert_true(y && y->type == x->type && y->rows == x->rows && y->columns == x->columns &&
                 !y->scales == !x->scales && memcmp(x->data, y->data, tensor_bytes(x)) == 0 &&
                 (!x->scales || memcmp(x->scales, y->scales, tensor_scale_bytes(x)) == 0));
-    assert_true(y->group == x->group && y->half_scales == x->half_scales &&
+    assert_true(y && y->group == x->group && y->half_scales == x->half_scales &&
                 y->blocks == x->blocks && !y->offsets == !x->offsets &&
                 (!x->offsets || memcmp(x->offsets, y->offsets, tensor_scale_bytes(x)) == 0));
   }

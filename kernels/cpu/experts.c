@@ -109,7 +109,7 @@ static void sort_pairs(Work *work, int first, int end) {
   (void)first, (void)end;
   const ExpertsOp *op = &work->op->experts;
   Common common = find_common(work);
-  int rows = work->extent.rows, counts[MOST_EXPERTS] = {0}, starts[MOST_EXPERTS];
+  int rows = work->extent.rows, counts[MOST_EXPERTS] = {0}, starts[MOST_EXPERTS] = {0};
   for (int r = 0; r < rows; r++) {
     Pair *pairs = common.pairs + (size_t)r * op->chosen;
     choose(op, row_at(op->scores, r), pairs);

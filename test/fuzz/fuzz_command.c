@@ -32,8 +32,8 @@ static void read_lines(const Work *work, const char *path) {
   Source source;
   SourceLine given;
   Window *window = calloc(1, sizeof *window);
-  bool ok =
-      source_open(&source, path, work->options->encoding, &error) && source_survey(&source, &error);
+  bool ok = source_open(&source, path, work->options->encoding, &error) &&
+            source_survey(&source, NULL, NULL, &error);
   while (ok && source.count < MAX_LINES && source_next(&source, &given, 0, &error) == READ_SOME) {
     Line *line = window ? window_add(window, &error) : NULL;
     if (!line || !line_text_set(&line->text, given.text, given.length, &error) ||

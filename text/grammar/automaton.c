@@ -206,7 +206,7 @@ static bool read_first(const Grammar *g, Thread *t, int byte) {
   if (byte < 0x80) return read_character(g, t, byte);
   if (byte < 0xC0 || byte > 0xF4) return false;
   t->phase = IN_UTF8;
-  t->left = (uint8_t)(utf8_size((char)byte) - 1), t->size = t->left - 1;
+  t->size = byte >= 0xF0 ? 2 : byte >= 0xE0, t->left = t->size + 1;
   t->code = byte & 0x3F >> t->left;
   return check_utf8(g, t);
 }
