@@ -96,9 +96,7 @@ Program conformer_program(Arena *arena, const Network *network, const FrameInput
   int rows = input->capacity.rows, width = spec->width;
   Op *ops = arena_host(arena, (size_t)spec->layers * LAYER_OPS + OTHER_OPS, sizeof *ops);
   Builder b = {network, input, ops, width, spec->heads * spec->head_size};
-  // A card may write an fp32 product up to a multiple of 64 columns, and the keys come last.
-  int keys_end = 2 * b.heads_width + (b.heads_width + 63) / 64 * 64;
-  int widest = max_int(spec->ff_size, max_int(keys_end, 2 * width));
+  int widest = max_int(spec->ff_size, max_int(3 * b.heads_width, 2 * width));
   b.stream = arena_rows(arena, rows, width, DTYPE_F32);
   b.wide = arena_rows(arena, rows, widest, arena->backend->type);
   b.narrow = arena_rows(arena, rows, max_int(b.heads_width, width), arena->backend->type);

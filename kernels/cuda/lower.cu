@@ -206,8 +206,9 @@ struct Lowering {
                            step.library_bias,
                            direct && op.activation == ACTIVATION_RELU,
                            plan.is_step};
-    // An odd vocabulary would get a slow algorithm.
-    if (product.out.type == DTYPE_F32 && product.out.stride >= round_up(matrix.rows, 64))
+    // An odd vocabulary would get a slow algorithm. Other outputs may have neighbours in their
+    // rows.
+    if (step.makes_logits && sums.type == DTYPE_F32 && sums.stride >= round_up(matrix.rows, 64))
       product.outputs = round_up(matrix.rows, 64);
     if (dtype_is_quantized(matrix.type))
       multiply_widened(launcher, product, matrix, room_to_widen(matrix));
