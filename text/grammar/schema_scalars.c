@@ -202,7 +202,7 @@ static int32_t add_other(Grammar *g, const char **names, int count, size_t at, N
 
 int32_t scalars_other_name(Grammar *g, json_t *names, int32_t next) {
   const char **sorted = (const char **)calloc(json_object_size(names) + 1, sizeof *sorted), *name;
-  if (!grammar_has_memory(g, sorted) || !sorted) return NOTHING;
+  if (!sorted) return grammar_has_memory(g, NULL), NOTHING;
   int count = 0;
   json_t *value;
   json_object_foreach(names, name, value) sorted[count++] = name;
