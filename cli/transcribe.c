@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 static bool is_named_as_media(const char *path) {
-  static const char *const ENDINGS[] = {".wav",  ".flac", ".mp3", ".ogg", ".oga", ".opus",
-                                        ".aif",  ".aiff", ".m4a", ".mp4", ".aac", ".wma",
-                                        ".webm", ".mkv",  ".mov", NULL};
+  static const char *const ENDINGS[] = {
+      ".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".m4a", ".mp4", ".aac",
+      ".wma", ".webm", ".mkv", ".mov", ".caf", ".au",   ".sph", ".w64",  ".amr", ".avi", NULL};
   for (const char *const *ending = ENDINGS; path && *ending; ending++)
     if (path_ends_with(path, *ending)) return true;
   return false;

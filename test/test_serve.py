@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 import pytest
-from conftest import run, run_jsonl
+from conftest import FIXTURES, run, run_jsonl
 from sample_text import BERT, GPT2, MARIAN, T5, as_text, sentences
 from serving import CHAT, COMPLETIONS, EMBEDDINGS, Server, model_options, said, usual_models
 
@@ -366,6 +366,7 @@ def test_options_are_the_defaults_of_requests(models) -> None:
         (["-m", GPT2, "--allow-origin", "https://site.example/"], "without a path"),
         (["-m", GPT2, "--template", "absent"], "no chat template"),
         (["-m", GPT2, "--beam", 2, "--sample"], "sampling needs"),
+        (["-m", GPT2, "-m", f"photos={FIXTURES / 'vit'}"], "photos: this model takes images"),
     ],
 )
 def test_wrong_usage(words: list[object], expected: str) -> None:

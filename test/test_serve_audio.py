@@ -58,6 +58,7 @@ def test_refusals(server: Server, clip: Path, tmp_path: Path) -> None:
     for reply, status, cause in [
         (server.ask(TRANSCRIPTIONS, {"file": str(clip)}), 400, "`file`"),
         (upload(server, str(clip).encode()), 400, "`file`"),
+        (upload(server, b""), 400, "the file is empty"),
         (upload(server, clip.read_bytes(), keywords="a"), 400, "`keywords`"),
         (upload(server, clip.read_bytes(), language="zz"), 400, "zz"),
         (upload(server, long), 400, "seconds"),

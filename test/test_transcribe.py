@@ -113,6 +113,24 @@ def test_records_name_files_and_settings(clips, tmp_path):
     assert '"path"' in bad["error"]
 
 
+def test_a_record_for_a_part_of_a_file_fails(clips):
+    path = str(clips[0])
+    records = [{"audio_filepath": path, "offset": 0}, {"path": path, "start": 3, "offset": 3}]
+    records += [{"audio_filepath": path, "offset": 0.2}, {"wav": path, "start": 0, "end": 0.2}]
+    lines = "".join(json.dumps(each) + "\n" for each in records)
+    done = run(*RAW, "--input-format", "jsonl", "--format", "text", stdin=lines, status=3)
+    assert done.stdout.split("\n") == [TEXTS[0], TEXTS[0], "", "", ""]
+    assert 'line 3: "offset" asks' in done.stderr and 'line 4: "start" asks' in done.stderr
+
+
+def test_a_recording_without_an_extension_is_no_list_and_no_output(clips, tmp_path):
+    talk = Path(shutil.copy(clips[0], tmp_path / "talk"))
+    assert "looks like a recording" in run(*RAW, "-i", talk, status=2).stderr
+    piped = f"{clips[1]}\n" * 9 + f"{talk}\n"
+    assert "never overwritten" in run(*RAW, "-o", talk, stdin=piped, status=2).stderr
+    assert talk.read_bytes() == clips[0].read_bytes()
+
+
 def test_a_list_is_resumed_and_sharded(clips, tmp_path):
     names = [shutil.copy(clip, tmp_path) for clip in clips]
     (tmp_path / "wav.scp").write_text("".join(f"k{i} {i}.wav\n" for i in range(len(clips))))
@@ -221,6 +239,7 @@ def test_what_a_checkpoint_was_tuned_for(clips, tmp_path):
         (["--format", "srt", "a.wav", "b.wav"], "one recording"),
         (["-i", "a.mp3"], "give a.mp3 as an argument"),
         (["a.wav", "-o", "b.wav"], "the output is text"),
+        (["-o", "a.CAF", "b.CAF"], "the output is text"),
         (["--prefix", "<|de|>", "a.wav"], "special tokens"),
         (["-m", FIXTURES / "t5", "a.wav"], "not a speech model"),
     ],

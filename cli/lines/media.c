@@ -20,6 +20,12 @@ static bool read_entry(const Work *work, SourceLine line, MediaEntry *entry, Err
                     (Slice){line.text, line.length}, entry, error);
 }
 
+static bool check_not_output(const Work *work, const MediaEntry *entry, Error *error) {
+  const char *output = work->options->output;
+  return !path_leads_to(output, &entry->status) ||
+         FAIL_USAGE(error, "%s is one of the inputs, which are never overwritten", output);
+}
+
 bool media_survey_line(const void *context, SourceLine line, uint32_t *checksum, Error *error) {
   const Work *work = context;
   MediaEntry entry;
@@ -28,9 +34,7 @@ bool media_survey_line(const void *context, SourceLine line, uint32_t *checksum,
   int64_t marks[] = {file->st_size, file->st_mtim.tv_sec,
                      S_ISREG(file->st_mode) ? 0 : (int64_t)file->st_ino};
   *checksum = (uint32_t)crc32_z(*checksum, (const Bytef *)marks, sizeof marks);
-  if (ok && path_leads_to(work->options->output, file))
-    ok = FAIL_USAGE(error, "%s is one of the inputs, which are never overwritten",
-                    work->options->output);
+  ok = ok && check_not_output(work, &entry, error);
   entry_free(&entry);
   return ok;
 }
@@ -43,7 +47,9 @@ bool media_add_line(Pipeline *pipeline, Window *window, Line *line, SourceLine g
   if (!read_entry(pipeline->work, given, &entry, &failure)) line_fail(line, failure.message);
   line->path = entry.path;
   entry.path = NULL;
-  bool ok = !entry.key || (line->id = json_lenient_string(entry.key)) || FAIL_MEMORY(error);
+  // A list from a pipe has had no survey.
+  bool ok = check_not_output(pipeline->work, &entry, error) &&
+            (!entry.key || (line->id = json_lenient_string(entry.key)) || FAIL_MEMORY(error));
   // In the measure of lines of text, so that a window of large files has fewer of them.
   window->bytes += (size_t)entry.status.st_size /
                    (WINDOW_FILE_BYTES / WINDOW_BYTES_A_LINE / (size_t)pipeline->window_lines);

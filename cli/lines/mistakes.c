@@ -1,6 +1,7 @@
 #include "cli/lines/mistakes.h"
 
 #include "base/names.h"
+#include "base/word_list.h"
 #include "cli/files/formats.h"
 
 #include <jansson.h>
@@ -83,8 +84,19 @@ static bool looks_like_image(SourceLine line) {
          (!memcmp(line.text, "\x89PNG", 4) || !memcmp(line.text, "\xFF\xD8\xFF", 3));
 }
 
+// The NUL tells a header from a text that begins with the same letters.
+static bool looks_like_audio(SourceLine line) {
+  return line.length >= 4 && memchr(line.text, 0, line.length) &&
+         (is_listed_exactly((Slice){line.text, 4}, "RIFF RF64 fLaC OggS FORM caff") ||
+          !memcmp(line.text, "ID3", 3));
+}
+
 bool mistakes_check_first_line(const Source *source, SourceLine line, bool is_target,
                                Error *error) {
+  if (source->bytes && looks_like_audio(line))
+    return FAIL_USAGE(error,
+                      "%s looks like a recording, not lines; give it to transcribe as an argument",
+                      bytes_name(source->bytes));
   if (source->bytes && looks_like_image(line))
     return FAIL_USAGE(error,
                       "%s is an image, not lines; a model of images takes its path as an argument, "

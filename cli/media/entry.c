@@ -49,12 +49,23 @@ static bool locate(const char *list, Slice name, MediaEntry *entry, Error *error
   return true;
 }
 
+// In NeMo's and WeNet's lists these choose a part of a file. Its whole text would be a wrong
+// answer.
+static bool check_whole(const json_t *record, Error *error) {
+  bool nemo = json_object_get(record, "audio_filepath") &&
+              json_number_value(json_object_get(record, "offset")) > 0;
+  bool wenet = json_object_get(record, "wav") && json_is_number(json_object_get(record, "start"));
+  return (!nemo && !wenet) ||
+         FAIL(error, "\"%s\" asks for a part of a recording; cut it out into a file of its own",
+              nemo ? "offset" : "start");
+}
+
 static bool read_record(const char *list, Slice line, MediaEntry *entry, Error *error) {
   json_t *record = json_loadb(line.bytes, line.length, JSON_DECODE_INT_AS_REAL, NULL);
   const char *name = NULL;
   for (const char *const *field = PATH_FIELDS; *field && !name; field++)
     name = json_string_value(json_object_get(record, *field));
-  bool ok = !name || locate(list, slice_of(name), entry, error);
+  bool ok = !name || (locate(list, slice_of(name), entry, error) && check_whole(record, error));
   json_decref(record);
   return ok;
 }
@@ -77,7 +88,7 @@ static bool read_line(const char *list, Slice line, MediaEntry *entry, Error *er
     return FAIL(error,
                 "the line is a command, and xfrun runs none; list the file that it would make");
   return is_kaldi ||
-         FAIL(error, "%s: no such file, nor is the whole line, with '%.80s', the name of one",
+         FAIL(error, "%s: no such file, if '%.80s' is a key; nor is the whole line the name of one",
               entry->path, entry->key);
 }
 

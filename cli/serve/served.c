@@ -48,6 +48,8 @@ static bool open_jobs(Served *served, Error *error) {
   if (!open_job(served, USE_GENERATE, error)) return false;
   for (Use use = 0; use < USE_COUNT; use++)
     if (use != USE_GENERATE && !open_job(served, use, error)) return false;
+  if (served_fact(served, USE_EMBED, "reads_files") != 0)
+    return FAIL_USAGE(error, "this model takes images, and no route does: use embed or classify");
   if (served->jobs[USE_RERANK] && served_fact(served, USE_RERANK, "labels") != 1) {
     xfrun_job_close(served->jobs[USE_RERANK]);
     served->jobs[USE_RERANK] = NULL;

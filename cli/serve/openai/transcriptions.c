@@ -130,8 +130,9 @@ static bool advance(Exchange *x, Error *error) {
 
 bool route_transcriptions(Exchange *x, Error *error) {
   const char *format = "json", *streams = "false";
-  if (!x->file.length)
+  if (!x->file.bytes)
     return FAIL_USAGE(error, "`file` takes a recording, as an upload of multipart/form-data");
+  if (!x->file.length) return FAIL_USAGE(error, "`file`: the file is empty");
   if (!params_check(x->body,
                     "model language prompt temperature response_format timestamp_granularities "
                     "stream",
