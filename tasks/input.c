@@ -146,13 +146,14 @@ bool task_encode_pair(Task *task, Input *input, int limit, Tokens *tokens, Error
   const Job *job = task->job;
   if (!input->second.bytes) return task_encode(task, input, job->tags_tokens, tokens, error);
   if (input->has_ids) return FAIL_USAGE(error, "a pair is two texts, and does not go with ids");
+  bool is_hypothesis = job->wishes.labels.size > 0;  // cut short, it would lose its label
   int dropped = 0;
   Text first = {0};
   bool ok = xfrun_job_check_pairs(job, error) &&
             text_add_string(&first, job->wishes.prefix ? job->wishes.prefix : "", error) &&
             text_add(&first, input->text.bytes, input->text.length, error) &&
-            tokenizer_encode_pair(job->tokenizer, text_slice(&first), input->second, limit, tokens,
-                                  &dropped, error);
+            tokenizer_encode_pair(job->tokenizer, text_slice(&first), input->second, limit,
+                                  is_hypothesis, tokens, &dropped, error);
   free(first.bytes);
   if (ok && dropped && job->long_lines != LONG_TRUNCATE)
     return refuse_length(job, tokens->count + dropped, error);

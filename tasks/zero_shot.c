@@ -19,13 +19,15 @@ static int find_label(const Model *model, const char *start) {
   return -1;
 }
 
-// Empty names, as after a last comma, are passed over.
+// Line breaks part labels too, for a list that comes from a file. Empty names, as after a last
+// comma, are passed over.
 static bool list_labels(const Job *job, Candidate **candidates, int *count, Error *error) {
   FOR_STRINGS(list, job->wishes.labels) {
     if (!utf8_is_valid(slice_of(list))) return FAIL_USAGE(error, "`labels` is not UTF-8");
-    for (const char *at = list; *at; at += *at == ',') {
-      Candidate candidate = {utf8_trim((Slice){at, strcspn(at, ",")})};
-      at += strcspn(at, ",");
+    for (const char *at = list; *at; at += *at != 0) {
+      size_t length = strcspn(at, ",\r\n");
+      Candidate candidate = {utf8_trim((Slice){at, length})};
+      at += length;
       if (!candidate.name.length) continue;
       if (*count == MAX_LABELS) return FAIL_USAGE(error, "`labels` takes at most %d", MAX_LABELS);
       if (!LIST_APPEND(*candidates, *count, &candidate, error)) return false;

@@ -41,6 +41,21 @@ def test_zero_shot_as_text_keeps_blank_lines() -> None:
     assert done.stdout == f"\n{case['labels'][0]}\n"
 
 
+def test_labels_may_be_the_lines_of_a_file() -> None:
+    words = ["classify", *ENTAILMENT, "It rains.", "--labels"]
+    assert run_jsonl(*words, "wet\r\n\r\ndry, hot\nold\n") == run_jsonl(*words, "wet,dry,hot,old")
+
+
+def test_a_limit_cuts_the_text_and_never_the_label() -> None:
+    # Two texts alone have as many tokens of the template as their pair.
+    limit = len(run("tokenize", *ENTAILMENT, "a", "This example is cats.").stdout.split())
+    words = ["classify", *ENTAILMENT, "--labels", "cats"]
+    (short,) = run_jsonl(*words, "a")
+    (cut,) = run_jsonl(*words, "--max-input-tokens", limit, "a" + " b" * 30)
+    assert cut["truncated"] and cut["logits"][0] == near(short["logits"][0])
+    assert "no room" in run(*words, "--max-input-tokens", limit - 1, "a b", status=3).stderr
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

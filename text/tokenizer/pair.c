@@ -26,13 +26,16 @@ static int count_own_tokens(const Template *template) {
   return count;
 }
 
-static bool fill(const Template *template, const Tokens texts[2], int limit, Tokens *tokens,
-                 int *dropped, Error *error) {
+static bool fill(const Template *template, const Tokens texts[2], int limit, bool keeps_second,
+                 Tokens *tokens, int *dropped, Error *error) {
   int kept[2] = {texts[0].count, texts[1].count}, own = count_own_tokens(template);
   int total = kept[0] + kept[1] + own;
-  if (total > limit && limit - own < 2)
+  if (total > limit && limit - own <= (keeps_second ? kept[1] : 1))
     return FAIL(error, "a limit of %d tokens leaves no room for both texts of a pair", limit);
-  share_room(limit - own, &kept[0], &kept[1]);
+  if (keeps_second)
+    kept[0] = MIN(kept[0], limit - own - kept[1]);
+  else
+    share_room(limit - own, &kept[0], &kept[1]);
   *dropped = total - own - kept[0] - kept[1];
   bool ok = true;
   for (const int32_t *slot = template->slots; ok && slot < template->slots + template->count;
@@ -62,14 +65,14 @@ bool tokenizer_check_pairs(const Tokenizer *tokenizer, Error *error) {
 }
 
 bool tokenizer_encode_pair(const Tokenizer *tokenizer, Slice first, Slice second, int limit,
-                           Tokens *tokens, int *dropped, Error *error) {
+                           bool keeps_second, Tokens *tokens, int *dropped, Error *error) {
   Tokens texts[2] = {0};
   EncodeOptions bare = {.role = TEXT_BARE};
   tokens_free(tokens);
   bool ok = tokenizer_check_pairs(tokenizer, error) &&
             tokenizer_encode(tokenizer, first.bytes, first.length, bare, &texts[0], error) &&
             tokenizer_encode(tokenizer, second.bytes, second.length, bare, &texts[1], error) &&
-            fill(&tokenizer->pair, texts, limit, tokens, dropped, error);
+            fill(&tokenizer->pair, texts, limit, keeps_second, tokens, dropped, error);
   tokens_free(&texts[0]);
   tokens_free(&texts[1]);
   return ok;

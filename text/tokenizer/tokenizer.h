@@ -67,9 +67,9 @@ bool tokenizer_encode(const Tokenizer *, const char *text, size_t length, Encode
 // Fails, saying why, if the model cannot take a pair of texts.
 bool tokenizer_check_pairs(const Tokenizer *, Error *);
 // The model's exact input for two texts, without spans. `*dropped` of their tokens are left out, so
-// that at most `limit` ids remain.
-bool tokenizer_encode_pair(const Tokenizer *, Slice first, Slice second, int limit, Tokens *,
-                           int *dropped, Error *);
+// that at most `limit` ids remain: the longer text's, or with `keeps_second` only the first's.
+bool tokenizer_encode_pair(const Tokenizer *, Slice first, Slice second, int limit,
+                           bool keeps_second, Tokens *, int *dropped, Error *);
 // Drops a single text's last tokens, or with `cuts_left` its first, until at most `limit` ids are
 // left. The template's stay. Returns whether any were dropped.
 bool tokens_truncate(Tokens *, int limit);
