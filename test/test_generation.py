@@ -136,3 +136,9 @@ def test_drafts_beside_beams_are_said_to_do_nothing() -> None:
     words = ["translate", "-m", FIXTURES / "t5", "--ids", "--max-tokens", 2, "--draft", "ngram"]
     assert "no effect" in run(*words, "--beam", 2, stdin="5 6\n").stderr
     assert "no effect" not in run(*words, "--beam", 1, stdin="5 6\n").stderr
+
+
+@pytest.mark.parametrize("option", ["--regex", "--choice"])
+def test_drafts_beside_a_constraint_are_said_to_do_nothing(option: str) -> None:
+    done = run("generate", "-m", FIXTURES / "gpt2", "--draft", "ngram", option, "a", "It is")
+    assert "--draft has no effect with --json-schema" in done.stderr

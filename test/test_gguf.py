@@ -148,6 +148,10 @@ def test_a_split_model_is_opened_by_its_first_file(tmp_path: Path) -> None:
     assert len({run("score", "-m", x, "--ids", "3 4 5").stdout for x in (whole, first)}) == 1
 
 
+def test_a_folder_of_gguf_files_gets_advice() -> None:
+    assert "name the file itself" in refusal(GGUF)
+
+
 UP = "blk.0.ffn_up.weight"
 
 

@@ -61,6 +61,11 @@ bool work_begin(Work *work, const Options *options, Error *error) {
   return check_formats(work, error);
 }
 
+static bool is_constrained(const Options *options) {
+  return option_value(options, "json-schema") || option_value(options, "regex") ||
+         option_value(options, "choice");
+}
+
 double work_fact(const Work *work, const char *name) {
   return xfrun_get_number(xfrun_job_facts(work->job), name, 0);
 }
@@ -86,6 +91,8 @@ bool work_set_model(Work *work, xfrun_model *model, Error *error) {
   if (option_value(options, "draft") && work_fact(work, "rows") > 1)
     report_warning(
         "--draft has no effect with several rows: it needs --beam 1 and a single sample");
+  else if (option_value(options, "draft") && is_constrained(options))
+    report_warning("--draft has no effect with --json-schema, --regex or --choice");
   // Records may bring their own languages, or ids.
   return work->input_format == FORMAT_JSONL || work->reads_files ||
          xfrun_job_check_text(work->job, error);

@@ -110,7 +110,8 @@ bool checkpoint_read(Model *model, const Folder *folder, const char *weights,
     return wenet_read(model, folder, weights, error);
   if (!config.json && !config.failed)
     return FAIL(error, weights ? "these weights need their config.json beside them"
-                               : "there is no config.json, so this is not a Hugging Face model");
+                               : "there is no config.json, so this is not a Hugging Face model; "
+                                 "for GGUF or a weight file, name the file itself");
   bool ok = !config.failed && read_parts(model, folder, weights, options, &config);
   return config_close(&config) && ok;
 }
