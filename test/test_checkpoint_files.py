@@ -222,7 +222,7 @@ def module(kind: str) -> dict[str, str]:
     ("name", "file", "change", "named"),
     [
         ("qwen3-embedding", CONFIG, {"is_causal": False}, "is_causal"),
-        ("t5", CONFIG, {"model_type": "wav2vec2"}, "wav2vec2"),
+        ("t5", CONFIG, {"model_type": "mamba"}, "mamba"),
         ("t5", CONFIG, {"model_type": None}, "model_type"),
         ("t5", CONFIG, {"d_model": None}, "d_model"),
         ("t5", CONFIG, {"num_heads": "3"}, "num_heads"),

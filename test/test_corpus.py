@@ -118,7 +118,8 @@ def test_split_sentences_splits_short_lines_too() -> None:
         (("score", "-m", GPT2), "failed"),
         (("embed", "-m", BERT), "truncated"),
         (("classify", "-m", CLASSIFIER), "truncated"),
-        (("classify", "-m", TAGGER), "failed"),
+        (("classify", "-m", TAGGER), "split"),
+        (("classify", "-m", TAGGER, "--long-lines", "fail"), "failed"),
     ],
 )
 def test_long_line_is_never_cut_silently(words: tuple[object, ...], outcome: str) -> None:

@@ -111,7 +111,7 @@ def test_the_manuals_have_every_option_of_help(name):
 
 
 def test_completion_of_commands_and_values():
-    assert complete("tra") == ["translate"]
+    assert complete("tra") == ["translate", "transcribe"]
     assert complete("translate", "--dtype", "fp") == ["fp32", "fp16"]
     assert complete("translate", "--dtype", "=", "b") == ["bf16"]
     assert complete("translate", "--beam", "") == []

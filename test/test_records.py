@@ -59,7 +59,8 @@ def generate(*options: object, model: Path = GPT2) -> dict[str, Any]:
 def test_the_cases_cover_every_search_and_sampling_option() -> None:
     listed = run("generate", "--help").stdout.split("Search:")[1].split("Jobs:")[0]
     names = {name.replace("-", "_") for name in re.findall(r"^ +--([a-z-]+)", listed, re.M)}
-    assert names == {name for settings in SETTINGS for name in settings}
+    constraints = {"json_schema", "regex", "choice"}  # test_constraints.py mixes these
+    assert names == {name for settings in SETTINGS for name in settings} | constraints
 
 
 @pytest.mark.device
