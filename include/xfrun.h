@@ -117,7 +117,7 @@ const xfrun_value *xfrun_run(xfrun_engine *, const char *kind, const char *text,
 
 /* Jobs and tasks: many inputs at once. */
 
-/* `kind` is translate, generate, chat, score, embed, classify, tokenize or detokenize. */
+/* `kind`: translate, generate, chat, transcribe, score, embed, classify, tokenize or detokenize. */
 xfrun_job *xfrun_job_open(xfrun_model *, const char *kind, const xfrun_settings *, xfrun_error *);
 /* The same with further settings on top. It is quick, as it borrows what the first has prepared. */
 xfrun_job *xfrun_job_derive(const xfrun_job *, const xfrun_settings *, xfrun_error *);

@@ -117,7 +117,7 @@ def llama_rate(study: Study, prompt: bool, model: Path) -> tuple[float, str]:
             study.execute([study.args.peer, "-m", model, *words, "-o", "json"]).stdout
         )
     best = max(rows, key=lambda row: max(row["samples_ts"]))
-    settings = f"{best['n_threads']} threads, flash attention {int(best['flash_attn'])}"
+    settings = f"threads {best['n_threads']}, flash attention {int(best['flash_attn'])}"
     return float(max(best["samples_ts"])), settings
 
 
