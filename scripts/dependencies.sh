@@ -42,6 +42,7 @@ documents gettext             msgfmt         program msgfmt
 clients chromium              Chromium       program chromium
 clients chromium-driver       chromedriver   program chromedriver
 python  python3-venv          Python-venv    python3 -c __import__('ensurepip')
+ci      python3-pytest-xdist  pytest-xdist   /usr/bin/python3 -c __import__('xdist')
 lint    clang-format          clang-format   program clang-format
 lint    clang-tidy            clang-tidy     program clang-tidy
 lint    libomp-dev            clang-OpenMP   compiles c omp.h clang -fopenmp
