@@ -25,14 +25,12 @@ def output(*words: object, **options: object) -> str:
 def prefix(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """What has been built is installed as it is, whatever it was built with."""
     folder = tmp_path_factory.mktemp("prefix")
+    build = Path(os.path.relpath(XFRUN.parent, ROOT))  # make takes no spaces, which ROOT may have
     built = [
-        f"--old-file={XFRUN.parent / name}"
-        for name in ("xfrun", "libxfrun.so.0", "xfrun.1", "xfrun.bash")
+        f"--old-file={build / name}" for name in ("xfrun", "libxfrun.so.0", "xfrun.1", "xfrun.bash")
     ]
     plain = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
-    output(
-        "make", "install", f"BUILD={XFRUN.parent}", f"PREFIX={folder}", *built, cwd=ROOT, env=plain
-    )
+    output("make", "install", f"BUILD={build}", f"PREFIX={folder}", *built, cwd=ROOT, env=plain)
     return folder
 
 

@@ -370,4 +370,6 @@ def test_options_are_the_defaults_of_requests(models) -> None:
     ],
 )
 def test_wrong_usage(words: list[object], expected: str) -> None:
-    assert expected in run("serve", "--port", 0, *words, status=2, timeout=30).stderr
+    assert (
+        expected in run("serve", "--port", 0, "--threads", 1, *words, status=2, timeout=30).stderr
+    )
