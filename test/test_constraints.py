@@ -100,7 +100,8 @@ def test_every_search_obeys(search: list[object]) -> None:
 
 
 @pytest.mark.parametrize(
-    "pattern", [r"\d{3}-\d{2,4}", r"(yes|no)( [a-zé]{1,4}){2}\.", r" \W[^a-z]\S", r"[😀-😏]{2} , \."]
+    "pattern",
+    [r"\d{3}-\d{2,4}", r"(yes|no)( [a-zé]{1,4}){2}\.", r" \W[^a-z]\S", r"[😀-😏]{2} , \."],
 )
 @pytest.mark.device
 def test_a_regex_matches_the_whole_output(pattern: str) -> None:
