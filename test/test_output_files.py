@@ -252,7 +252,7 @@ def test_convert_replaces_only_with_a_whole_file(tmp_path: Path) -> None:
 
 def test_bench_replaces_only_with_whole_outputs(output: Path, tmp_path: Path) -> None:
     words = (*BENCH, "--batch", 16, "--outputs", output)
-    fill_disk(words, 500)
+    fill_disk(words, 1100)  # LLVM's OpenMP library needs a kilobyte for a file of its own
     assert (output.read_text(), names(tmp_path)) == (OLD, ["out"])
     run(*words)
     assert [json.loads(line)["batch"] for line in as_lines(output.read_text())] == [16] * 16

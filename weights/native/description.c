@@ -69,8 +69,10 @@ static const char *const FILTERS[] = {[FILTER_NONE] = "none",
 #define FLAG(type, member) ROW(type, member, KIND_FLAG, "false", FLAGS)
 #define WORD(type, member, absent, words) ROW(type, member, KIND_WORD, absent, words)
 #define TEXT(type, member, absent) ROW(type, member, KIND_TEXT, absent, NULL)
+// NOLINTBEGIN(bugprone-macro-parentheses): offsetof takes none around a member
 #define ITEM(type, member, i, kind, absent, words) \
   { #member "." #i, offsetof(type, member[i]), kind, absent, words }
+// NOLINTEND(bugprone-macro-parentheses)
 #define THREE(type, member, ...)                                          \
   ITEM(type, member, 0, __VA_ARGS__), ITEM(type, member, 1, __VA_ARGS__), \
       ITEM(type, member, 2, __VA_ARGS__)
