@@ -82,6 +82,11 @@ bool slice_starts_with(Slice text, Slice start) {
          (start.length == 0 || memcmp(text.bytes, start.bytes, start.length) == 0);
 }
 
+bool slice_has_at(Slice text, size_t at, const char *mark) {
+  return at < text.length &&
+         slice_starts_with((Slice){text.bytes + at, text.length - at}, slice_of(mark));
+}
+
 bool slice_equals(Slice a, Slice b) { return a.length == b.length && slice_starts_with(a, b); }
 
 bool utf8_is_valid(Slice text) { return utf8_valid_length(text) == text.length; }

@@ -36,6 +36,7 @@ bool text_add_repaired(Text *, Slice bytes, Error *);
 Slice text_slice(const Text *);
 Slice slice_of(const char *string);
 bool slice_starts_with(Slice, Slice start);
+bool slice_has_at(Slice, size_t at, const char *mark);
 bool slice_equals(Slice, Slice);
 
 Slice utf8_skip_mark(Slice);  // a byte-order mark, if it starts with one

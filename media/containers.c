@@ -8,10 +8,6 @@ enum { CHUNK_HEAD = 8, MOST_HEAD = 1 << 24 };
 enum { LEAST_PLACEHOLDER = 0x7FFF0000 };
 enum { OGG_HEAD = 27, OGG_MOST_PAGE = 65307, OGG_LAST_PAGE = 4 };
 
-static bool has_at(Slice head, size_t at, const char *mark) {
-  return head.length >= at + strlen(mark) && memcmp(head.bytes + at, mark, strlen(mark)) == 0;
-}
-
 // `*whole` says whether there were so many more bytes.
 static bool read_on(const MediaFile *file, Text *head, size_t size, bool *whole, Error *error) {
   if (!text_reserve(head, size, error)) return false;
@@ -38,13 +34,14 @@ bool container_read_head(const MediaFile *file, Text *head, WaveData *data, Erro
   bool whole;
   *data = (WaveData){0};
   if (!read_on(file, head, CONTAINER_MARK, &whole, error)) return false;
-  if (!has_at(text_slice(head), 0, "RIFF") || !has_at(text_slice(head), 8, "WAVE")) return true;
+  if (!slice_has_at(text_slice(head), 0, "RIFF") || !slice_has_at(text_slice(head), 8, "WAVE"))
+    return true;
   while (whole) {
     size_t at = head->length;
     if (!read_on(file, head, CHUNK_HEAD, &whole, error)) return false;
     if (!whole) break;
     size_t size = word_at(head->bytes + at, 1);
-    if (has_at(text_slice(head), at, "data")) {
+    if (slice_has_at(text_slice(head), at, "data")) {
       *data = place_samples(file, text_slice(head), (int64_t)size);
       break;
     }
@@ -100,8 +97,8 @@ static bool check_size(int64_t size, int64_t stated, Error *error) {
 }
 
 bool container_check_whole(const MediaFile *file, Slice head, WaveData data, Error *error) {
-  if (has_at(head, 0, "OggS")) return check_ogg(file, error);
-  if (has_at(head, 0, "FORM") && has_at(head, 8, "AIF")) {
+  if (slice_has_at(head, 0, "OggS")) return check_ogg(file, error);
+  if (slice_has_at(head, 0, "FORM") && slice_has_at(head, 8, "AIF")) {
     int64_t size = __builtin_bswap32(word_at(head.bytes, 1));
     return size >= LEAST_PLACEHOLDER / 2 || check_size(file->size, size, error);
   }
@@ -129,7 +126,7 @@ static const char *describe(Slice head) {
       {0, "ID3", "this MP3 file is cut off or damaged, or libsndfile is older than 1.1"},
   };
   for (size_t i = 0; i < sizeof KNOWN / sizeof *KNOWN; i++)
-    if (has_at(head, KNOWN[i].at, KNOWN[i].mark)) return KNOWN[i].cause;
+    if (slice_has_at(head, KNOWN[i].at, KNOWN[i].mark)) return KNOWN[i].cause;
   return "this is not audio that xfrun reads (WAV, FLAC, MP3, Ogg, Opus, AIFF)";
 }
 

@@ -9,18 +9,14 @@ enum { MAX_FILE_BYTES = 1 << 30, BLOCK_BYTES = 1 << 16 };
 
 typedef enum { FORMAT_OTHER, FORMAT_JPEG, FORMAT_PNG } ImageFormat;
 
-static bool has_at(Bytes file, size_t at, const char *mark) {
-  return file.size >= at + strlen(mark) && memcmp(file.data + at, mark, strlen(mark)) == 0;
-}
-
-static ImageFormat format_of(Bytes file) {
-  return has_at(file, 0, "\xFF\xD8\xFF") ? FORMAT_JPEG
-         : has_at(file, 0, "\x89PNG")    ? FORMAT_PNG
-                                         : FORMAT_OTHER;
+static ImageFormat format_of(Slice file) {
+  return slice_has_at(file, 0, "\xFF\xD8\xFF") ? FORMAT_JPEG
+         : slice_has_at(file, 0, "\x89PNG")    ? FORMAT_PNG
+                                               : FORMAT_OTHER;
 }
 
 // Browsers and phones save these, often under the name of a JPEG.
-static bool refuse_format(Bytes file, Error *error) {
+static bool refuse_format(Slice file, Error *error) {
   static const struct {
     size_t at;
     const char *mark, *name;
@@ -29,9 +25,9 @@ static bool refuse_format(Bytes file, Error *error) {
                {4, "ftypavi", "AVIF"},
                {0, "GIF8", "GIF"},
                {0, "II*", "TIFF"}};
-  if (!file.size) return FAIL(error, "the file is empty");
+  if (!file.length) return FAIL(error, "the file is empty");
   for (size_t i = 0; i < sizeof KNOWN / sizeof *KNOWN; i++)
-    if (has_at(file, KNOWN[i].at, KNOWN[i].mark))
+    if (slice_has_at(file, KNOWN[i].at, KNOWN[i].mark))
       return FAIL(error, "this image is in %s format; xfrun reads JPEG and PNG", KNOWN[i].name);
   return FAIL(error, "not a JPEG or PNG image");
 }
@@ -65,16 +61,15 @@ static bool turn_upright(Image *image, int orientation, Error *error) {
   return true;
 }
 
-static bool decode(Bytes file, AlphaRule rule, Image *image, Error *error) {
-  ImageFormat format = format_of(file);
+static bool decode(Slice content, AlphaRule rule, Image *image, Error *error) {
+  Bytes file = {(const uint8_t *)content.bytes, content.length};
+  ImageFormat format = format_of(content);
   int orientation = 1;
   bool ok = format == FORMAT_JPEG  ? jpeg_decode(file, image, &orientation, error)
             : format == FORMAT_PNG ? png_decode(file, rule, image, &orientation, error)
-                                   : refuse_format(file, error);
+                                   : refuse_format(content, error);
   return ok && (orientation == 1 || turn_upright(image, orientation, error));
 }
-
-static Bytes bytes_of(const Text *text) { return (Bytes){(uint8_t *)text->bytes, text->length}; }
 
 // It stops early in a file that is no image.
 static bool read_all(const MediaFile *file, Text *content, Error *error) {
@@ -86,7 +81,7 @@ static bool read_all(const MediaFile *file, Text *content, Error *error) {
                        BLOCK_BYTES, error);
     if (count < 0) return false;
     content->length += (size_t)count;
-    if (format_of(bytes_of(content)) == FORMAT_OTHER) break;
+    if (format_of(text_slice(content)) == FORMAT_OTHER) break;
   }
   return true;
 }
@@ -95,7 +90,7 @@ bool image_read(MediaSource source, AlphaRule rule, Image *image, Error *error) 
   MediaFile file;
   Text content = {0};
   bool ok = media_open(&file, source, error) && read_all(&file, &content, error) &&
-            decode(bytes_of(&content), rule, image, error);
+            decode(text_slice(&content), rule, image, error);
   media_close(&file);
   free(content.bytes);
   return ok;
