@@ -3,6 +3,7 @@
 #include "base/tensor.h"
 #include "media/containers.h"
 
+#include <math.h>
 #include <sndfile.h>
 #include <soxr.h>
 #include <stdlib.h>
@@ -24,6 +25,7 @@ struct Audio {
   SNDFILE *decoder;  // NULL if the file's bytes are the samples
   SF_INFO info;
   int64_t frames, promised;  // the second is 0 if the file does not say
+  int64_t last;              // the frame before which reading stops
   int64_t most_seconds, samples_left;
   soxr_t resampler;
   bool ended;
@@ -135,7 +137,8 @@ static bool open_resampler(Audio *audio, int rate, Error *error) {
 
 static Audio *create(Error *error) {
   Audio *audio = calloc(1, sizeof *audio);
-  if (!audio) (void)FAIL_MEMORY(error);
+  if (!audio) return (void)FAIL_MEMORY(error), NULL;
+  audio->last = ENDLESS;
   return audio;
 }
 
@@ -188,7 +191,9 @@ static bool check_end(const Audio *audio, Error *error) {
 static bool decode(Audio *audio, int wanted, Error *error) {
   int channels = audio->info.channels;
   float *block = audio->block;
-  int count = (int)sf_readf_float(audio->decoder, block, MIN(wanted, BLOCK_VALUES / channels));
+  int64_t left = audio->last - audio->frames;
+  wanted = (int)MIN(MIN(wanted, BLOCK_VALUES / channels), left);
+  int count = (int)sf_readf_float(audio->decoder, block, wanted);
   for (int i = 0; channels > 1 && i < count; i++) {
     float sum = 0;
     for (int channel = 0; channel < channels; channel++) sum += block[i * channels + channel];
@@ -196,7 +201,27 @@ static bool decode(Audio *audio, int wanted, Error *error) {
   }
   audio->first = 0, audio->end = count, audio->frames += count;
   audio->ended = count == 0;
-  return !audio->ended || check_end(audio, error);
+  return !audio->ended || !left || check_end(audio, error);
+}
+
+static int64_t frame_at(const Audio *audio, double seconds) {
+  return llround(fmin(seconds * audio->info.samplerate, (double)ENDLESS));
+}
+
+// It seeks, so that a list of a long recording's parts does not decode it once for each. An MP3
+// frame borrows bits from earlier ones, so decoding starts a second early.
+bool audio_choose_part(Audio *audio, double start, double end, Error *error) {
+  if (!audio->decoder || audio_is_live(audio)) return FAIL(error, "only a file has parts");
+  if (!(start >= 0 && end > start))
+    return FAIL(error, "there is no part from %g to %g seconds", start, end);
+  int64_t first = frame_at(audio, start);
+  audio->last = MAX(frame_at(audio, end), first + 1);
+  audio->frames = MAX(first - audio->info.samplerate, 0);
+  audio->ended = audio->frames && sf_seek(audio->decoder, audio->frames, SEEK_SET) != audio->frames;
+  // This leaves the part's first frame in the block.
+  while (!audio->ended && audio->frames <= first)
+    if (!decode(audio, (int)MAX(first - audio->frames, 1), error)) return false;
+  return !audio->ended || FAIL(error, "the recording ends before %g seconds", start);
 }
 
 static bool read_some(Audio *audio, float *samples, int wanted, int *count, Error *error) {

@@ -13,6 +13,9 @@ Audio *audio_of_samples(const float *samples, size_t count, Error *);
 void audio_close(Audio *);
 // Whether it is read from a pipe as it comes.
 bool audio_is_live(const Audio *);
+// Before any reading, keeps only the seconds from `start` to `end`, or to the recording's own end
+// if that comes first. The source must be a file.
+bool audio_choose_part(Audio *, double start, double end, Error *);
 // Reading then fails past so many seconds; 0 is no limit.
 void audio_limit(Audio *, int64_t seconds, int rate);
 

@@ -3,6 +3,7 @@
 #include "tasks/task.h"
 #include "text/compose.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -79,6 +80,8 @@ static bool read_second(const Job *job, const xfrun_value *all, Input *input, Te
 static bool read_source(const xfrun_value *all, Input *input, Text *path, Error *error) {
   const xfrun_value *named = xfrun_get(all, "path"), *file = xfrun_get(all, "file");
   input->samples = xfrun_get(all, "samples");
+  input->start = xfrun_get_number(all, "start", 0);
+  input->end = xfrun_get_number(all, "end", INFINITY);
   input->threads = (int)MAX(MIN(xfrun_get_number(all, "threads", 1), 1024), 1);
   if (input->samples)
     return input->samples->type == XFRUN_FLOATS || FAIL_USAGE(error, "\"samples\" must be floats");

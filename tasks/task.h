@@ -32,7 +32,8 @@ typedef struct {
   // For a job that reads files: "path" or "file", or else "samples". None is as an empty line.
   MediaSource source;
   const xfrun_value *samples;
-  int threads;  // that may share the work of `begin`
+  double start, end;  // of a recording's part, in seconds; 0 and infinity for the whole
+  int threads;        // that may share the work of `begin`
 } Input;
 
 struct TaskKind {

@@ -84,13 +84,16 @@ static int decode_piped(Bytes bytes, Error *error) {
   return count;
 }
 
-static void check_signal(int count, double tolerance) {
-  assert_in_range(count, SECONDS * RATE - 1, SECONDS * RATE + 1);
+static void check_part(int count, double start, double end, double tolerance) {
+  int expected = (int)lround((end - start) * RATE);
+  assert_in_range(count, expected - 1, expected + 1);
   double squares = 0;
   for (int i = 200; i < count - 200; i++)
-    squares += pow(decoded[i] - signal_at((double)i / RATE), 2);
+    squares += pow(decoded[i] - signal_at(start + (double)i / RATE), 2);
   assert_true(sqrt(squares / count) < tolerance);
 }
+
+static void check_signal(int count, double tolerance) { check_part(count, 0, SECONDS, tolerance); }
 
 static const Form FORMS[] = {{SF_FORMAT_WAV | SF_FORMAT_PCM_U8, RATE, 1, 6e-3},
                              {WAVE_16, RATE, 1, 3e-5},
@@ -123,6 +126,34 @@ static void every_form_gives_the_signal_and_fails_when_cut(void **state) {
   }
 }
 
+// The number of samples, or -1.
+static int decode_part(Bytes bytes, double start, double end, Error *error) {
+  Audio *audio = audio_open((MediaSource){.bytes = bytes}, RATE, error);
+  int count = 0;
+  bool ok = audio && audio_choose_part(audio, start, end, error) &&
+            audio_read(audio, decoded, (SECONDS + 1) * RATE, &count, error);
+  audio_close(audio);
+  return ok ? count : -1;
+}
+
+static void a_part_of_every_form_is_that_stretch_of_the_signal(void **state) {
+  (void)state;
+  for (const Form *form = FORMS; form < FORMS + sizeof FORMS / sizeof *FORMS; form++) {
+    Error error;
+    Bytes bytes = encode(*form);
+    if (!bytes.data) continue;
+    // A fifth of a second is a whole number of frames at every rate.
+    for (int fifth = 0; fifth <= 5 * (SECONDS - 1); fifth++) {
+      double start = fifth / 5.0;
+      check_part(decode_part(bytes, start, start + 1, &error), start, start + 1, form->tolerance);
+    }
+    check_part(decode_part(bytes, 2, 60, &error), 2, SECONDS, form->tolerance);
+    assert_int_equal(decode_part(bytes, SECONDS + 0.2, 60, &error), -1);
+    assert_non_null(strstr(error.message, "ends before"));
+    free((void *)bytes.data);
+  }
+}
+
 static void a_wave_without_a_true_length_runs_to_its_end(void **state) {
   (void)state;
   static const uint32_t SIZES[] = {0, 0x7FFFF000, 0x80000000, 0xFFFFFFFF};
@@ -134,6 +165,8 @@ static void a_wave_without_a_true_length_runs_to_its_end(void **state) {
     memcpy((uint8_t *)bytes.data + 40, &SIZES[i], 4);
     check_signal(decode((MediaSource){.bytes = bytes}, &error), 3e-5);
     check_signal(decode_piped(bytes, &error), 3e-5);
+    check_part(decode_part(bytes, 2, 60, &error), 2, SECONDS, 3e-5);
+    assert_int_equal(decode_part(bytes, SECONDS + 0.2, 60, &error), -1);
   }
   free((void *)bytes.data);
 }
@@ -160,6 +193,9 @@ static void an_mp3_without_a_true_length_runs_to_its_end(void **state) {
   for (int i = 0; i < 2; i++) memcpy(two + i * one.size, one.data, one.size);
   assert_in_range(count_samples((Bytes){two, 2 * one.size}), 2 * SECONDS * RATE,
                   2.1 * SECONDS * RATE);
+  Error error;
+  assert_int_equal(decode_part((Bytes){two, 2 * one.size}, SECONDS + 1, SECONDS + 2, &error), RATE);
+  assert_int_equal(decode_part((Bytes){two, 2 * one.size}, 3 * SECONDS, 60, &error), -1);
   // The first frame, which had the note, has a far higher bit rate than the others.
   memset(memmem(two, 64, "Xing", 4), 0, 4);
   assert_in_range(count_samples((Bytes){two, one.size}), SECONDS * RATE, 1.05 * SECONDS * RATE);
@@ -237,6 +273,7 @@ int main(void) {
   signal(SIGPIPE, SIG_IGN);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_form_gives_the_signal_and_fails_when_cut),
+      cmocka_unit_test(a_part_of_every_form_is_that_stretch_of_the_signal),
       cmocka_unit_test(a_wave_without_a_true_length_runs_to_its_end),
       cmocka_unit_test(an_mp3_without_a_true_length_runs_to_its_end),
       cmocka_unit_test(features_follow_their_definition)};

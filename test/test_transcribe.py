@@ -113,14 +113,39 @@ def test_records_name_files_and_settings(clips, tmp_path):
     assert '"path"' in bad["error"]
 
 
-def test_a_record_for_a_part_of_a_file_fails(clips):
-    path = str(clips[0])
-    records = [{"audio_filepath": path, "offset": 0}, {"path": path, "start": 3, "offset": 3}]
-    records += [{"audio_filepath": path, "offset": 0.2}, {"wav": path, "start": 0, "end": 0.2}]
+def test_a_record_may_choose_a_part_of_a_file(clips, tmp_path):
+    one, two = KNOWN["seconds"][:2]
+    both = str(write_wav(tmp_path / "both.wav", syllables(one, 0) + syllables(two, 1)))
+    records = [
+        {"audio_filepath": both, "offset": 0, "duration": one},
+        {"audio_filepath": both, "offset": one, "duration": two + 5},
+        {"audio_filepath": both, "offset": one, "duration": None},
+        {"wav": both, "start": 0, "end": one},
+        {"wav": both, "start": one, "end": -1},
+        {"audio_filepath": str(clips[1]), "duration": 0.1},
+        {"path": str(clips[1]), "start": 0.2, "offset": 0.2},
+    ]
     lines = "".join(json.dumps(each) + "\n" for each in records)
-    done = run(*RAW, "--input-format", "jsonl", "--format", "text", stdin=lines, status=3)
-    assert done.stdout.split("\n") == [TEXTS[0], TEXTS[0], "", "", ""]
-    assert 'line 3: "offset" asks' in done.stderr and 'line 4: "start" asks' in done.stderr
+    results = run_jsonl(*RAW, "--input-format", "jsonl", stdin=lines)
+    heard = [(result["text"], result["duration"]) for result in results]
+    assert heard == [(TEXTS[i], KNOWN["seconds"][i]) for i in (0, 1, 1, 0, 1, 1, 1)]
+    first = run(*RAW, "--input-format", "jsonl", stdin=json.dumps(records[0]))
+    assert "ignored" not in first.stderr
+
+
+@pytest.mark.parametrize(
+    ("part", "cause"),
+    [
+        ({"start": 99}, "ends before 99 seconds"),
+        ({"start": 1e300}, "ends before 1e+300 seconds"),
+        ({"start": 0.3, "end": 0.2}, "no part from 0.3 to 0.2 seconds"),
+        ({"start": -1}, '"start" is below 0'),
+        ({"start": 0, "end": "0:02"}, '"end" must be a number of seconds'),
+    ],
+)
+def test_a_part_that_does_not_exist_fails(part, cause, clips):
+    record = json.dumps({"wav": str(clips[0])} | part)
+    assert cause in run_jsonl(*RAW, "--input-format", "jsonl", stdin=record, status=3)[0]["error"]
 
 
 def test_a_recording_without_an_extension_is_no_list_and_no_output(clips, tmp_path):

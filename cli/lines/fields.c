@@ -56,7 +56,6 @@ static bool is_constraint(const char *name) {
 }
 
 static Meaning find_meaning(const Work *work, const char *typed, const json_t *value) {
-  if (work->reads_files && entry_is_path_field(typed)) return (Meaning){typed};
   if (work->reads_files && !strcmp(typed, "key")) return (Meaning){"id", 1};
   for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++)
     for (int j = 0; j < 3 && NAMES[i][j]; j++) {
@@ -82,7 +81,8 @@ static void ignore(const Work *work, const char *typed) {
 static bool choose(const Work *work, json_t *record, const char *typed, json_t *chosen,
                    Error *error) {
   json_t *value = json_object_get(record, typed);
-  Meaning meaning = find_meaning(work, typed, value);
+  bool names_file = work->reads_files && entry_reads_field(record, typed);
+  Meaning meaning = names_file ? (Meaning){typed} : find_meaning(work, typed, value);
   const char *rival =
       meaning.name ? json_string_value(json_object_get(chosen, meaning.name)) : NULL;
   json_t *other = rival ? json_object_get(record, rival) : NULL;

@@ -39,6 +39,13 @@ bool media_survey_line(const void *context, SourceLine line, uint32_t *checksum,
   return ok;
 }
 
+static size_t bytes_meant(const MediaEntry *entry) {
+  enum { BYTES_A_SECOND = 32000 };  // of 16 kHz in 16 bits
+  double whole = (double)entry->status.st_size;
+  double part = MAX(entry->end - entry->start, 0) * BYTES_A_SECOND;
+  return (size_t)(entry->end ? MIN(part, whole) : whole);
+}
+
 bool media_add_line(Pipeline *pipeline, Window *window, Line *line, SourceLine given,
                     Error *error) {
   MediaEntry entry;
@@ -46,12 +53,13 @@ bool media_add_line(Pipeline *pipeline, Window *window, Line *line, SourceLine g
   if (line->failed) return true;
   if (!read_entry(pipeline->work, given, &entry, &failure)) line_fail(line, failure.message);
   line->path = entry.path;
+  line->start = entry.start, line->end = entry.end;
   entry.path = NULL;
   // A list from a pipe has had no survey.
   bool ok = check_not_output(pipeline->work, &entry, error) &&
             (!entry.key || (line->id = json_lenient_string(entry.key)) || FAIL_MEMORY(error));
   // In the measure of lines of text, so that a window of large files has fewer of them.
-  window->bytes += (size_t)entry.status.st_size /
+  window->bytes += bytes_meant(&entry) /
                    (WINDOW_FILE_BYTES / WINDOW_BYTES_A_LINE / (size_t)pipeline->window_lines);
   entry_free(&entry);
   return ok;

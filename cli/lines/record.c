@@ -139,6 +139,8 @@ static bool read_line(Draft *draft, Line *line, Error *error) {
   if (work->reads_files) {
     add(draft, (xfrun_value){"threads", XFRUN_INTEGER, .number = line->threads}, NULL);
     if (line->path) add_text(draft, "path", slice_of(line->path));
+    if (line->start) add(draft, (xfrun_value){"start", XFRUN_NUMBER, .number = line->start}, NULL);
+    if (line->end) add(draft, (xfrun_value){"end", XFRUN_NUMBER, .number = line->end}, NULL);
     return work->input_format != FORMAT_JSONL || (line->path && !*line->path) ||
            (read_json(draft, line, error) &&
             (line->path || FAIL(error, "the record has no \"path\"")));

@@ -9,6 +9,7 @@ typedef struct {
   int64_t number;          // in the whole input, from 1
   Text text, target_text;  // as given, until the task is made
   char *path;              // where lines name files
+  double start, end;       // of a part of that file, as in MediaEntry
   int threads;             // that may share the reading of its file
   int64_t audio_done;      // milliseconds that have been counted as progress
   json_t *id;              // a record's, to be echoed

@@ -6,7 +6,6 @@
 #include "cli/files/paths.h"
 
 #include <ctype.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -15,7 +14,23 @@
 static const char *const PATH_FIELDS[] = {"path",  "wav", "audio_filepath", "file_name", "audio",
                                           "image", NULL};
 
-bool entry_is_path_field(const char *name) {
+// How a toolkit's lists choose a part of a file. Beside any other path, these names are data.
+typedef struct {
+  const char *path, *start, *end;
+  bool end_is_length;
+} PartFields;
+
+static const PartFields *part_fields(const json_t *record) {
+  static const PartFields NEMO = {"audio_filepath", "offset", "duration", true};
+  static const PartFields WENET = {"wav", "start", "end", false};
+  const PartFields *fields = json_object_get(record, NEMO.path) ? &NEMO : &WENET;
+  const json_t *start = json_object_get(record, fields->start);
+  return json_object_get(record, fields->path) && start && !json_is_null(start) ? fields : NULL;
+}
+
+bool entry_reads_field(const json_t *record, const char *name) {
+  const PartFields *part = part_fields(record);
+  if (part && (!strcmp(name, part->start) || !strcmp(name, part->end))) return true;
   const char *const *field = PATH_FIELDS;
   while (*field && strcmp(*field, name) != 0) field++;
   return *field;
@@ -49,15 +64,26 @@ static bool locate(const char *list, Slice name, MediaEntry *entry, Error *error
   return true;
 }
 
-// In NeMo's and WeNet's lists these choose a part of a file. Its whole text would be a wrong
-// answer.
-static bool check_whole(const json_t *record, Error *error) {
-  bool nemo = json_object_get(record, "audio_filepath") &&
-              json_number_value(json_object_get(record, "offset")) > 0;
-  bool wenet = json_object_get(record, "wav") && json_is_number(json_object_get(record, "start"));
-  return (!nemo && !wenet) ||
-         FAIL(error, "\"%s\" asks for a part of a recording; cut it out into a file of its own",
-              nemo ? "offset" : "start");
+static bool read_seconds(const json_t *record, const char *name, double *seconds, Error *error) {
+  const json_t *value = json_object_get(record, name);
+  *seconds = json_number_value(value);
+  return !value || json_is_null(value) || json_is_number(value) ||
+         FAIL(error, "\"%s\" must be a number of seconds", name);
+}
+
+// For the file's end, NeMo writes a duration of 0 or none, and Kaldi an end of -1.
+static bool read_part(const json_t *record, MediaEntry *entry, Error *error) {
+  const PartFields *fields = part_fields(record);
+  if (!fields) return true;
+  if (!read_seconds(record, fields->start, &entry->start, error) ||
+      !read_seconds(record, fields->end, &entry->end, error))
+    return false;
+  if (entry->start < 0) return FAIL(error, "\"%s\" is below 0", fields->start);
+  if (entry->end <= 0)
+    entry->end = 0;
+  else if (fields->end_is_length)
+    entry->end += entry->start;
+  return true;
 }
 
 static bool read_record(const char *list, Slice line, MediaEntry *entry, Error *error) {
@@ -65,7 +91,8 @@ static bool read_record(const char *list, Slice line, MediaEntry *entry, Error *
   const char *name = NULL;
   for (const char *const *field = PATH_FIELDS; *field && !name; field++)
     name = json_string_value(json_object_get(record, *field));
-  bool ok = !name || (locate(list, slice_of(name), entry, error) && check_whole(record, error));
+  bool ok =
+      !name || (locate(list, slice_of(name), entry, error) && read_part(record, entry, error));
   json_decref(record);
   return ok;
 }
