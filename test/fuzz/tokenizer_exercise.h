@@ -42,7 +42,7 @@ static inline void exercise_text(const Model *model, const Tokenizer *tokenizer,
     tokens_truncate(&tokens, 3);
   }
   int dropped;
-  if (tokenizer_encode_pair(tokenizer, text, text, 9, &tokens, &dropped, &error) &&
+  if (tokenizer_encode_pair(tokenizer, text, text, 9, text.length % 2, &tokens, &dropped, &error) &&
       tokens.count > 9)
     abort();
   tokens_free(&tokens);
