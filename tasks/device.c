@@ -2,6 +2,7 @@
 #include "tasks/runner.h"
 
 #include <stdlib.h>
+#include "base/plain_locale.h"
 
 bool device_parse(Slice text, EngineOptions *options) {
   options->device = slice_equals(text, slice_of("cpu")) ? DEVICE_CPU : DEVICE_CUDA;
@@ -61,6 +62,7 @@ static bool open_draft(xfrun_engine *runner, const xfrun_settings *settings, Eng
 }
 
 xfrun_engine *xfrun_engine_open(xfrun_model *held, const xfrun_settings *settings, Error *error) {
+  IN_PLAIN_LOCALE;
   const Wishes *wishes = &wishes_or_none(settings)->wishes;
   xfrun_engine *runner = malloc(sizeof *runner);
   if (!runner) {

@@ -1,5 +1,6 @@
 #include "tasks/job.h"
 
+#include "base/plain_locale.h"
 #include "tasks/chat.h"
 #include "tasks/constrain.h"
 #include "tasks/ids.h"
@@ -194,11 +195,13 @@ static Job *with_facts(Job *job, Error *error) {
 }
 
 Job *xfrun_job_derive(const Job *parent, const xfrun_settings *settings, Error *error) {
+  IN_PLAIN_LOCALE;
   return with_facts(job_derive(parent, wishes_or_none(settings), error), error);
 }
 
 Job *xfrun_job_open(xfrun_model *held, const char *kind, const xfrun_settings *settings,
                     Error *error) {
+  IN_PLAIN_LOCALE;
   for (size_t i = 0; i < sizeof KINDS / sizeof(TaskKind *); i++) {
     if (strcmp(KINDS[i]->name, kind) != 0) continue;
     Job start = {held, held->model, KINDS[i]};

@@ -1,4 +1,5 @@
 // The languages of a model, as a list of values.
+#include "base/plain_locale.h"
 #include "tasks/model.h"
 #include "text/chat/chat.h"
 #include "text/language.h"
@@ -37,6 +38,7 @@ static bool list_languages(xfrun_model *held, const Tokenizer *tokenizer, Error 
 }
 
 const xfrun_value *xfrun_model_languages(xfrun_model *held, Error *error) {
+  IN_PLAIN_LOCALE;
   const Tokenizer *tokenizer = model_tokenizer(held, error);
   if (!tokenizer) return NULL;
   pthread_mutex_lock(&held->lock);

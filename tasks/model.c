@@ -1,5 +1,6 @@
 #include "tasks/model.h"
 
+#include "base/plain_locale.h"
 #include "engine/model/language_pair.h"
 #include "text/language.h"
 #include "weights/load.h"
@@ -134,6 +135,7 @@ xfrun_model *model_adopt(Model *model, Error *error) {
 }
 
 xfrun_model *xfrun_model_open(const char *name, const xfrun_settings *settings, Error *error) {
+  IN_PLAIN_LOCALE;
   settings = wishes_or_none(settings);
   xfrun_model *held = model_adopt(NULL, error);
   if (!held) return NULL;
@@ -190,6 +192,7 @@ Constraints *model_constraints(xfrun_model *held, Error *error) {
 }
 
 bool xfrun_model_token(xfrun_model *held, int32_t id, xfrun_value *bytes, Error *error) {
+  IN_PLAIN_LOCALE;
   const TokenTexts *texts = model_token_texts(held, error);
   if (!texts) return false;
   if (id < 0 || id >= texts->count) return FAIL_USAGE(error, "id %d is outside the vocabulary", id);
@@ -234,6 +237,7 @@ static bool sum_field(void *context, Field field, Error *error) {
 
 // Tensors and assets are added up, since their order differs between the formats of one model.
 bool xfrun_model_checksum(const xfrun_model *held, uint32_t *checksum, Error *error) {
+  IN_PLAIN_LOCALE;
   const Model *model = held->model;
   uLong sum = 0;
   if (!description_write(model, sum_field, &sum, error)) return false;

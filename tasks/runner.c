@@ -1,5 +1,7 @@
 #include "tasks/runner.h"
 
+#include "base/plain_locale.h"
+
 #include <stdlib.h>
 
 // A pass over a few tokens costs nearly as much as one over many. So while requests are waiting
@@ -138,6 +140,7 @@ static bool report_tokens(xfrun_engine *runner, const Event *event, Task *task, 
 }
 
 bool xfrun_step(xfrun_engine *runner, const xfrun_event **events, size_t *count, Error *error) {
+  IN_PLAIN_LOCALE;
   const Event *own;
   int own_count;
   *count = runner->event_count = 0;

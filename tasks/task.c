@@ -1,5 +1,7 @@
 #include "tasks/task.h"
 
+#include "base/plain_locale.h"
+
 #include <stdlib.h>
 
 Call *task_call(Task *task, RequestKind kind, Error *error) {
@@ -79,6 +81,7 @@ static bool begin(Task *task, const xfrun_value *all, const xfrun_settings *own,
 
 Task *xfrun_task_create(const Job *job, const xfrun_value *input, size_t count,
                         const xfrun_settings *settings, Error *error) {
+  IN_PLAIN_LOCALE;
   Task *task = calloc(1, sizeof *task + job->kind->size);
   if (!task) {
     (void)FAIL_MEMORY(error);
@@ -120,6 +123,7 @@ static void make_result(Task *task) {
 }
 
 const xfrun_value *xfrun_task_read(Task *task, Error *error) {
+  IN_PLAIN_LOCALE;
   if (task->open_calls) {
     (void)FAIL_USAGE(error, "the task is not done");
     return NULL;

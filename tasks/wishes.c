@@ -1,6 +1,7 @@
 #include "tasks/wishes.h"
 
 #include "base/names.h"
+#include "base/plain_locale.h"
 #include "engine/engine.h"
 
 #include <stdlib.h>
@@ -207,6 +208,7 @@ void xfrun_settings_free(xfrun_settings *settings) {
 }
 
 bool xfrun_set(xfrun_settings *settings, const char *name, const char *value, Error *error) {
+  IN_PLAIN_LOCALE;
   int index = wish_index(name);
   if (index < 0) {
     const Setting *row = setting_find(name);

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT, XFRUN, is_sanitized, run
-from sample_text import MARIAN
+from sample_text import MARIAN, T5
 
 pytestmark = pytest.mark.skipif(
     is_sanitized() or not (XFRUN.parent / "libxfrun.so.0").exists() or "emulated" in XFRUN.name,
@@ -77,3 +77,41 @@ def test_the_manual_s_examples(prefix: Path, number: int, tmp_path: Path) -> Non
         [tmp_path / "a.out", "./none", "a"], env=env, capture_output=True, check=False
     )
     assert (failed.returncode, failed.stderr.count(b"\n")) == (1, 1)
+
+
+def compile_program(prefix: Path, source: str, folder: Path) -> Path:
+    (folder / "own.c").write_text(source)
+    places = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
+    output("cc", "own.c", *places, "-lxfrun", "-o", "own", cwd=folder)
+    return folder / "own"
+
+
+IN_OWN_LOCALE = """
+#include <locale.h>
+#include <stdio.h>
+#include <xfrun.h>
+
+int main(int argc, char **argv) {
+  xfrun_error error;
+  setlocale(LC_ALL, "");
+  xfrun_settings *settings = xfrun_settings_create(&error);
+  for (int i = 3; i < argc; i += 2)
+    if (!xfrun_set(settings, argv[i], argv[i + 1], &error)) return !puts(error.message);
+  xfrun_model *model = xfrun_model_open(argv[1], settings, &error);
+  xfrun_engine *engine = model ? xfrun_engine_open(model, settings, &error) : NULL;
+  const xfrun_value *result =
+      engine ? xfrun_run(engine, "translate", argv[2], settings, &error) : NULL;
+  printf("%s\\n%.1f\\n", result ? xfrun_get_text(result, "text") : error.message, 0.5);
+}
+"""
+
+
+@pytest.mark.skipif(not Path("/usr/share/i18n/locales/de_DE").exists(), reason="needs locales")
+def test_a_decimal_comma_changes_nothing_and_is_kept(prefix: Path, tmp_path: Path) -> None:
+    output("localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "de_DE")
+    settings = {"from": "en", "to": "de", "beam": 2, "length-penalty": 0.6, "max-tokens": 8}
+    wanted = run("translate", "-m", T5, *(f"--{a}={b}" for a, b in settings.items()), "the house")
+    words = [word for pair in settings.items() for word in pair]
+    env = os.environ | {"LOCPATH": str(tmp_path), "LC_ALL": "de_DE"}
+    program = compile_program(prefix, IN_OWN_LOCALE, tmp_path)
+    assert output(program, T5, "the house", *words, env=env) == wanted.stdout + "0,5\n"
