@@ -52,6 +52,10 @@ def test_terms_are_whole_words_outside_spans(tmp_path: Path) -> None:
         "\ufeffhouse\tHu\u0308tte\r\n\r\n",
         "Our terms\n\nEnglish;German\nhouse;Hütte;a note\n",
         'source,target\n"house", Hütte',
+        "cellar\tKeller\rhouse\tHütte\r",
+        'house,Hütte,"Not a building:\r\nsource, code"\r\n',
+        "house;Hütte;small, old, red, of wood\n",
+        "Source language,Target language,Source term,Target term\nen,de,house,Hütte\n",
     ],
 )
 def test_a_glossary_as_people_save_it(text: str, tmp_path: Path) -> None:
@@ -62,7 +66,33 @@ def test_a_glossary_as_people_save_it(text: str, tmp_path: Path) -> None:
     )
 
 
-@pytest.mark.parametrize("text", ["a\tb\nhouse\n", "house\tHaus\nhouse\tHütte\n"])
+@pytest.mark.parametrize(
+    ("text", "source", "word"),
+    [
+        ("Term [en],Description [en],Term [de]\nhouse,a building,Hütte\n", "the house", "Hütte"),
+        ("French (FR),German (DE),English (US)\nmaison,Hütte,house\n", "the house", "Hütte"),
+        ("house,maison,en,fr\nhouse,Hütte,en,de\n", "the house", "Hütte"),
+        ("Number,Note,en,de\n1,,house,Hütte\n", "the house", "Hütte"),
+        ('"5"" house","Hütte"\n', 'the 5" house', "Hütte"),
+        ('"red" house\tHütte\n', 'the "red" house', "Hütte"),
+        ("is\tsv\nhouse\tHütte\n", "it is", "sv"),
+    ],
+)
+def test_the_cells_for_the_languages_are_read(
+    text: str, source: str, word: str, tmp_path: Path
+) -> None:
+    words = ["translate", *MODELS["t5"], *SHORT, "--glossary", glossary(tmp_path, text)]
+    assert word.lower() in run(*words, source).stdout.lower()
+
+
+@pytest.mark.parametrize("header", ["en,fr", "English,French"])
+def test_a_glossary_for_another_language_is_refused(header: str, tmp_path: Path) -> None:
+    terms = glossary(tmp_path, f"{header}\nhouse,maison\n")
+    failed = run("translate", *MODELS["t5"], "--glossary", terms, "a", status=1)
+    assert "line 1: the header has no column for 'de'" in failed.stderr
+
+
+@pytest.mark.parametrize("text", ["a\tb\nhouse\n", "house\tHaus\nhouse\tHütte\n", "a,b\rhouse"])
 def test_a_bad_glossary_names_its_line(text: str, tmp_path: Path) -> None:
     assert "line 2" in run(*TRANSLATE, "--glossary", glossary(tmp_path, text), "a", status=1).stderr
 
