@@ -4,6 +4,7 @@
 #include "text/documents/characters.h"
 #include "text/documents/formats.h"
 #include "text/documents/html_encoding.h"
+#include "text/documents/markdown_syntax.h"
 #include "text/documents/writer.h"
 
 #include <stdio.h>
@@ -43,11 +44,12 @@ static void escape_unquoted(Writer *writer, Slice text) {
 
 size_t template_length(Slice text, ItemKind *kind) {
   enum { LONGEST = 512 };
-  if (byte_at(text, 0) != '{' || !byte_is_one_of(byte_at(text, 1), "{%")) return 0;
-  bool is_value = text.bytes[1] == '{';
+  bool is_value = starts_with(text, "{{"), is_angled = starts_with(text, "<%");
+  if (!is_value && !is_angled && !starts_with(text, "{%")) return 0;
   Slice inside = {text.bytes + 2, MIN(text.length - 2, LONGEST)};
-  size_t end = find_string(inside, is_value ? "}}" : "%}");
+  size_t end = find_string(inside, is_value ? "}}" : is_angled ? "%>" : "%}");
   if (end == SIZE_MAX) return 0;
+  is_value |= is_angled && inside.bytes[0] == '=';
   *kind = is_value && !byte_is_one_of(inside.bytes[0], "#/^<%") ? ITEM_WORD : ITEM_BREAK;
   return end + 4 + (byte_at(text, end + 4) == '}');
 }
@@ -317,7 +319,7 @@ bool html_parse(Document *document) {
   Inlines inlines = {.document = document};
   const char *from = document->options.from;
   HtmlReader reader = {&inlines, .language = slice_of(from ? from : "")};
-  html_add_block(&reader, (Range){skeleton_start(document), document->skeleton.length}, false);
+  html_add_block(&reader, (Range){markdown_body_start(document), document->skeleton.length}, false);
   // Without it a browser would guess, and the source may have been plain ASCII.
   if (reader.head_end && !reader.declares_encoding && !skeleton_start(document))
     skeleton_add_edit(document, (Range){reader.head_end - 1, reader.head_end},

@@ -32,5 +32,5 @@ void html_add_block(HtmlReader *, Range, bool keeps_first_line);
 void html_end_paragraph(HtmlReader *);
 
 void html_add_entity(Inlines *, Range bytes, const char *decoded);
-// The length of a site generator's {{ value }} or {% statement %} that the text starts with, or 0.
+// The length of the {{ value }}, {% statement %} or <% code %> that the text starts with, or 0.
 size_t template_length(Slice, ItemKind *);

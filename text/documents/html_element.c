@@ -27,8 +27,12 @@ static bool forbids_translation(const Document *document, const Tag *tag, Slice 
   Slice own = html_value_of(document, tag, "lang");
   bool is_foreign = own.length && language.length && !is_listed(tag->name, "html body") &&
                     !is_same_language(own, language);
-  return is_foreign || is_named(html_value_of(document, tag, "translate"), "no") ||
-         find_string(html_value_of(document, tag, "class"), "notranslate") != SIZE_MAX;
+  Slice classes = html_value_of(document, tag, "class");
+  // Its text is the name of an icon, which the font draws.
+  bool is_icon = find_string(classes, "material-icons") != SIZE_MAX ||
+                 find_string(classes, "material-symbols") != SIZE_MAX;
+  return is_foreign || is_icon || is_named(html_value_of(document, tag, "translate"), "no") ||
+         find_string(classes, "notranslate") != SIZE_MAX;
 }
 
 static bool asks_for_translation(const Document *document, const Tag *tag) {

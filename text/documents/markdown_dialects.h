@@ -1,4 +1,4 @@
-// The blocks that MkDocs, Jekyll, Pandoc and Obsidian add to Markdown, which md4c does not know.
+// The blocks that site generators, Pandoc and Obsidian add to Markdown, which md4c does not know.
 #pragma once
 
 #include "text/documents/skeleton.h"

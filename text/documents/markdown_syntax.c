@@ -118,6 +118,7 @@ size_t markdown_extension_length(Slice text, size_t at, ItemKind *kind) {
       size_t end = find_string(near, "]]");
       return end == SIZE_MAX ? 0 : end + 2;
     }
+    if (second == '@' || starts_with(rest, "[-@")) return skip_past(near, 1, ']', "[");
     *kind = ITEM_POINT;
     return second == '^' ? skip_past(near, 1, ']', " [") : 0;
   default: return starts_word ? address_length(rest) : 0;

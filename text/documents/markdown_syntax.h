@@ -9,7 +9,7 @@ size_t markdown_body_start(const Document *);
 // The length of the "(target "title")" or "[label]" that the text starts with, or 0.
 size_t markdown_target_length(Slice);
 
-// The length of the address, formula, footnote, emoji or template that starts at `at`, or 0.
+// The length of the address, formula, footnote, citation, emoji or template at `at`, or 0.
 size_t markdown_extension_length(Slice text, size_t at, ItemKind *);
 
 // The length of the directive, such as "[!NOTE]" or "::: tip", that a line starts with, or 0.
