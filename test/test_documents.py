@@ -234,6 +234,11 @@ def texts_of(kind: str, content: str) -> list[str]:
         ("html", "---\nlayout: default\n---\n<p>One.</p>", ["One."]),
         ("html", "<% if a <b then %>Dear <%= user.name %>,<% end %>", ["Dear {x1},"]),
         ("html", '<a><i class="material-icons">home</i></a><p>One.', ["One."]),
+        ("json", '{"a": "On %date% by %user.name%."}', ["On {x1} by {x2}."]),
+        ("json", '{"a": "It has %#@files@ of %dpx%s now."}', ["It has {x1} of {x2}px{x3} now."]),
+        ("json", '{"a": "Note:the :field is \':other\'."}', ["Note:the {x1} is '{x2}'."]),
+        ("json", '{"a": "See @:menu.home or @.lower:help."}', ["See {x1} or {x2}."]),
+        ("json", '{"a": "See :py:class:`a b` now."}', ["See {x1} now."]),
         ("html", "<p>A gov&shy;ern\u00adment \\(a + house\\) is.", ["A government {x1} is."]),
         ("md", "One <!-- not -- this --> two <!--> three.", ["One", "two", "three."]),
         (

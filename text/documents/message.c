@@ -56,6 +56,16 @@ typedef struct {
   uint32_t role;
 } Syntax;
 
+// The length of Symfony's %name% or Apple's %#@name@, or 0. In "%dx%d" a directive follows.
+static size_t named_length(Slice text) {
+  bool is_apple = starts_with(text, "%#@");
+  size_t end = skip_name(text, is_apple ? 3 : 1, "_.");
+  if (is_apple) return byte_at(text, end) == '@' ? end + 1 : 0;
+  char after = byte_at(text, end + 1);
+  bool is_name = end > 3 && is_ascii_letter(text.bytes[1]) && byte_at(text, end) == '%';
+  return is_name && !is_ascii_alnum(after) && !byte_is_one_of(after, "%@(") ? end + 1 : 0;
+}
+
 // printf's, Python's, Ruby's and Qt's. A space is no flag here, or "5% during" would be one.
 static Syntax read_percent(Slice text) {
   static const char DIGITS[] = "0123456789";
@@ -80,6 +90,18 @@ static Syntax read_dollar(Slice text) {
   if (length == 1 || (is_digit(next) && (length > 2 || byte_is_one_of(byte_at(text, 2), ".,"))))
     return (Syntax){0};
   return (Syntax){length + (byte_at(text, length) == '$'), ITEM_WORD, 0};
+}
+
+// Laravel's :name, Sphinx's :role:`target`, and Vue's @:key or @.lower:key.
+static Syntax read_reference(Slice text, char before) {
+  if (before && !byte_is_one_of(before, " \n\"'(>")) return (Syntax){0};
+  bool is_link = text.bytes[0] == '@';
+  size_t colon = is_link && byte_at(text, 1) == '.' ? skip_name(text, 2, "") : is_link;
+  if (byte_at(text, colon) != ':' || !is_ascii_letter(byte_at(text, colon + 1))) return (Syntax){0};
+  size_t end = skip_name(text, colon + 1, is_link ? "_-." : "_:");
+  while (text.bytes[end - 1] == '.') end--;
+  size_t quoted = byte_at(text, end) == '`' ? through(slice_from(text, end + 1), "`") : 0;
+  return (Syntax){quoted ? end + 1 + quoted : end, ITEM_WORD, 0};
 }
 
 // In a message that closes no tag, one is a word, as in "cannot read <file>".
@@ -155,7 +177,11 @@ static Syntax read_syntax(Scan *scan, size_t at) {
     return (Syntax){1, ITEM_BREAK, 0};
   size_t name;
   switch (first) {
-  case '%': return read_percent(near);
+  case '%':
+    name = scan->message->is_format ? 0 : named_length(near);
+    return name ? (Syntax){name, ITEM_WORD, 0} : read_percent(near);
+  case ':':
+  case '@': return read_reference(near, before);
   case '$': return read_dollar(near);
   case '<': return read_tag(near, scan->closes_tags);
   case '{': return read_brace(scan, text, near);
