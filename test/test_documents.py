@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from conftest import FIXTURES, command, run, run_jsonl
-from sample_text import BERT, GPT2, MARIAN
+from sample_text import BERT, GPT2, MARIAN, T5
 
 SAMPLES = FIXTURES / "documents"
 TRANSLATE = ["translate", "-m", MARIAN, "--max-tokens", 8]
@@ -203,6 +203,21 @@ def test_a_tree_goes_on_past_a_bad_file(devices: str, tmp_path: Path) -> None:
     assert (tree / "de/deep/er/sample.json").read_text() == (SAMPLES / "sample.json").read_text()
 
 
+ROLLING = (
+    "WEBVTT\nKind: captions\nLanguage: en\n\n"
+    "00:00.000 --> 00:02.000\n \nwe<00:00:01.000><c> bake</c>\n\n"
+    "00:02.000 --> 00:02.010\nwe bake\n \n\n"
+    "00:02.010 --> 00:04.000\nwe bake\nsome<00:00:03.000><c> bread</c>\n\n"
+    "00:04.000 --> 00:04.010\nsome bread\n \n"
+)
+
+
+def test_captions_name_their_new_language() -> None:
+    words = ["translate", "-m", T5, "--from", "en", "--to", "de", "--max-tokens", 4]
+    captions = run(*words, "--input-format", "vtt", stdin=ROLLING).stdout
+    assert captions.startswith("WEBVTT\nKind: captions\nLanguage: de\n\n")
+
+
 def texts_of(kind: str, content: str) -> list[str]:
     """What the model is given, as `tokenize` reads it."""
     ids = run("tokenize", "-m", GPT2, "--input-format", kind, stdin=content).stdout
@@ -239,6 +254,13 @@ def texts_of(kind: str, content: str) -> list[str]:
         ("json", '{"a": "Note:the :field is \':other\'."}', ["Note:the {x1} is '{x2}'."]),
         ("json", '{"a": "See @:menu.home or @.lower:help."}', ["See {x1} or {x2}."]),
         ("json", '{"a": "See :py:class:`a b` now."}', ["See {x1} now."]),
+        (
+            "srt",
+            "1\n0:01,0 --> 0:02,0\n[a door]\nWho is\nit?\nMAN 2: I am\n\n"
+            "2\n0:02,0 --> 0:03,0\nMARY: Come\nAT 10:30.\n",
+            ["[a door]", "Who is it?", "MAN 2: I am", "MARY: Come AT 10:30."],
+        ),
+        ("vtt", ROLLING, ["we bake", "we bake", "we bake", "some bread", "some bread"]),
         ("html", "<p>A gov&shy;ern\u00adment \\(a + house\\) is.", ["A government {x1} is."]),
         ("md", "One <!-- not -- this --> two <!--> three.", ["One", "two", "three."]),
         (

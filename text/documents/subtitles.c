@@ -23,6 +23,7 @@ typedef struct {
   size_t end;
   Times last_times;
   Slice speaker;
+  bool rolls;  // each line stands alone, as it comes again in the next cue
 } Subtitles;
 
 static bool read_time(Slice text, size_t *at, int64_t *milliseconds) {
@@ -145,8 +146,23 @@ static bool is_unfinished(Slice words) {
          last == 0xFF0C || last == 0x060C;
 }
 
+// Captions name a new speaker in capitals: "MARY:" or "MAN 2:".
+static bool names_speaker(Slice words) {
+  size_t at = 0;
+  while (byte_is_one_of(byte_at(words, at), "ABCDEFGHIJKLMNOPQRSTUVWXYZ") ||
+         (at > 1 && byte_is_one_of(byte_at(words, at), " .0123456789")))
+    at++;
+  return at > 1 && byte_at(words, at) == ':' && !is_digit(byte_at(words, at + 1));
+}
+
+// A line such as "[door closes]".
+static bool is_sound(Slice words) {
+  return starts_with(words, "[") && find_string(words, "]") == words.length - 1;
+}
+
 static bool goes_on(const Subtitles *subtitles, const Turn *turn) {
   Slice words = skeleton_slice(subtitles->document, turn->words);
+  if (subtitles->rolls || names_speaker(words)) return false;
   return subtitles->cue_count && subtitles->cue_count < MAX_JOINED_CUES && !turn->has_dash &&
          !turn->has_inner_tags && !byte_is_one_of(words.bytes[0], "[(") && has_letter(words) &&
          subtitles->times.start > subtitles->last_times.start &&
@@ -210,13 +226,17 @@ static bool starts_cue(const Document *document, size_t at) {
 static size_t add_text(Subtitles *subtitles, size_t at) {
   const Document *document = subtitles->document;
   Range turn = {at, at};
+  bool follows_sound = false;
   for (; line_at(document, at).length && !starts_cue(document, at); at = after_line(document, at)) {
     Range line = skeleton_line(document, at);
     Turn alone = read_turn(document, line);
-    if (alone.has_dash || alone.speaker.length) {
+    Slice words = skeleton_slice(document, alone.words);
+    if (subtitles->rolls || alone.has_dash || alone.speaker.length || names_speaker(words) ||
+        is_sound(words) || follows_sound) {
       add_turn(subtitles, turn);
       turn.start = at;
     }
+    follows_sound = is_sound(words);
     turn.end = line.end;
   }
   add_turn(subtitles, turn);
@@ -254,8 +274,17 @@ static size_t read_block(Subtitles *subtitles, size_t at, bool *has_cues) {
   return next;
 }
 
+// YouTube's automatic captions roll up, and time each word: "one<00:00:01.500><c> two</c>".
+static bool rolls_up(const Document *document) {
+  Slice file = text_slice(&document->skeleton);
+  return find_string(file, "><c> ") != SIZE_MAX &&
+         find_string(skeleton_slice(document, (Range){0, skip_block(document, 0)}),
+                     "Kind: captions") != SIZE_MAX;
+}
+
 static bool parse(Document *document, size_t at, bool is_vtt) {
-  Subtitles subtitles = {document, is_vtt, .inlines = {.document = document}};
+  Subtitles subtitles = {document, is_vtt, .inlines = {.document = document},
+                         .rolls = is_vtt && rolls_up(document)};
   bool has_cues = false;
   while (at < document->skeleton.length && !document->failed)
     at = read_block(&subtitles, at, &has_cues);
@@ -270,5 +299,10 @@ bool vtt_parse(Document *document) {
   size_t at = skeleton_start(document);
   if (!starts_with(line_at(document, at), "WEBVTT"))
     return skeleton_refuse(document, at, "expected WEBVTT");
-  return parse(document, skip_block(document, at), true);
+  size_t body = skip_block(document, at);
+  for (; at < body && document->options.to; at = after_line(document, at))
+    if (starts_with(line_at(document, at), "Language: "))
+      skeleton_add_edit(document, skeleton_line(document, at), "Language: %s",
+                        document->options.to);
+  return parse(document, body, true);
 }
