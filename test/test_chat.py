@@ -168,3 +168,10 @@ def test_a_terminal_holds_a_conversation(model: Path) -> None:
     assert done.stdout.decode().startswith(f"{first}\n\n{second}\n\n")
     assert b"forgets the oldest" in done.stderr
     assert b"error" not in done.stderr
+
+
+def test_one_conversation_in_a_json_file_is_one_record(model: Path) -> None:
+    record = {"id": 7, "messages": [{"role": "user", "content": "the house"}]}
+    words = ["chat", "-m", model, "--max-tokens", 4, "--input-format"]
+    wanted = run_jsonl(*words, "jsonl", stdin=json.dumps(record))
+    assert run_jsonl(*words, "json", stdin=json.dumps(record, indent=2)) == wanted

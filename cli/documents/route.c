@@ -77,11 +77,12 @@ static bool list_texts(const Options *options, const char *format, Slice bytes, 
   return ok;
 }
 
-// NULL unless the file is an array of objects.
-static json_t *read_records(Slice bytes) {
+// NULL unless the file is an array of objects, or the record of one conversation.
+static json_t *read_records(Slice bytes, bool chats) {
   bytes = utf8_skip_mark(bytes);
-  if (bytes.bytes[strspn(bytes.bytes, " \t\r\n")] != '[') return NULL;
+  if (!chats && bytes.bytes[strspn(bytes.bytes, " \t\r\n")] != '[') return NULL;
   json_t *array = json_loadb(bytes.bytes, bytes.length, JSON_ALLOW_NUL, NULL);
+  if (chats && json_object_get(array, "messages")) return json_pack("[o]", array);
   if (json_is_object(json_array_get(array, 0))) return array;
   json_decref(array);
   return NULL;
@@ -142,7 +143,9 @@ ExitStatus command_input(const Options *options) {
     free(bytes.bytes);
     return report_error(&error);
   }
-  json_t *records = option_is(format, "json") && !is_tree ? read_records(text_slice(&bytes)) : NULL;
+  json_t *records = option_is(format, "json") && !is_tree
+                        ? read_records(text_slice(&bytes), options->command == COMMAND_CHAT)
+                        : NULL;
   ExitStatus status =
       records || !rendered ? run_as_lines(options, &file, text_slice(&bytes), records)
       : check_options(options, format, true, &error) ? documents_translate(options, format, bytes)
