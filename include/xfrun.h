@@ -172,7 +172,7 @@ double xfrun_task_count(const xfrun_task *, const char *name);
 /* The format that a file's name suggests, such as "md"; or NULL. */
 const char *xfrun_document_format(const char *path);
 /* It reads `from`, `to` and `column`, and keeps no pointer into `bytes`. With `only_reads` it is
- * not to be rendered, and every cell of a column is a text. */
+ * not to be rendered, and every cell of a column is a text. A NULL format is an error. */
 xfrun_document *xfrun_document_open(const char *format, const void *bytes, size_t size,
                                     const xfrun_settings *, xfrun_error *);
 void xfrun_document_close(xfrun_document *);

@@ -58,6 +58,7 @@ const char *xfrun_document_format(const char *path) {
 xfrun_document *xfrun_document_open(const char *format, const void *bytes, size_t size,
                                     const xfrun_settings *settings, Error *error) {
   IN_PLAIN_LOCALE;
+  if (!format) format = "";
   const DocumentFormat *known = document_format_named(format);
   xfrun_document *document = calloc(1, sizeof *document);
   if ((known || FAIL_USAGE(error, "there is no format of documents '%.80s'", format)) &&

@@ -115,3 +115,17 @@ def test_a_decimal_comma_changes_nothing_and_is_kept(prefix: Path, tmp_path: Pat
     env = os.environ | {"LOCPATH": str(tmp_path), "LC_ALL": "de_DE"}
     program = compile_program(prefix, IN_OWN_LOCALE, tmp_path)
     assert output(program, T5, "the house", *words, env=env) == wanted.stdout + "0,5\n"
+
+
+OF_NO_FORMAT = """
+#include <xfrun.h>
+
+int main(void) {
+  xfrun_error error;
+  return xfrun_document_open(xfrun_document_format("a.png"), "a", 1, NULL, &error) != NULL;
+}
+"""
+
+
+def test_a_name_that_suggests_no_format_is_an_error(prefix: Path, tmp_path: Path) -> None:
+    output(compile_program(prefix, OF_NO_FORMAT, tmp_path))
