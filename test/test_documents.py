@@ -294,6 +294,28 @@ def test_what_is_prose(kind: str, content: str, texts: list[str]) -> None:
     assert texts_of(kind, content) == texts
 
 
+def test_what_is_prose_in_word(tmp_path: Path) -> None:
+    def field(result: str, *instructions: str) -> str:
+        begin, separate, end = (
+            f'<r><fldChar fldCharType="{kind}"/></r>' for kind in ("begin", "separate", "end")
+        )
+        told = "".join(f"<r><instrText>{part}</instrText></r>" for part in instructions)
+        return f"{begin}{told}{separate}<r><t>{result}</t></r>{end}"
+
+    paragraphs = [
+        field("One", " HYPER", 'LINK "a"'),
+        field("Kept", " REF _", "TOC1"),
+        '<fldSimple instr=" HYPERLINK a"><r><t>Two</t></r></fldSimple>',
+        '<fldSimple instr=" TITLE"><r><t>Kept</t></r></fldSimple>',
+        '<pPr><pStyle val="HTMLPreformatted"/></pPr><r><t>Kept</t></r>',
+    ]
+    body = "".join(f"<p>{paragraph}</p>" for paragraph in paragraphs)
+    with zipfile.ZipFile(tmp_path / "a.docx", "w") as file:
+        file.writestr("word/document.xml", f"<document><body>{body}</body></document>")
+    found = run("tokenize", "-m", GPT2, "--input-format", "docx", "-i", tmp_path / "a.docx")
+    assert found.stdout == run("tokenize", "-m", GPT2, "One", "Two").stdout
+
+
 @pytest.mark.parametrize(
     ("declaration", "codec", "word"),
     [

@@ -19,8 +19,8 @@ typedef struct {
   int depth;
   int instructing;  // the depth of the outermost one whose instructions are being read, or 0
   int computed;     // of the outermost one whose result Word makes, such as a page number, or 0
-  bool has_prose;
-  int item;  // that opens the one being instructed, or -1
+  int item;         // that opens the one being instructed, or -1
+  char name[12];    // how its instructions start, as Word may cut them anywhere
 } Fields;
 
 typedef struct {
@@ -156,6 +156,17 @@ static Slice gather_text(Part *part, int element) {
   return text_slice(&part->text);
 }
 
+static bool shows_prose(Slice instruction) {
+  instruction = trim_blanks(instruction);
+  return starts_with(instruction, "HYPERLINK") || starts_with(instruction, "TOC");
+}
+
+static void add_instruction(Fields *fields, Slice text) {
+  size_t length = strlen(fields->name);
+  for (size_t at = 0; at < text.length && length + 1 < sizeof fields->name; at++)
+    if (!is_blank(text.bytes[at])) fields->name[length++] = text.bytes[at];
+}
+
 // Returns false if the run is no part of a field's own machinery.
 static bool add_field_run(Part *part, int content, Range bytes) {
   const Xml *xml = &part->xml;
@@ -166,7 +177,7 @@ static bool add_field_run(Part *part, int content, Range bytes) {
   bool begins = is_named(type, "begin"), ends = is_named(type, "end") && fields->depth;
   fields->depth += begins;
   if (begins && !fields->instructing) {
-    *fields = (Fields){fields->depth, fields->depth, fields->computed, false, inlines->count};
+    *fields = (Fields){fields->depth, fields->depth, fields->computed, inlines->count};
     inlines_add_markup(inlines, ITEM_OPEN, bytes, ROLE_FIELD);
     return true;
   }
@@ -178,12 +189,9 @@ static bool add_field_run(Part *part, int content, Range bytes) {
     inlines->items[fields->item].bytes.end = bytes.end;
   else
     inlines_add_markup(inlines, ITEM_BREAK, bytes, 0);
-  if (xml_is(xml, content, "instrText ")) {
-    Slice text = trim_blanks(gather_text(part, content));
-    fields->has_prose |= starts_with(text, "HYPERLINK") || starts_with(text, "TOC");
-  }
+  if (xml_is(xml, content, "instrText ")) add_instruction(fields, gather_text(part, content));
   if (fields->instructing == fields->depth && (ends || is_named(type, "separate"))) {
-    if (!fields->has_prose && !fields->computed) fields->computed = fields->depth;
+    if (!shows_prose(slice_of(fields->name)) && !fields->computed) fields->computed = fields->depth;
     fields->instructing = 0;
   }
   if (ends && fields->computed == fields->depth) fields->computed = 0;
@@ -261,16 +269,25 @@ static void add_paragraph_content(Part *part, int parent) {
                    xml, child,
                    "bookmarkEnd bookmarkStart commentRangeEnd commentRangeStart del moveFrom ")) {
       copy_markup(part, ITEM_POINT, xml_extent(xml, child));
-    } else if (xml_is(xml, child, "fldSimple ") ||
+    } else if ((xml_is(xml, child, "fldSimple ") &&
+                !shows_prose(xml_attribute(xml, child, "instr"))) ||
                is_named(skeleton_slice(xml->document, node->name), "oMath")) {
       copy_markup(part, ITEM_WORD, xml_extent(xml, child));
     } else {
-      bool wraps = xml_is(xml, child, "bdo dir hyperlink ins moveTo smartTag ");
+      bool wraps = xml_is(xml, child, "bdo dir fldSimple hyperlink ins moveTo smartTag ");
       copy_markup(part, wraps ? ITEM_OPEN : ITEM_BREAK, node->bytes);
       add_paragraph_content(part, child);
       copy_markup(part, wraps ? ITEM_CLOSE : ITEM_BREAK, xml->nodes[node->last].bytes);
     }
   }
+}
+
+// Word's own style for code, Pandoc's, and the names that people give theirs.
+static bool is_listing(const Xml *xml, int paragraph) {
+  int properties = xml_child(xml, paragraph, "pPr "),
+      style = properties ? xml_child(xml, properties, "pStyle ") : 0;
+  return style &&
+         is_listed(xml_attribute(xml, style, "val"), "Code CodeBlock HTMLPreformatted SourceCode");
 }
 
 // Paragraphs may lie anywhere: in a table, or in a text box inside a run of another.
@@ -283,6 +300,7 @@ static void walk(Part *part, int node) {
   int first = part->inlines.count;
   part->fields.item = -1;
   add_paragraph_content(part, node);
+  if (is_listing(xml, node)) part->inlines.count = first;
   mark_styles(part, first);
   inlines_flush(&part->inlines, first, (Layout){.write = write_runs});
   part->fields.item = -1;
