@@ -261,6 +261,8 @@ def texts_of(kind: str, content: str) -> list[str]:
             ["[a door]", "Who is it?", "MAN 2: I am", "MARY: Come AT 10:30."],
         ),
         ("vtt", ROLLING, ["we bake", "we bake", "we bake", "some bread", "some bread"]),
+        ("html", "On the 1<sup>st</sup> or n<sup>th</sup> day.", ["On the 1st or n{x1} day."]),
+        ("md", "On the 2<sup>nd</sup> day.", ["On the 2nd day."]),
         ("html", "<p>A gov&shy;ern\u00adment \\(a + house\\) is.", ["A government {x1} is."]),
         ("md", "One <!-- not -- this --> two <!--> three.", ["One", "two", "three."]),
         (
@@ -308,12 +310,13 @@ def test_what_is_prose_in_word(tmp_path: Path) -> None:
         '<fldSimple instr=" HYPERLINK a"><r><t>Two</t></r></fldSimple>',
         '<fldSimple instr=" TITLE"><r><t>Kept</t></r></fldSimple>',
         '<pPr><pStyle val="HTMLPreformatted"/></pPr><r><t>Kept</t></r>',
+        '<r><t>May 3</t></r><r><rPr><vertAlign val="superscript"/></rPr><t>rd</t></r>',
     ]
     body = "".join(f"<p>{paragraph}</p>" for paragraph in paragraphs)
     with zipfile.ZipFile(tmp_path / "a.docx", "w") as file:
         file.writestr("word/document.xml", f"<document><body>{body}</body></document>")
     found = run("tokenize", "-m", GPT2, "--input-format", "docx", "-i", tmp_path / "a.docx")
-    assert found.stdout == run("tokenize", "-m", GPT2, "One", "Two").stdout
+    assert found.stdout == run("tokenize", "-m", GPT2, "One", "Two", "May 3rd").stdout
 
 
 @pytest.mark.parametrize(

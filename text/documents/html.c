@@ -152,7 +152,11 @@ static void note_encoding(HtmlReader *reader, const Tag *tag) {
 }
 
 static void end_hidden(HtmlReader *reader, ItemKind kind, size_t end) {
-  inlines_add_markup(reader->inlines, kind, (Range){reader->hidden.tag.bytes.start, end}, 0);
+  Range bytes = {reader->hidden.tag.bytes.start, end};
+  Slice element = skeleton_slice(reader->inlines->document, bytes);
+  bool is_raised = element.length == strlen("<sup>st</sup>") && starts_with(element, "<sup>");
+  if (!is_raised || !inlines_add_ordinal(reader->inlines, bytes, slice_part(element, 5, 7)))
+    inlines_add_markup(reader->inlines, kind, bytes, 0);
   reader->hidden.depth = 0;
 }
 

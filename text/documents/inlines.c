@@ -36,6 +36,19 @@ void inlines_add_decoded(Inlines *inlines, Range bytes, Slice text) {
   add_text(inlines, bytes, text, false);
 }
 
+bool inlines_add_ordinal(Inlines *inlines, Range bytes, Slice ending) {
+  if (!inlines->count || !is_listed_exactly(ending, "st nd rd th")) return false;
+  int index = inlines->count;
+  Item number = inlines->items[index - 1];
+  if (number.kind != ITEM_TEXT || !is_digit(inlines->decoded.bytes[number.text.end - 1]))
+    return false;
+  inlines_add_decoded(inlines, bytes, ending);
+  if (inlines->count == index) return true;
+  inlines->items[index].style = number.style;
+  inlines->items[index].role = number.role;
+  return true;
+}
+
 void inlines_free(Inlines *inlines) {
   free(inlines->items);
   free(inlines->decoded.bytes);

@@ -37,6 +37,8 @@ void inlines_add_markup(Inlines *, ItemKind, Range bytes, uint32_t role);
 void inlines_add_verbatim(Inlines *, Range bytes);
 // Text that the bytes stand for, as with an entity.
 void inlines_add_decoded(Inlines *, Range bytes, Slice text);
+// Adds the raised "st" of "1st" as more of the text before it. False if it is no such ending.
+bool inlines_add_ordinal(Inlines *, Range bytes, Slice ending);
 
 // Makes segments of the items from `first` on, and drops those items. Bytes between two items of
 // one segment are not kept.

@@ -214,6 +214,7 @@ static void add_run_item(Part *part, int content, int properties, Item item) {
     Slice text = gather_text(part, content);
     bool is_gap = text.length > 2 && !trim_blanks(text).length;
     kind = is_gap ? ITEM_BREAK : ITEM_WORD;
+    if (is_code_or_index(xml, properties) && inlines_add_ordinal(inlines, item.bytes, text)) return;
     if (!is_gap && !part->fields.computed && !is_code_or_index(xml, properties)) {
       int index = inlines->count;
       inlines_add_decoded(inlines, item.bytes, text);
