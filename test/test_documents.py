@@ -263,6 +263,8 @@ def texts_of(kind: str, content: str) -> list[str]:
         ("vtt", ROLLING, ["we bake", "we bake", "we bake", "some bread", "some bread"]),
         ("html", "On the 1<sup>st</sup> or n<sup>th</sup> day.", ["On the 1st or n{x1} day."]),
         ("md", "On the 2<sup>nd</sup> day.", ["On the 2nd day."]),
+        ("md", 'See [it](a){:target="_blank"} or [b](c){ .d } now.', ["See it or b now."]),
+        ("md", "![A dog](a){ width=50% }\n\n# One { #two }", ["A dog", "One"]),
         ("html", "<p>A gov&shy;ern\u00adment \\(a + house\\) is.", ["A government {x1} is."]),
         ("md", "One <!-- not -- this --> two <!--> three.", ["One", "two", "three."]),
         (

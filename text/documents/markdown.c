@@ -128,7 +128,8 @@ static size_t link_closer_length(Reader *reader, const Span *span, Slice rest) {
         (Layout){.write = markdown_write_label, .extra = {span->opener.end - 1, reader->at}};
     skeleton_add_segment(reader->document, &edit);
   }
-  return 1 + target;
+  // They count only right after the link, so they move with it.
+  return 1 + target + markdown_attributes_length(slice_from(rest, 1 + target));
 }
 
 static size_t closer_length(Reader *reader, const Span *span) {
@@ -263,6 +264,8 @@ static int add_text(MD_TEXTTYPE type, const MD_CHAR *text, MD_SIZE size, void *c
       inlines_add_decoded(&reader->inlines, (Range){reader->at, reader->at}, slice_of(" "));
   } else if (is_in_file && start >= reader->at) {
     add_inline_text(reader, type, (Range){start, start + size});
+  } else if (is_in_file && type == MD_TEXT_NORMAL && start + size > reader->at) {
+    add_inline_text(reader, type, (Range){reader->at, start + size});
   }
   return reader->document->failed;
 }

@@ -5,6 +5,8 @@
 
 #include <sys/param.h>
 
+enum { LONGEST = 512 };  // of an extension
+
 static Slice trimmed_line(const Document *document, Range line) {
   return utf8_trim_end(skeleton_slice(document, line));
 }
@@ -100,8 +102,17 @@ static size_t emoji_length(Slice text) {
   return end > 2 && byte_at(text, end) == ':' ? end + 1 : 0;
 }
 
+size_t markdown_attributes_length(Slice text) {
+  if (byte_at(text, 0) != '{') return 0;
+  size_t start = 1 + (byte_at(text, 1) == ' '), end = start;
+  text.length = MIN(text.length, LONGEST);
+  while (is_ascii_letter(byte_at(text, end)) || byte_at(text, end) == '-') end++;
+  return byte_is_one_of(byte_at(text, end), end == start ? "#:." : "=")
+             ? skip_past(text, 1, '}', "{\r\n")
+             : 0;
+}
+
 size_t markdown_extension_length(Slice text, size_t at, ItemKind *kind) {
-  enum { LONGEST = 512 };
   Slice rest = slice_from(text, at), near = {rest.bytes, MIN(rest.length, LONGEST)};
   bool starts_word = !at || !is_ascii_alnum(text.bytes[at - 1]);
   char second = byte_at(rest, 1);
@@ -110,9 +121,9 @@ size_t markdown_extension_length(Slice text, size_t at, ItemKind *kind) {
   case '$': return formula_length(near);
   case ':': *kind = ITEM_PICTURE; return starts_word ? emoji_length(near) : 0;
   case '{':
-    if (!byte_is_one_of(second, "#:.")) return template_length(rest, kind);
+    if (byte_is_one_of(second, "{%")) return template_length(rest, kind);
     *kind = ITEM_BREAK;
-    return skip_past(near, 1, '}', "{");
+    return markdown_attributes_length(rest);
   case '[':
     if (second == '[') {
       size_t end = find_string(near, "]]");
