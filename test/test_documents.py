@@ -298,6 +298,11 @@ def test_what_is_prose(kind: str, content: str, texts: list[str]) -> None:
     assert texts_of(kind, content) == texts
 
 
+def test_a_bracket_in_a_badge_s_address_harms_nothing_after_it() -> None:
+    texts = texts_of("md", "[![A](a[b)](c) [![B](d)](e)\n\nOne **two** `three`.\n")
+    assert texts[-1] == "One two {x1}."
+
+
 def test_what_is_prose_in_word(tmp_path: Path) -> None:
     def field(result: str, *instructions: str) -> str:
         begin, separate, end = (

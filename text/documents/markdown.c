@@ -148,6 +148,9 @@ static size_t closer_length(Reader *reader, const Span *span) {
 static int leave_span(MD_SPANTYPE type, void *detail, void *context) {
   (void)type, (void)detail;
   Reader *reader = context;
+  // md4c 0.4.8 may leave a span that it never entered, if a badge's address has a "[".
+  reader->lost |= !reader->depth;
+  if (!reader->depth) return 0;
   const Span *span = &reader->spans[--reader->depth];
   reader->found = MIN(reader->found, reader->depth);
   size_t size = reader->lost || !span->opener.end ? 0 : closer_length(reader, span);
@@ -279,7 +282,7 @@ static void end_text(Reader *reader) {
   reader->layout = (Layout){.write = markdown_write};
   reader->lost = reader->starts_line = true;
   reader->in_formula = false;
-  reader->line_count = 0;
+  reader->line_count = reader->depth = reader->found = 0;
 }
 
 static int enter_block(MD_BLOCKTYPE type, void *detail, void *context) {
