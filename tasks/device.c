@@ -1,8 +1,9 @@
 // Opens an engine on the device that the settings name, and describes it.
 #include "tasks/runner.h"
 
-#include <stdlib.h>
 #include "base/plain_locale.h"
+
+#include <stdlib.h>
 
 bool device_parse(Slice text, EngineOptions *options) {
   options->device = slice_equals(text, slice_of("cpu")) ? DEVICE_CPU : DEVICE_CUDA;

@@ -1,0 +1,227 @@
+#include "text/prose/glossary_table.h"
+
+#include "base/list.h"
+#include "base/word_list.h"
+#include "text/compose.h"
+#include "text/language_codes.h"
+#include "text/prose/characters.h"
+
+#include <strings.h>
+
+enum { LONGEST_TERM = 256 };
+
+// Past the quote that closes a cell which starts at `at`, or `at` if it is not in quotes. A
+// spreadsheet puts those around one that holds a separator, a quote or several lines.
+static size_t skip_quoted(Slice text, size_t at, char separator) {
+  size_t end = at;
+  while (end < text.length && text.bytes[end] == ' ') end++;
+  if (end == text.length || text.bytes[end] != '"') return at;
+  for (end++; end < text.length; end++) {
+    if (text.bytes[end] != '"' || (++end < text.length && text.bytes[end] == '"')) continue;
+    size_t next = end;
+    while (next < text.length && text.bytes[next] == ' ') next++;
+    bool closes = next == text.length || text.bytes[next] == separator ||
+                  byte_is_one_of(text.bytes[next], "\r\n");
+    return closes ? end : at;
+  }
+  return at;
+}
+
+static size_t cell_end(Slice text, size_t at, char separator) {
+  at = skip_quoted(text, at, separator);
+  while (at < text.length && text.bytes[at] != separator && !byte_is_one_of(text.bytes[at], "\r\n"))
+    at++;
+  return at;
+}
+
+// Takes the next row off a table, without its line end.
+static Slice take_row(Slice *table, char separator) {
+  size_t end = cell_end(*table, 0, separator);
+  while (end < table->length && table->bytes[end] == separator)
+    end = cell_end(*table, end + 1, separator);
+  Slice row = slice_part(*table, 0, end);
+  *table = slice_part(*table, end, table->length);
+  size_t line_end = slice_starts_with(*table, slice_of("\r\n")) ? 2 : table->length > 0;
+  *table = slice_part(*table, line_end, table->length);
+  return row;
+}
+
+// Takes the next cell off a row. Quotes inside it stay doubled.
+static Slice take_cell(Slice *row, char separator) {
+  size_t end = cell_end(*row, 0, separator);
+  bool in_quotes = skip_quoted(*row, 0, separator) > 0;
+  Slice cell = utf8_trim(slice_part(*row, 0, end));
+  *row = slice_part(*row, end + (end < row->length), row->length);
+  return in_quotes ? utf8_trim(slice_part(cell, 1, cell.length - 1)) : cell;
+}
+
+static Slice cell_at(Slice row, char separator, int column) {
+  while (column-- > 0) take_cell(&row, separator);
+  return take_cell(&row, separator);
+}
+
+static size_t count_parted_rows(Slice table, char separator) {
+  size_t count = 0;
+  while (table.length) {
+    Slice row = take_row(&table, separator);
+    count += cell_end(row, 0, separator) < row.length;
+  }
+  return count;
+}
+
+// A tab, else the sign that parts most rows. Notes have commas more often than semicolons.
+static char choose_separator(Slice table) {
+  if (memchr(table.bytes, '\t', table.length)) return '\t';
+  size_t semicolons = count_parted_rows(table, ';');
+  return semicolons && semicolons >= count_parted_rows(table, ',') ? ';' : ',';
+}
+
+static int count_line_ends(const char *at, const char *end) {
+  int count = 0;
+  for (; at < end; at++) count += *at == '\n' || (*at == '\r' && (at + 1 == end || at[1] != '\n'));
+  return count;
+}
+
+typedef struct {
+  char separator;
+  const char *languages[2];  // either may be NULL
+  int columns[2];            // of the terms and their translations
+  bool names_pairs;          // the third and fourth cell of each row are its languages
+  bool has_header;
+} Form;
+
+typedef enum { FIT_NONE, FIT_OTHER_CODE, FIT_OTHER_NAME, FIT_OWN } Fit;
+
+static Fit language_fit(Slice cell, const char *language) {
+  char word[24] = "";
+  if (cell.length >= sizeof word) return FIT_NONE;
+  memcpy(word, cell.bytes, cell.length);
+  if ((cell.length == 2 || (cell.length == 5 && byte_is_one_of(word[2], "-_"))) &&
+      language_code_is_known(word))
+    return language && language_code_agreement(language, word, true) ? FIT_OWN : FIT_OTHER_CODE;
+  if (!language_code_is_name(word)) return FIT_NONE;
+  const LanguageNames *names = language ? language_code_names(language) : NULL;
+  return names && strcasestr(names->english, word) ? FIT_OWN : FIT_OTHER_NAME;
+}
+
+static bool starts_with_word(Slice text, const char *word) {
+  return text.length >= strlen(word) && !strncasecmp(text.bytes, word, strlen(word));
+}
+
+// How well the cell heads this side's column: "de", "German (DE)", "Term [de]" or "Target".
+static Fit heading_fit(Slice cell, const char *language, int side) {
+  size_t bracket = 0;
+  while (bracket < cell.length && !byte_is_one_of(cell.bytes[bracket], "([")) bracket++;
+  Slice name = utf8_trim(slice_part(cell, 0, bracket));
+  if (bracket + 2 < cell.length && is_listed(name, "term translation")) {
+    Fit fit = language_fit(slice_part(cell, bracket + 1, cell.length - 1), language);
+    if (fit) return fit;
+  }
+  if (is_listed(name, side ? "translation" : "term")) return FIT_OWN;
+  if (!starts_with_word(name, side ? "target" : "source")) return language_fit(name, language);
+  bool of_language = name.length > 7 && starts_with_word(slice_part(name, 7, name.length), "lang");
+  return of_language ? FIT_NONE : FIT_OWN;
+}
+
+// A header has a heading for both sides. Those that fit best choose their columns first.
+static void find_headings(Slice row, const Form *form, int columns[2], Fit fits[2]) {
+  for (int own = 1; own >= 0; own--)
+    for (int side = 0; side < 2; side++) {
+      Slice rest = row;
+      for (int column = 0; rest.length && !fits[side]; column++) {
+        Slice cell = take_cell(&rest, form->separator);
+        Fit fit = heading_fit(cell, form->languages[side], side);
+        bool is_taken = fits[!side] && column == columns[!side];
+        if (fit && !is_taken && (own ? fit == FIT_OWN : !is_listed(cell, "id")))
+          columns[side] = column, fits[side] = fit;
+      }
+    }
+}
+
+// If the row is a header, it says which columns to read. One for other languages is refused.
+static bool read_header(Slice row, Form *form, Error *error) {
+  int columns[2] = {0};
+  Fit fits[2] = {FIT_NONE, FIT_NONE};
+  find_headings(row, form, columns, fits);
+  // Two words such as "it" and "es" only look like codes.
+  bool are_words = fits[0] == FIT_OTHER_CODE && fits[1] == FIT_OTHER_CODE && form->languages[1];
+  form->has_header = fits[0] && fits[1] && !are_words;
+  if (!form->has_header) return true;
+  for (int side = 0; side < 2; side++) {
+    const char *language = form->languages[side];
+    if (fits[side] != FIT_OWN && language && language_code_is_known(language))
+      return FAIL(error, "the header has no column for '%s'", language);
+  }
+  memcpy(form->columns, columns, sizeof columns);
+  return true;
+}
+
+static Fit pair_fit(Slice row, const Form *form, int side) {
+  return language_fit(cell_at(row, form->separator, 2 + side), form->languages[side]);
+}
+
+// As DeepL's files do. A header may have languages there too, but the row below it has none.
+static bool rows_name_pairs(Slice table, const Form *form) {
+  for (int i = 0; i < 2 && table.length; i++) {
+    Slice row = take_row(&table, form->separator);
+    if (row.length && !(pair_fit(row, form, 0) && pair_fit(row, form, 1))) return false;
+    i -= !row.length;
+  }
+  return true;
+}
+
+static bool is_for_other_pair(Slice row, const Form *form) {
+  for (int side = 0; form->names_pairs && side < 2; side++)
+    if (form->languages[side] && pair_fit(row, form, side) && pair_fit(row, form, side) != FIT_OWN)
+      return true;
+  return false;
+}
+
+// Undoes the doubling of quotes, in the glossary's own copy of the table.
+static Slice unquote(GlossaryTable *glossary, Slice cell) {
+  char *bytes = glossary->text.bytes + (cell.bytes - glossary->text.bytes);
+  size_t length = 0;
+  for (size_t at = 0; at < cell.length; at++) {
+    at += bytes[at] == '"' && at + 1 < cell.length && bytes[at + 1] == '"';
+    bytes[length++] = bytes[at];
+  }
+  return (Slice){bytes, length};
+}
+
+static bool add_row(GlossaryTable *glossary, Slice row, int line, Form *form, Error *error) {
+  if (!glossary->count && !form->has_header && !form->names_pairs) {
+    if (!read_header(row, form, error)) return false;
+    if (form->has_header) return true;
+  }
+  if (is_for_other_pair(row, form)) return true;
+  Slice source = cell_at(row, form->separator, form->columns[0]),
+        target = cell_at(row, form->separator, form->columns[1]);
+  // An empty row, a comment or a title.
+  if (!target.length && (!source.length || *source.bytes == '#' || !glossary->count)) return true;
+  if (!source.length || !target.length)
+    return FAIL(error, "it needs a term, a tab and the term's translation");
+  GlossaryEntry entry = {unquote(glossary, source), unquote(glossary, target), line};
+  if (entry.source.length > LONGEST_TERM || entry.target.length > LONGEST_TERM)
+    return FAIL(error, "a term may have at most %d bytes", LONGEST_TERM);
+  return LIST_APPEND(glossary->entries, glossary->count, &entry, error);
+}
+
+bool glossary_table_read(GlossaryTable *glossary, Slice table, const char *from, const char *to,
+                         Error *error) {
+  table = utf8_skip_mark(table);
+  size_t valid = utf8_valid_length(table);
+  if (valid < table.length)
+    return FAIL(error, "line %d: it is not UTF-8",
+                1 + count_line_ends(table.bytes, table.bytes + valid));
+  if (!compose_add(&glossary->text, table, error)) return false;
+  table = text_slice(&glossary->text);
+  Form form = {choose_separator(table), {from, to}, {0, 1}};
+  form.names_pairs = rows_name_pairs(table, &form);
+  for (int line = 1; table.length;) {
+    Slice row = take_row(&table, form.separator);
+    int lines = count_line_ends(row.bytes, table.bytes);
+    if (!add_row(glossary, row, line, &form, error)) return FAIL_IN(error, "line %d", line);
+    line += lines;
+  }
+  return true;
+}
