@@ -72,6 +72,8 @@ def test_a_glossary_as_people_save_it(text: str, tmp_path: Path) -> None:
         ("Term [en],Description [en],Term [de]\nhouse,a building,Hütte\n", "the house", "Hütte"),
         ("French (FR),German (DE),English (US)\nmaison,Hütte,house\n", "the house", "Hütte"),
         ("house,maison,en,fr\nhouse,Hütte,en,de\n", "the house", "Hütte"),
+        ("Deutsch;Englisch\nHütte;house\n", "the house", "Hütte"),
+        ("Englisch;deutsch;Notiz\nhouse;Hütte;alt\n", "the house", "Hütte"),
         ("Number,Note,en,de\n1,,house,Hütte\n", "the house", "Hütte"),
         ('"5"" house","Hütte"\n', 'the 5" house', "Hütte"),
         ('"red" house\tHütte\n', 'the "red" house', "Hütte"),

@@ -21,7 +21,7 @@ int language_code_agreement(const char *asked, const char *offered, bool read);
 bool language_code_is_single(const char *text);
 
 typedef struct {
-  const char *code, *english, *chinese;
+  const char *code, *english, *chinese, *own;
 } LanguageNames;
 
 // NULL unless this is the code of a widely used language.

@@ -138,11 +138,34 @@ static void find_headings(Slice row, const Form *form, int columns[2], Fit fits[
     }
 }
 
+static bool is_own_name(Slice cell, const char *language) {
+  const LanguageNames *names = language ? language_code_names(language) : NULL;
+  if (!names || cell.length != strlen(names->own)) return false;
+  for (size_t at = 0; at < cell.length; at += utf8_size(cell.bytes[at]))
+    if (utf8_continues(names->own[at]) || utf8proc_tolower(character_at(cell, at)) !=
+                                              utf8proc_tolower(utf8_character(names->own + at)))
+      return false;
+  return true;
+}
+
+// "Deutsch;Englisch" names both languages in one of them, which is enough to tell two columns
+// apart.
+static void find_own_heading(Slice row, const Form *form, int columns[2], Fit fits[2]) {
+  if (!cell_at(row, form->separator, 1).length) return;
+  for (int side = 0; side < 2; side++)
+    for (int column = 0; column < 2; column++)
+      if (is_own_name(cell_at(row, form->separator, column), form->languages[side])) {
+        columns[side] = column, columns[!side] = !column;
+        fits[0] = fits[1] = FIT_OWN;
+      }
+}
+
 // If the row is a header, it says which columns to read. One for other languages is refused.
 static bool read_header(Slice row, Form *form, Error *error) {
   int columns[2] = {0};
   Fit fits[2] = {FIT_NONE, FIT_NONE};
   find_headings(row, form, columns, fits);
+  if (!fits[0] || !fits[1]) find_own_heading(row, form, columns, fits);
   // Two words such as "it" and "es" only look like codes.
   bool are_words = fits[0] == FIT_OTHER_CODE && fits[1] == FIT_OTHER_CODE && form->languages[1];
   form->has_header = fits[0] && fits[1] && !are_words;
