@@ -19,6 +19,27 @@ size_t find_string(Slice text, const char *sought) {
   return found ? (size_t)(found - text.bytes) : SIZE_MAX;
 }
 
+// Whether exactly two of the sign stand here, with a phrase on one side and no word on the other.
+static bool flanks(Slice text, size_t at, char sign, bool opens) {
+  char before = at ? text.bytes[at - 1] : '\0', after = byte_at(text, at + 2);
+  char inner = opens ? after : before, outer = opens ? before : after;
+  return byte_at(text, at) == sign && byte_at(text, at + 1) == sign && before != sign &&
+         after != sign && inner && !is_blank(inner) && !is_ascii_alnum(outer);
+}
+
+int doubled_sign_side(Slice text, size_t at) {
+  enum { LONGEST = 256 };
+  char sign = text.bytes[at];
+  for (size_t far = 3; far < LONGEST && far <= at && flanks(text, at, sign, false); far++) {
+    if (flanks(text, at - far, sign, true)) return -1;
+    if (flanks(text, at - far, sign, false)) break;
+  }
+  for (size_t far = 3; far < LONGEST && at + far < text.length && flanks(text, at, sign, true);
+       far++)
+    if (flanks(text, at + far, sign, false)) return 1;
+  return 0;
+}
+
 Slice trim_blanks(Slice text) {
   while (text.length && is_blank(text.bytes[0])) text = slice_from(text, 1);
   while (text.length && is_blank(text.bytes[text.length - 1])) text.length--;

@@ -29,6 +29,8 @@ bool is_same_language(Slice a, Slice b);
 // Where `sought` first starts, or SIZE_MAX.
 size_t find_string(Slice, const char *sought);
 Slice trim_blanks(Slice);
+// 1 if the doubled sign at `at` opens a phrase, as in "a **b** c"; -1 if it closes one; else 0.
+int doubled_sign_side(Slice, size_t at);
 
 bool is_word_character(int32_t);  // a letter, a digit or a combining mark
 bool has_letter(Slice);

@@ -10,8 +10,19 @@ static void overwrite(char *bytes, size_t length, const char *start, char filler
   for (size_t i = 0; start[i]; i++) bytes[i] = start[i];
 }
 
+// To md4c the "2" of "H~2~O" is struck out.
+static void flatten_indices(Slice line, char *copy) {
+  for (size_t at = 0, size; at < line.length; at += size ? size : 1) {
+    bool starts_word = !at || !is_ascii_alnum(line.bytes[at - 1]);
+    size = starts_word ? markdown_indexed_length(slice_from(line, at)) : 0;
+    for (size_t i = at; i < at + size; i++)
+      if (copy[i] == '~') copy[i] = '^';
+  }
+}
+
 // `line` is without its indent and quotation marks, and `copy` is where it lies.
 static void flatten_line(Slice line, char *copy) {
+  flatten_indices(line, copy);
   size_t label = markdown_directive_length(line);
   bool opens_body = starts_with(line, "!!! ") || starts_with(line, "??? ") ||
                     starts_with(line, "???+ ") || starts_with(line, "=== \"");

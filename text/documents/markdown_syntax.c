@@ -102,6 +102,23 @@ static size_t emoji_length(Slice text) {
   return end > 2 && byte_at(text, end) == ':' ? end + 1 : 0;
 }
 
+static size_t skip_alnum(Slice text, size_t at) {
+  while (is_ascii_alnum(byte_at(text, at))) at++;
+  return at;
+}
+
+size_t markdown_indexed_length(Slice text) {
+  size_t length = 0;
+  for (size_t at = skip_alnum(text, 0); at && byte_is_one_of(byte_at(text, at), "~^");
+       at = length) {
+    size_t end = skip_alnum(text, at + 1);
+    end += byte_is_one_of(byte_at(text, end), "+-");
+    if (end == at + 1 || byte_at(text, end) != text.bytes[at]) break;
+    length = skip_alnum(text, end + 1);
+  }
+  return length;
+}
+
 size_t markdown_attributes_length(Slice text) {
   if (byte_at(text, 0) != '{') return 0;
   size_t start = 1 + (byte_at(text, 1) == ' '), end = start;
@@ -120,6 +137,11 @@ size_t markdown_extension_length(Slice text, size_t at, ItemKind *kind) {
   switch (rest.bytes[0]) {
   case '$': return formula_length(near);
   case ':': *kind = ITEM_PICTURE; return starts_word ? emoji_length(near) : 0;
+  case '=': {
+    int side = doubled_sign_side(text, at);
+    *kind = side > 0 ? ITEM_OPEN : ITEM_CLOSE;
+    return side ? 2 : 0;
+  }
   case '{':
     if (byte_is_one_of(second, "{%")) return template_length(rest, kind);
     *kind = ITEM_BREAK;
@@ -132,7 +154,7 @@ size_t markdown_extension_length(Slice text, size_t at, ItemKind *kind) {
     if (second == '@' || starts_with(rest, "[-@")) return skip_past(near, 1, ']', "[");
     *kind = ITEM_POINT;
     return second == '^' ? skip_past(near, 1, ']', " [") : 0;
-  default: return starts_word ? address_length(rest) : 0;
+  default: return starts_word ? MAX(address_length(rest), markdown_indexed_length(rest)) : 0;
   }
 }
 

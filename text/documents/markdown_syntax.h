@@ -9,10 +9,14 @@ size_t markdown_body_start(const Document *);
 // The length of the "(target "title")" or "[label]" that the text starts with, or 0.
 size_t markdown_target_length(Slice);
 
+// The length of the word with lowered or raised parts, such as "H~2~O" or "m^2^", that the text
+// starts with, or 0.
+size_t markdown_indexed_length(Slice);
+
 // The length of the "{ .class #id name=value }" that the text starts with, or 0.
 size_t markdown_attributes_length(Slice);
 
-// The length of the address, formula, footnote, citation, emoji or template at `at`, or 0.
+// The length of the address, formula, footnote, citation, emoji, template or "==" at `at`, or 0.
 size_t markdown_extension_length(Slice text, size_t at, ItemKind *);
 
 // The length of the directive, such as "[!NOTE]" or "::: tip", that a line starts with, or 0.

@@ -66,15 +66,16 @@ static size_t named_length(Slice text) {
   return is_name && !is_ascii_alnum(after) && !byte_is_one_of(after, "%@(") ? end + 1 : 0;
 }
 
-// printf's, Python's, Ruby's and Qt's. A space is no flag here, or "5% during" would be one.
-static Syntax read_percent(Slice text) {
+// printf's, Python's, Ruby's and Qt's. A space is a flag only in what is known to be a format, or
+// "5% during" would have one.
+static Syntax read_percent(Slice text, bool is_format) {
   static const char DIGITS[] = "0123456789";
   if (byte_at(text, 1) == '{') return (Syntax){braces_length(text), ITEM_WORD, 0};
   size_t number = skip_all(text, 1, DIGITS), at = 1;
   if (number > 1 && byte_at(text, number) == '$') at = number + 1;
   if (byte_at(text, 1) == '(') at = MAX(1, through(text, ")"));
   uint32_t role = at == 1 ? ROLE_ORDERED : 0;
-  at = skip_all(text, at, "-+#'.*$0123456789");
+  at = skip_all(text, at + (is_format && byte_at(text, at) == ' '), "-+#'.*$0123456789");
   if (byte_at(text, at) == '<') return (Syntax){through(text, ">"), ITEM_WORD, role};
   size_t sized = skip_all(text, at, "hlLqjzt");
   if (is_ascii_letter(byte_at(text, sized)) || byte_at(text, sized) == '@')
@@ -114,6 +115,12 @@ static Syntax read_tag(Slice text, bool closes_tags) {
     return (Syntax){length, ITEM_BREAK, 0};
   if (!closes_tags || text.bytes[length - 2] == '/') return (Syntax){length, ITEM_WORD, 0};
   return (Syntax){length, ends ? ITEM_CLOSE : ITEM_OPEN, role_of_name(name)};
+}
+
+// Many programs show their messages as Markdown.
+static Syntax read_stars(Slice text, size_t at) {
+  int side = doubled_sign_side(text, at);
+  return (Syntax){side ? 2 : 0, side > 0 ? ITEM_OPEN : ITEM_CLOSE, 0};
 }
 
 // The length of "{count, plural," or the like, or 0.
@@ -179,9 +186,10 @@ static Syntax read_syntax(Scan *scan, size_t at) {
   switch (first) {
   case '%':
     name = scan->message->is_format ? 0 : named_length(near);
-    return name ? (Syntax){name, ITEM_WORD, 0} : read_percent(near);
+    return name ? (Syntax){name, ITEM_WORD, 0} : read_percent(near, scan->message->is_format);
   case ':':
   case '@': return read_reference(near, before);
+  case '*': return read_stars(scan->text, at);
   case '$': return read_dollar(near);
   case '<': return read_tag(near, scan->closes_tags);
   case '{': return read_brace(scan, text, near);
