@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 
 import pytest
 from conftest import FIXTURES, run, run_jsonl
-from sample_text import BERT, GPT2, MARIAN, T5, as_text, sentences
+from sample_text import BERT, CLASSIFIER, GPT2, MARIAN, T5, TAGGER, as_text, sentences
 from serving import CHAT, COMPLETIONS, EMBEDDINGS, Server, model_options, said, usual_models
 
 FORM = {"Content_Type": "application/x-www-form-urlencoded"}
@@ -103,6 +103,16 @@ def test_models_say_what_they_are_for(server: Server) -> None:
     }
     assert server.ask("/v1/models/t5").json()["id"] == "t5"
     assert server.ask("/health").text == "ok\n"
+
+
+def test_a_model_that_gives_labels_is_taken_for_no_route() -> None:
+    models = {"tags": TAGGER, "sorts": CLASSIFIER, "bart": FIXTURES / "bart-entailment"}
+    models["bert"] = BERT
+    with Server(*model_options(models)) as own:
+        listed = own.ask("/v1/models").json()["data"]
+        assert [model["tasks"] for model in listed] == [[], [], [], ["embed"]]
+        assert own.post(EMBEDDINGS, input="rain")["model"] == "bert"
+        assert [f"{name} gives labels" in own.log for name in models] == [True, True, True, False]
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -50,7 +50,9 @@ static bool open_jobs(Served *served, Error *error) {
     if (use != USE_GENERATE && !open_job(served, use, error)) return false;
   if (served_fact(served, USE_EMBED, "reads_files") != 0)
     return FAIL_USAGE(error, "this model takes images, and no route does: use embed or classify");
-  if (served->jobs[USE_RERANK] && served_fact(served, USE_RERANK, "labels") != 1) {
+  served->has_head = served->jobs[USE_RERANK] != NULL;
+  if (served->has_head && served_fact(served, USE_RERANK, "labels") != 1) {
+    report_warning("%s gives labels, and no route does: use classify", served->name);
     xfrun_job_close(served->jobs[USE_RERANK]);
     served->jobs[USE_RERANK] = NULL;
     (void)FAIL_USAGE(&served->refusals[USE_RERANK], "a reranker's head has one output");
@@ -81,8 +83,8 @@ void served_close(Served *served) {
 }
 
 bool served_is_for(const Served *served, Use use) {
-  if (!served->jobs[use]) return false;
-  if (use == USE_EMBED) return !served->jobs[USE_GENERATE] && !served->jobs[USE_RERANK];
+  if (!served->jobs[use] || (served->has_head && use != USE_RERANK)) return false;
+  if (use == USE_EMBED) return !served->jobs[USE_GENERATE];
   if (use != USE_TRANSLATE) return true;
   const xfrun_value *languages = xfrun_model_languages(served->setup.held, &(Error){0});
   return (languages && languages->count) || served_fact(served, use, "keeps_layout") != 0;

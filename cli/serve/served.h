@@ -27,6 +27,7 @@ typedef struct {
   Setup setup;
   xfrun_job *jobs[USE_COUNT];
   Error refusals[USE_COUNT];  // why there is no such job
+  bool has_head;              // of a classifier, a tagger or a reranker
   Worker workers[MAX_REPLICAS];
   atomic_long admitted;  // tasks
   atomic_long input_tokens, output_tokens;
