@@ -223,6 +223,8 @@ static void schemas_allow_what_they_should(void **state) {
        "[0,1]", "[0, 1, 1]", NULL, "[0]", "[0,1,1,1]", "[1,1]", "[0,1,]"},
       {"{'type': 'string', 'enum': ['a', 'abc', 'abcd', 1], 'maxLength': 3}", "'a'", "'abc'", NULL,
        "'abcd'", "1", "'ab'"},
+      {"{'items': [{'type': 'string', 'nullable': true}, {'type': 'string', 'nullable': false}]}",
+       "[null,'a']", "['a','a']", NULL, "[null,null]", "[1,'a']"},
       {"{'enum': [1, 10, 0.1, null]}", "1", "10", "0.1", "null", NULL, "100"},
       {"{'type': 'number', 'exclusiveMaximum': 1}", "0.9999999999999999", NULL,
        "0.99999999999999999"},

@@ -194,10 +194,15 @@ static json_t *keyword_of(const Parts *parts, int index, const char *keyword) {
   return json_object_get(parts->items[index].schema, keyword);
 }
 
+// `nullable` is OpenAPI's, and OpenAI's JavaScript client writes Zod's nullable() with it. A model
+// that may not write null there has to make a value up.
 unsigned parts_types(const Parts *parts) {
   unsigned types = ALL_TYPES;
-  for (int i = 0; i < parts->count; i++)
-    if (keyword_of(parts, i, "type")) types &= named_types(keyword_of(parts, i, "type"));
+  for (int i = 0; i < parts->count; i++) {
+    json_t *type = keyword_of(parts, i, "type");
+    bool nullable = json_is_true(keyword_of(parts, i, "nullable"));
+    if (type) types &= named_types(type) | (nullable ? TYPE_NULL : 0);
+  }
   return types;
 }
 
