@@ -76,6 +76,18 @@ def test_samples_validate() -> None:
     assert len({record["text"] for record in records}) > 250
 
 
+def test_a_tagged_union_gives_each_alternative_with_its_tag() -> None:
+    """In Pydantic's form, where a tag with a default is not required."""
+    tags = {"Cat": {"const": "cat", "default": "cat"}, "Dog": {"enum": ["dog", "pup"]}}
+    pet = {"oneOf": [{"$ref": f"#/$defs/{name}"} for name in tags]}
+    schema = record_of(pet=pet | {"discriminator": {"propertyName": "kind"}})
+    schema["$defs"] = {name: record_of(False, age=DIGIT, kind=tag) for name, tag in tags.items()}
+    texts = [record["text"] for record in generate([{"json_schema": schema}] * 60, *SAMPLE)]
+    for text in texts:
+        check(schema, text)
+    assert {json.loads(text)["pet"]["kind"] for text in texts} == {"cat", "dog", "pup"}
+
+
 @pytest.mark.parametrize(
     "search",
     [
@@ -176,6 +188,13 @@ REFUSED: list[tuple[dict[str, Any], str]] = [
         ({"json_schema": record_of(a={keyword: 2})}, f'#/properties/a: the keyword "{keyword}"')
         for keyword in ("oneOf", "not", "if", "multipleOf", "uniqueItems", "patternProperties")
     ),
+    *(
+        ({"json_schema": {"oneOf": [record_of(k={"const": 1}), record_of(k=tag)]}}, "tells apart")
+        for tag in (DIGIT, {"enum": [2, 1]}, {"const": 1.0})
+    ),
+    ({"json_schema": {"oneOf": [{"$ref": "#"}]}}, "circle"),
+    ({"json_schema": {"propertyNames": WORD}}, "propertyNames"),
+    ({"json_schema": {"not": {"type": "null"}}}, '"not"'),
     ({"json_schema": {"type": "text"}}, '"type" must be'),
     ({"json_schema": {"items": {"minItems": -1}}}, '#/items: "minItems" must be'),
     ({"json_schema": {"$ref": "other.json#/a"}}, "other.json"),

@@ -225,6 +225,11 @@ static void schemas_allow_what_they_should(void **state) {
        "'abcd'", "1", "'ab'"},
       {"{'items': [{'type': 'string', 'nullable': true}, {'type': 'string', 'nullable': false}]}",
        "[null,'a']", "['a','a']", NULL, "[null,null]", "[1,'a']"},
+      {("{'oneOf': [{'properties': {'v': {'const': 0}, 'k': {'const': 'a'}}},"
+        "{'properties': {'v': {'const': 0}, 'k': {'enum': ['b', 2]}, 'next': {'$ref': '#'}}}]}"),
+       "{'k':'a'}", "{'v':0,'k':2,'next':{'k':'b'}}", NULL, "{}", "{'v':0}", "{'k':'c'}", "1"},
+      {"{'type': 'object', 'propertyNames': {'type': 'string'}}", "{'a':1}", "{}", NULL, "[]"},
+      {"{'items': {'anyOf': [{'not': {}}, {'type': 'null'}]}}", "[null]", NULL, "[1]"},
       {"{'enum': [1, 10, 0.1, null]}", "1", "10", "0.1", "null", NULL, "100"},
       {"{'type': 'number', 'exclusiveMaximum': 1}", "0.9999999999999999", NULL,
        "0.99999999999999999"},

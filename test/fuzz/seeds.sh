@@ -126,6 +126,7 @@ seed_schema() {
 {"type": "array", "prefixItems": [{"type": "integer", "minimum": -12, "exclusiveMaximum": 340}], "items": {"type": ["number", "null"], "exclusiveMinimum": 0, "maximum": 2.5}, "minItems": 2, "maxItems": 4}
 {"allOf": [{"type": "string", "pattern": "^(ab|[^a-y]\\d)+$", "minLength": 3}, {"maxLength": 7}], "title": "t", "$id": "a"}
 {"items": [{"type": "string", "format": "date-time"}, true], "additionalItems": {"minimum": 1, "exclusiveMinimum": true}}
+{"oneOf": [{"properties": {"k": {"const": "a"}, "next": {"$ref": "#"}}}, {"properties": {"k": {"enum": [1, true]}, "n": {"not": {}}}, "propertyNames": {"type": "string"}}]}
 END
 }
 

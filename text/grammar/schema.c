@@ -215,7 +215,7 @@ int32_t schema_compile(Grammar *g, Slice json) {
   json = utf8_skip_mark(json);
   json_t *root = json_loadb(json.bytes, json.length, JSON_DECODE_ANY, &problem);
   if (!root) return grammar_fail(g, "it is not JSON: %s, in line %d", problem.text, problem.line);
-  Compiler c = {{g, root}, g};
+  Compiler c = {{g, root, json_object()}, g};
   Parts parts = {0};
   parts_add(&c.reader, &parts, root);
   if (!parts.count && json_is_object(json_object_get(root, "schema")))
@@ -231,6 +231,7 @@ int32_t schema_compile(Grammar *g, Slice json) {
   }
   interner_free(&c.rules);
   free(c.entries);
+  json_decref(c.reader.unions);
   json_decref(root);
   return first;
 }

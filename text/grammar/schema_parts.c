@@ -67,7 +67,7 @@ static bool is_names(const json_t *value) {
   return is_list(value);
 }
 
-// Every keyword that constrains in any draft. The standard has all others ignored.
+// Every keyword that constrains in any draft, but `oneOf`. The standard has all others ignored.
 static const struct {
   const char *names;
   bool (*suits)(const json_t *);  // NULL: not supported
@@ -84,25 +84,37 @@ static const struct {
     {" minLength maxLength minItems maxItems ", is_count, "a whole number, 0 or more"},
     {" minimum maximum ", is_number, "a number"},
     {" exclusiveMinimum exclusiveMaximum ", is_bound, "a number"},
-    {" oneOf not if then else multipleOf divisibleBy uniqueItems contains minContains maxContains "
+    {" not if then else multipleOf divisibleBy uniqueItems contains minContains maxContains "
      "minProperties maxProperties patternProperties propertyNames dependencies dependentRequired "
      "dependentSchemas unevaluatedItems unevaluatedProperties $dynamicRef $recursiveRef extends "
      "disallow ",
      NULL, NULL},
 };
 
+static bool allows_all(const json_t *schema) {
+  return json_is_true(schema) || (is_map(schema) && !json_object_size(schema));
+}
+
+// Zod gives every record `propertyNames`, and writes a value that is left out as "not": {}.
+static bool is_trivial(const char *name, const json_t *value) {
+  if (!strcmp(name, "uniqueItems")) return json_is_false(value);
+  if (!strcmp(name, "not")) return allows_all(value);
+  bool any_string =
+      json_object_size(value) == 1 && named_types(json_object_get(value, "type")) & TYPE_STRING;
+  return !strcmp(name, "propertyNames") && (any_string || allows_all(value));
+}
+
 // Whether the keyword says anything of the value itself.
 static bool check_keyword(SchemaReader *r, json_t *schema, const char *name, const json_t *value) {
   char spaced[32];
   if (strnlen(name, sizeof spaced) > sizeof spaced - 3 || strchr(name, ' ') ||
-      (!strcmp(name, "uniqueItems") && json_is_false(value)))
+      is_trivial(name, value))
     return false;
   snprintf(spaced, sizeof spaced, " %.29s ", name);
   for (size_t i = 0; i < sizeof KEYWORDS / sizeof *KEYWORDS; i++) {
     if (!strstr(KEYWORDS[i].names, spaced)) continue;
     if (!KEYWORDS[i].suits)
-      return SCHEMA_REFUSE(r, schema, "the keyword \"%s\" is not supported%s", name,
-                           strcmp(name, "oneOf") ? "" : "; \"anyOf\" is");
+      return SCHEMA_REFUSE(r, schema, "the keyword \"%s\" is not supported", name);
     if (!KEYWORDS[i].suits(value))
       return SCHEMA_REFUSE(r, schema, "\"%s\" must be %s", name, KEYWORDS[i].wanted);
     return !strstr(" $ref allOf ", spaced);
@@ -161,13 +173,82 @@ static void append(SchemaReader *r, Parts *parts, json_t *schema) {
     parts->items[parts->count++] = (SchemaPart){schema};
 }
 
+static void add(SchemaReader *r, Parts *parts, json_t *schema, int depth);
+
+// A real number is no tag, since 1.0 equals 1 but is spelt otherwise.
+static bool claim_value(Grammar *g, json_t *claimed, const json_t *value) {
+  if (!is_text(value) && !json_is_integer(value) && !json_is_boolean(value)) return false;
+  char *key = json_dumps(value, JSON_ENCODE_ANY);
+  bool is_new = grammar_has_memory(g, key) && key && grammar_spend(g, 16 + (int64_t)strlen(key)) &&
+                !json_object_get(claimed, key) &&
+                grammar_has_memory(g, !json_object_set_new(claimed, key, json_null()));
+  free(key);
+  return is_new;
+}
+
+// Whether an alternative lists the values of a property, and none that an earlier one has claimed.
+static bool claim_values(Grammar *g, json_t *claimed, const Parts *parts, const char *name) {
+  for (int i = 0; i < parts->count && grammar_spend(g, 1 + (int64_t)strlen(name)); i++) {
+    json_t *own = json_object_get(json_object_get(parts->items[i].schema, "properties"), name);
+    json_t *only = json_object_get(own, "const"), *list = json_object_get(own, "enum");
+    if (only) return claim_value(g, claimed, only);
+    for (size_t j = 0; j < json_array_size(list); j++)
+      if (!claim_value(g, claimed, json_array_get(list, j))) return false;
+    if (list) return true;
+  }
+  return false;
+}
+
+static bool is_tag(SchemaReader *r, const json_t *choices, const char *name, int depth) {
+  json_t *claimed = json_object();
+  bool tells = grammar_has_memory(r->grammar, claimed);
+  for (size_t i = 0; tells && i < json_array_size(choices); i++) {
+    Parts parts = {0};
+    add(r, &parts, json_array_get(choices, i), depth + 1);
+    tells = claim_values(r->grammar, claimed, &parts, name);
+  }
+  json_decref(claimed);
+  return tells;
+}
+
+static const char *find_tag(SchemaReader *r, const json_t *choices, int depth) {
+  Parts first = {0};
+  add(r, &first, json_array_get(choices, 0), depth + 1);
+  const char *name;
+  json_t *value;
+  for (int i = 0; i < first.count; i++) {
+    json_object_foreach(json_object_get(first.items[i].schema, "properties"), name, value) {
+      if (!r->grammar->failed && is_tag(r, choices, name, depth)) return name;
+    }
+  }
+  return NULL;
+}
+
+// An object that has its union's tag can meet only one alternative, so `anyOf` then says the same
+// as `oneOf`. That form is made once, since parts are told apart by their addresses.
+static json_t *as_tagged_union(SchemaReader *r, json_t *schema, int depth) {
+  char key[32];
+  snprintf(key, sizeof key, "%p", (void *)schema);
+  json_t *choices = json_object_get(schema, "oneOf"), *made = json_object_get(r->unions, key);
+  if (made) return made;
+  const char *tag = find_tag(r, choices, depth);
+  if (!tag) {
+    (void)SCHEMA_REFUSE(r, schema,
+                        "the keyword \"oneOf\" is supported only for objects that a property's "
+                        "\"const\" or \"enum\" tells apart; use \"anyOf\"");
+    return NULL;
+  }
+  made = json_pack("{ss s[s] sO}", "type", "object", "required", tag, "anyOf", choices);
+  return grammar_has_memory(r->grammar, !json_object_set_new(r->unions, key, made)) ? made : NULL;
+}
+
 static void add(SchemaReader *r, Parts *parts, json_t *schema, int depth) {
   if (!schema || !grammar_spend(r->grammar, 1 + 8 * (int64_t)json_object_size(schema))) return;
   if (!is_schema(schema)) (void)SCHEMA_REFUSE(r, schema, "a schema is an object, true or false");
   if (depth == MOST_REFERENCES)
     (void)SCHEMA_REFUSE(r, schema, "\"$ref\" leads in a circle, or through more than %d schemas",
                         MOST_REFERENCES);
-  parts->impossible |= json_is_false(schema);
+  parts->impossible |= json_is_false(schema) || allows_all(json_object_get(schema, "not"));
   bool constrains = false;
   const char *name;
   json_t *value;
@@ -184,6 +265,7 @@ static void add(SchemaReader *r, Parts *parts, json_t *schema, int depth) {
   size_t index;
   json_array_foreach(json_object_get(schema, "allOf"), index, value)
       add(r, parts, value, depth + 1);
+  if (json_object_get(schema, "oneOf")) add(r, parts, as_tagged_union(r, schema, depth), depth + 1);
   if (r->own_base && r->refers)
     (void)SCHEMA_REFUSE(r, r->own_base, "an inner \"$id\" is not supported together with \"$ref\"");
 }

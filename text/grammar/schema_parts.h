@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
   Grammar *grammar;
   json_t *root;
+  json_t *unions;    // an object, with what stands in for each `oneOf` that has been read
   json_t *own_base;  // a schema inside the root whose `$id` would change what a `$ref` means
   bool refers;
 } SchemaReader;
