@@ -51,6 +51,12 @@ def test_an_answer_has_the_format(server: Server) -> None:
     assert server.post(COMPLETIONS, prompt="a", **own)["choices"][0]["text"].startswith("{")
 
 
+@pytest.mark.parametrize("given", [{"schema": SCHEMA}, {"json_schema": {"schema": SCHEMA}}])
+def test_a_schema_beside_json_object_is_obeyed(server: Server, given: dict[str, Any]) -> None:
+    reply = server.post(CHAT, messages=said("a"), response_format={"type": "json_object"} | given)
+    assert json.loads(reply["choices"][0]["message"]["content"]) in VALID
+
+
 def test_a_call_can_be_required(server: Server) -> None:
     own = {"messages": said("a"), "tools": TOOLS, "temperature": 9, "seed": 1, "n": 32}
     allowed = [[("f", arguments)] for arguments in VALID]

@@ -147,15 +147,17 @@ bool ask_has_format(const Ask *ask) {
   return format && !is_word(json_object_get(format, "type"), "text");
 }
 
-// Leaves `*schema` NULL for plain text.
+// Leaves `*schema` NULL for plain text. Clients of llama.cpp and others put their schema right
+// beside the type json_object.
 static bool read_format(const Ask *ask, json_t **schema, Error *error) {
   const json_t *format = json_object_get(ask->body, "response_format"),
                *type = json_object_get(format, "type");
   if (!ask_has_format(ask)) return true;
   json_t *given = json_object_get(json_object_get(format, "json_schema"), "schema");
-  if (is_word(type, "json_object"))
+  if (!given) given = json_object_get(format, "schema");
+  if (is_word(type, "json_object") && (!given || json_is_null(given)))
     *schema = json_pack("{ss}", "type", "object");
-  else if (is_word(type, "json_schema") && json_is_object(given))
+  else if ((is_word(type, "json_object") || is_word(type, "json_schema")) && json_is_object(given))
     *schema = json_incref(given);
   return *schema || FAIL_USAGE(error,
                                "`response_format` takes the type text, json_object, or "
