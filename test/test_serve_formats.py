@@ -67,6 +67,14 @@ def test_a_call_can_be_required(server: Server) -> None:
         assert {repr(calls_of(choice)) for choice in choices} == set(map(repr, allowed + more))
 
 
+@pytest.mark.parametrize("parameters", [None, {}, {"enum": [{}, 1, "a", []]}])
+def test_arguments_are_an_object_and_none_are_made_up(server: Server, parameters: Any) -> None:
+    tools = [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
+    own = {"tools": tools, "tool_choice": "required", "temperature": 9, "seed": 1, "n": 16}
+    choices = server.post(CHAT, messages=said("a"), **own)["choices"]
+    assert [calls_of(choice) for choice in choices] == [[("f", {})]] * 16
+
+
 def test_a_refused_schema_names_its_field_and_keyword(server: Server) -> None:
     tool = {"function": {"name": "f", "parameters": UNSUPPORTED}}
     wrong = {"type": "json_schema", "json_schema": {"schema": UNSUPPORTED}}
@@ -74,6 +82,7 @@ def test_a_refused_schema_names_its_field_and_keyword(server: Server) -> None:
         (CHAT, {"response_format": wrong}, "response_format", "uniqueItems"),
         (COMPLETIONS, {"response_format": wrong}, "response_format", "uniqueItems"),
         (CHAT, {"tools": [tool], "tool_choice": "required"}, "tools", "uniqueItems"),
+        (CHAT, {"tools": TOOLS, "tool_choice": {"allowed_tools": {}}}, "tool_choice", "allowed"),
         (CHAT, {"response_format": FORMAT, "json_schema": SCHEMA}, "json_schema", "format"),
     ):
         usual = {"messages": said("a")} if path == CHAT else {"prompt": "a"}

@@ -34,6 +34,8 @@ bool tools_read(Ask *ask, Error *error) {
   const char *word = "auto";
   if (json_is_object(choice)) {
     word = "required";
+    if (json_object_get(choice, "allowed_tools"))
+      return FAIL_USAGE(error, "`tool_choice` with allowed_tools is not supported");
     ask->chosen =
         function_named(tools, json_object_get(json_object_get(choice, "function"), "name"));
     if (!ask->chosen) return FAIL_USAGE(error, "`tool_choice` names no function of the tools");
@@ -66,11 +68,19 @@ static json_t *define(json_t *definitions, const json_t *schema) {
   static const char HOME[] = "#/$defs/";
   char root[48];
   snprintf(root, sizeof root, "%spart%zu", HOME, json_object_size(definitions));
-  json_t *copy = schema ? json_deep_copy(schema)
-                        : json_pack("{ss sb}", "type", "object", "additionalProperties", false);
+  json_t *copy = json_deep_copy(schema);
   move_references(copy, root);
   json_object_set_new(definitions, root + strlen(HOME), copy);
   return json_pack("{ss}", "$ref", root);
+}
+
+// Arguments are an object, whatever else their schema allows. An empty schema means that there are
+// none, as a missing one does.
+static json_t *define_arguments(json_t *definitions, const json_t *function) {
+  const json_t *schema = json_object_get(function, "parameters");
+  if (!schema || json_is_null(schema) || (json_is_object(schema) && !json_object_size(schema)))
+    return json_pack("{ss sb}", "type", "object", "additionalProperties", false);
+  return json_pack("{ss s[o]}", "type", "object", "allOf", define(definitions, schema));
 }
 
 static bool has_bare_calls(const Ask *ask) { return !strcmp(ask->tool_style, "llama3"); }
@@ -82,7 +92,7 @@ json_t *tools_schema(const Ask *ask, json_t *answer) {
     const json_t *function = function_at(ask->tools, i);
     if (ask->chosen && function != ask->chosen) continue;
     json_t *arguments = ask->must_call || is_strict(function)
-                            ? define(definitions, json_object_get(function, "parameters"))
+                            ? define_arguments(definitions, function)
                             : json_pack("{ss}", "type", "object");
     options = json_appended(
         options, json_pack("{ss s{s{sO} so} s[ss] sb}", "type", "object", "properties", "name",
