@@ -239,6 +239,8 @@ static void schemas_allow_what_they_should(void **state) {
        "100000000000000000000", NULL, "0", "100000000000000000001"},
       {"{'type': 'string', 'format': 'date'}", "'2024-02-29'", "'2000-02-29'", "'1999-12-31'", NULL,
        "'2023-02-29'", "'1900-02-29'", "'2024-04-31'"},
+      {"{'type': 'string', 'format': 'duration'}", "'P1Y2M3DT4H5M6S'", "'PT90M'", "'P2W'", "'P3D'",
+       NULL, "'2 hours'", "'P'", "'P1DT'", "'P2H'", "'P1W1D'"},
       {"{'type': 'string', 'pattern': '^\\\\W\\\\D$'}", "'€é'", NULL, "'é€'", "'€٣'"},
       {"{'$ref':'#/$defs/a~1b%20/0','$defs':{'a/b ':[{'type':'array','items':{'$ref':'#'}}]}}",
        "[[],[[]]]", NULL, "[1]", "[[]"},

@@ -16,6 +16,8 @@
 #define CLOCK "([01]\\d|2[0-3]):[0-5]\\d"
 #define TIME CLOCK ":[0-5]\\d(\\.\\d{1,6})?(Z|[+-]" CLOCK ")"
 #define OCTET "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
+#define UNITS(a, b, c) "\\d{1,6}(" a "(\\d{1,6}" b "(\\d{1,6}" c ")?)?|" b "(\\d{1,6}" c ")?|" c ")"
+#define HOURS "T" UNITS("H", "M", "S")
 #define HEX "[0-9a-fA-F]"
 
 // To the standard a format is an annotation, but programs parse these, and fail on other text.
@@ -23,6 +25,7 @@ static const char *const FORMATS[][2] = {
     {"date", DATE},
     {"time", TIME},
     {"date-time", DATE "T" TIME},
+    {"duration", "P(" UNITS("Y", "M", "D") "(" HOURS ")?|" HOURS "|\\d{1,6}W)"},
     {"uuid", HEX "{8}(-" HEX "{4}){3}-" HEX "{12}"},
     {"ipv4", OCTET "(\\." OCTET "){3}"},
     {"email", "[\\w+-]+(\\.[\\w+-]+)*@([a-zA-Z0-9]+(-[a-zA-Z0-9]+)*\\.)+[a-zA-Z]{2,24}"},
