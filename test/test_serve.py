@@ -105,6 +105,11 @@ def test_models_say_what_they_are_for(server: Server) -> None:
     assert server.ask("/health").text == "ok\n"
 
 
+def test_a_blank_text_to_embed_is_named(server: Server) -> None:
+    reply = server.ask(EMBEDDINGS, {"input": ["rain", "book", " \n"]})
+    assert reply.status == 400 and "`input`[2] is blank" in reply.text
+
+
 def test_a_model_that_gives_labels_is_taken_for_no_route() -> None:
     models = {"tags": TAGGER, "sorts": CLASSIFIER, "bart": FIXTURES / "bart-entailment"}
     models["bert"] = BERT

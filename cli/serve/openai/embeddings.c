@@ -16,9 +16,10 @@ static bool check_input(const json_t *input, Error *error) {
                         "`input` holds token ids, which clients make with OpenAI's "
                         "tokenizer and not this model's: send text. In LangChain, set "
                         "check_embedding_ctx_length=False");
-    if (!json_is_string(item) ||
-        !utf8_trim((Slice){json_string_value(item), json_string_length(item)}).length)
-      return FAIL_USAGE(error, "`input` takes a string, or a list of strings, and none blank");
+    if (!json_is_string(item))
+      return FAIL_USAGE(error, "`input` takes a string, or a list of strings");
+    if (!utf8_trim((Slice){json_string_value(item), json_string_length(item)}).length)
+      return FAIL_USAGE(error, "`input`[%zu] is blank, and so has no vector", i);
   }
   return true;
 }
