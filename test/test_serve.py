@@ -346,6 +346,7 @@ def test_each_convention_has_its_form_of_error(server: Server) -> None:
     reply = server.ask(EMBEDDINGS, {"input": [[5, 6]]})
     assert "check_embedding_ctx_length=False" in reply.json()["error"]["message"]
     assert "not JSON" in server.ask(CHAT, b'{"a": "\xff').json()["error"]["message"]
+    assert "below 2^63" in server.ask(CHAT, {"seed": 2**63}).json()["error"]["message"]
     assert "query" in server.ask("/v1/rerank", {"documents": []}).json()["message"]
     assert "'xx'" in server.ask("/translate", PAIR | {"q": "a", "target": "xx"}).json()["error"]
     assert "UTF-8" in server.ask("/translate", "q=%FF", **FORM).json()["error"]

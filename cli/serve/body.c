@@ -22,6 +22,9 @@ static json_t *parse_json(Slice bytes, Error *error) {
   if (json_is_object(body)) return body;
   if (body)
     (void)FAIL_USAGE(error, "the body must be a JSON object");
+  else if (json_error_code(&problem) == json_error_numeric_overflow)
+    (void)FAIL_USAGE(error, "a number is too large, at byte %d; integers are below 2^63",
+                     problem.position);
   else
     (void)FAIL_USAGE(error, "the body is not JSON: %s, at byte %d", problem.text, problem.position);
   json_decref(body);
