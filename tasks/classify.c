@@ -30,11 +30,23 @@ static bool check(Job *job, Error *error) {
          picture_check(job, error) && zero_shot_check(job, error);
 }
 
+// A reranker would read "query<TAB>passage" as a query without a passage, and give it a score.
+static bool check_no_columns(const Job *job, const Input *input, Error *error) {
+  if (job->model->label_count != 1 || !input->is_line || !input->has_text || input->second.bytes)
+    return true;
+  Slice text = utf8_trim(input->text);
+  return !memchr(text.bytes, '\t', text.length) ||
+         FAIL(error,
+              "the line has a tab, and may be a pair; give a record with \"text\" and, for a "
+              "pair, \"text_pair\"");
+}
+
 static bool begin(Task *task, Input *input, Error *error) {
   Classifying *c = task->state;
   if (task->job->tags_tokens) return tagging_begin(task, &c->tagging, input, error);
   if (task->job->wishes.labels.size)
     return zero_shot_begin(task, input, &c->candidates, &c->count, error);
+  if (!check_no_columns(task->job, input, error)) return false;
   Tokens tokens = {0};
   bool ok = (task->job->reads_files ? picture_read(task, input, &tokens, &c->pixels, error)
                                     : encode_input(task, input, &tokens, error)) &&

@@ -135,6 +135,8 @@ def test_a_head_with_one_output_prints_its_score(regression, shift, tmp_path):
     printed = run("classify", *options, stdin=records_of([PAIR])).stdout
     assert float(printed) == wanted and "e" not in printed
     assert answers("classify", model, records_of([PAIR]))[0]["score"] == wanted
+    tabbed = run("classify", "-m", model, stdin="\ta query\t\na query\ta passage\n", status=3)
+    assert "line 2: the line has a tab" in tabbed.stderr and "line 1" not in tabbed.stderr
 
 
 @pytest.mark.parametrize("container", CONTAINERS)
