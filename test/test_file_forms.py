@@ -65,7 +65,9 @@ def test_raw_keeps_spaces_and_accents() -> None:
     assert as_lines(run(*TOKENIZE, stdin=line).stdout) == exact_ids(["café"])
 
 
-@pytest.mark.parametrize("content", [b"", b"\xef\xbb\xbf", b"\xff\xfe", gzip.compress(b"", mtime=0)])
+@pytest.mark.parametrize(
+    "content", [b"", b"\xef\xbb\xbf", b"\xff\xfe", gzip.compress(b"", mtime=0)]
+)
 def test_empty_file(content: bytes, tmp_path: Path) -> None:
     (tmp_path / "in").write_bytes(content)
     run("translate", "-m", MARIAN, "-i", tmp_path / "in", "-o", tmp_path / "out.gz")
