@@ -1,5 +1,6 @@
 #include "media/containers.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -18,13 +19,39 @@ static bool read_on(const MediaFile *file, Text *head, size_t size, bool *whole,
   return count >= 0;
 }
 
+// A length of 64 bits, or 0 for a placeholder.
+static int64_t long_size(const void *bytes) {
+  return word_at(bytes, 1) >> 18 ? 0 : (int64_t)word_at(bytes, 1) << 32 | word_at(bytes, 0);
+}
+
+// RF64 has its sizes in a first chunk of its own.
+static WaveData place_long_samples(Slice head) {
+  enum { DATA_SIZE = 28 };
+  if (!slice_has_at(head, CONTAINER_MARK, "ds64") || head.length < DATA_SIZE + 8)
+    return (WaveData){0};
+  int64_t size = long_size(head.bytes + DATA_SIZE);
+  return (WaveData){(int64_t)head.length, size ? size : -1};
+}
+
+// A recorder that was killed leaves the size of an earlier moment. What else may follow the
+// samples, a chunk or a tag, starts with its name.
+static bool samples_go_on(const MediaFile *file, int64_t end) {
+  enum { MOST_PADDING = 4096 };
+  uint8_t name[3] = {0};
+  if (file->size - end <= MOST_PADDING) return false;
+  media_read(file, end + end % 2, name, sizeof name, &(Error){0});
+  return !isprint(name[0]) || !isprint(name[1]) || !isprint(name[2]);
+}
+
 static WaveData place_samples(const MediaFile *file, Slice head, int64_t size) {
+  if (slice_has_at(head, 0, "RF64")) return place_long_samples(head);
   WaveData data = {(int64_t)head.length, size};
   // A file without samples may still have other chunks after them, which its own size then counts.
   int64_t stated = (int64_t)word_at(head.bytes, 1) + CHUNK_HEAD;
   bool is_empty = size == 0 && stated == file->size;
   if ((size == 0 && !is_empty) || (size >= LEAST_PLACEHOLDER && data.start + size > file->size))
     data.size = -1;
+  if (stated <= data.start + size + 1 && samples_go_on(file, data.start + size)) data.size = -1;
   // Past 4 GiB the size has wrapped around, or is a placeholder after all.
   if (file->size > (int64_t)UINT32_MAX) data.size = -1;
   return data;
@@ -34,8 +61,9 @@ bool container_read_head(const MediaFile *file, Text *head, WaveData *data, Erro
   bool whole;
   *data = (WaveData){0};
   if (!read_on(file, head, CONTAINER_MARK, &whole, error)) return false;
-  if (!slice_has_at(text_slice(head), 0, "RIFF") || !slice_has_at(text_slice(head), 8, "WAVE"))
-    return true;
+  Slice mark = text_slice(head);
+  if (!slice_has_at(mark, 0, "RIFF") && !slice_has_at(mark, 0, "RF64")) return true;
+  if (!slice_has_at(mark, 8, "WAVE")) return true;
   while (whole) {
     size_t at = head->length;
     if (!read_on(file, head, CHUNK_HEAD, &whole, error)) return false;
@@ -96,13 +124,42 @@ static bool check_size(int64_t size, int64_t stated, Error *error) {
                                 (long long)size, (long long)stated);
 }
 
+static int64_t sphere_number(const char *head, const char *name) {
+  enum { TYPE = 4 };  // " -i ", or " -s1" and a space
+  const char *field = strstr(head, name);
+  if (!field || strlen(field) < strlen(name) + TYPE) return 0;
+  long long number = strtoll(field + strlen(name) + TYPE, NULL, 10);
+  return number > 0 && number <= INT32_MAX ? number : 0;
+}
+
+// That of the samples, unless they are compressed.
+static int64_t sphere_size(const char *head) {
+  int64_t width = sphere_number(head, "sample_n_bytes") * sphere_number(head, "channel_count");
+  return strstr(head, "embedded") || width > UINT16_MAX
+             ? 0
+             : width * sphere_number(head, "sample_count");
+}
+
+// The least size that a header gives its file, or 0. libsndfile reads these formats to wherever
+// they end.
+static int64_t stated_size(const MediaFile *file) {
+  enum { HEAD = 1024 };
+  char bytes[HEAD + 1] = {0};
+  media_read(file, 0, bytes, HEAD, &(Error){0});
+  Slice head = {bytes, HEAD};
+  if (slice_has_at(head, 0, "NIST_1A")) return HEAD + sphere_size(bytes);
+  if (slice_has_at(head, 0, "riff") && slice_has_at(head, 24, "wave")) return long_size(bytes + 16);
+  int64_t size = 0;
+  if (slice_has_at(head, 0, ".snd")) size = __builtin_bswap32(word_at(bytes, 2));
+  if (slice_has_at(head, 0, "FORM") && slice_has_at(head, 8, "AIF"))
+    size = __builtin_bswap32(word_at(bytes, 1));
+  return size < LEAST_PLACEHOLDER / 2 ? size : 0;
+}
+
 bool container_check_whole(const MediaFile *file, Slice head, WaveData data, Error *error) {
   if (slice_has_at(head, 0, "OggS")) return check_ogg(file, error);
-  if (slice_has_at(head, 0, "FORM") && slice_has_at(head, 8, "AIF")) {
-    int64_t size = __builtin_bswap32(word_at(head.bytes, 1));
-    return size >= LEAST_PLACEHOLDER / 2 || check_size(file->size, size, error);
-  }
   if (data.start) return check_size(file->size, data.start + data.size, error);
+  if (!check_size(file->size, stated_size(file), error)) return false;
   // Tag editors leave the stated size a little off. The decoder finds what this lets pass.
   int64_t stated = container_mp3_note(file).size;
   return file->size > stated - stated / 100 || check_size(file->size, stated, error);
@@ -122,6 +179,7 @@ static const char *describe(Slice head) {
       {8, "AVI ", "xfrun does not read AVI files"},
       {8, "WAVE", "this WAV file is cut off or damaged, or has a codec that xfrun does not read"},
       {0, "OggS", "this Ogg file is cut off or damaged, or has a codec that xfrun does not read"},
+      {0, "caff", "this CAF file is cut off or damaged, or has a codec that xfrun does not read"},
       {0, "fLaC", "this FLAC file is cut off or damaged"},
       {0, "ID3", "this MP3 file is cut off or damaged, or libsndfile is older than 1.1"},
   };

@@ -104,6 +104,12 @@ static const Form FORMS[] = {{SF_FORMAT_WAV | SF_FORMAT_PCM_U8, RATE, 1, 6e-3},
                              {SF_FORMAT_WAV | SF_FORMAT_FLOAT, RATE, 2, 1e-6},
                              {SF_FORMAT_WAV | SF_FORMAT_DOUBLE, RATE, 1, 1e-6},
                              {SF_FORMAT_WAV | SF_FORMAT_ULAW, 8000, 1, 6e-3},
+                             {SF_FORMAT_RF64 | SF_FORMAT_PCM_24, 48000, 2, 1e-4},
+                             {SF_FORMAT_W64 | SF_FORMAT_PCM_16, RATE, 1, 3e-5},
+                             {SF_FORMAT_CAF | SF_FORMAT_PCM_16, RATE, 1, 3e-5},
+                             {SF_FORMAT_AU | SF_FORMAT_PCM_16, RATE, 1, 3e-5},
+                             {SF_FORMAT_NIST | SF_FORMAT_PCM_16, RATE, 2, 3e-5},
+                             {SF_FORMAT_NIST | SF_FORMAT_ULAW, 8000, 1, 6e-3},
                              {SF_FORMAT_AIFF | SF_FORMAT_PCM_16, 22050, 1, 1e-4},
                              {SF_FORMAT_FLAC | SF_FORMAT_PCM_24, 44100, 2, 1e-4},
                              {SF_FORMAT_OGG | SF_FORMAT_VORBIS, RATE, 1, 2e-2},
@@ -169,6 +175,31 @@ static void a_wave_without_a_true_length_runs_to_its_end(void **state) {
     assert_int_equal(decode_part(bytes, SECONDS + 0.2, 60, &error), -1);
   }
   free((void *)bytes.data);
+}
+
+// ffmpeg leaves the sizes 0 when it writes to a pipe.
+static void an_rf64_without_a_length_runs_to_its_end(void **state) {
+  (void)state;
+  Error error;
+  Bytes bytes = encode((Form){SF_FORMAT_RF64 | SF_FORMAT_PCM_16, RATE, 1});
+  memset((uint8_t *)bytes.data + 20, 0, 24);
+  check_signal(decode((MediaSource){.bytes = bytes}, &error), 3e-5);
+  check_signal(decode_piped(bytes, &error), 3e-5);
+  free((void *)bytes.data);
+}
+
+static void samples_past_a_stale_length_are_read_and_a_tag_is_not(void **state) {
+  (void)state;
+  Error error;
+  Bytes bytes = encode((Form){WAVE_16, RATE, 1});
+  uint8_t *data = (uint8_t *)bytes.data;
+  uint32_t second = 2 * RATE, whole = 36 + second;
+  memcpy(data + 4, &whole, 4);
+  memcpy(data + 40, &second, 4);
+  check_signal(decode((MediaSource){.bytes = bytes}, &error), 3e-5);
+  memcpy(data + 44 + second, "ID3", sizeof "ID3");
+  check_part(decode((MediaSource){.bytes = bytes}, &error), 0, 1, 3e-5);
+  free(data);
 }
 
 static int count_samples(Bytes bytes) {
@@ -275,6 +306,8 @@ int main(void) {
       cmocka_unit_test(every_form_gives_the_signal_and_fails_when_cut),
       cmocka_unit_test(a_part_of_every_form_is_that_stretch_of_the_signal),
       cmocka_unit_test(a_wave_without_a_true_length_runs_to_its_end),
+      cmocka_unit_test(an_rf64_without_a_length_runs_to_its_end),
+      cmocka_unit_test(samples_past_a_stale_length_are_read_and_a_tag_is_not),
       cmocka_unit_test(an_mp3_without_a_true_length_runs_to_its_end),
       cmocka_unit_test(features_follow_their_definition)};
   return cmocka_run_group_tests(tests, NULL, NULL);
