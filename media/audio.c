@@ -13,6 +13,12 @@ enum { BLOCK_VALUES = 1 << 14, LEAST_RATE = 1000, MOST_RATE = 768000, ID3_TAIL =
 enum { MP3_FRAME = 1152 };  // samples; encoders differ in whether they count their tag's frame
 static const int64_t ENDLESS = (int64_t)1 << 50;
 
+// The recent power of two channels' sum and of their difference.
+typedef struct {
+  double sum, difference;
+  bool inverted;
+} Polarity;
+
 struct Audio {
   MediaFile file;
   // What libsndfile sees as its file: `size` bytes from `start`, of `head` if it has any.
@@ -28,7 +34,8 @@ struct Audio {
   int64_t last;              // the frame before which reading stops
   int64_t most_seconds, samples_left;
   soxr_t resampler;
-  bool ended;
+  bool ended, mends_polarity;
+  Polarity polarity;
   int first, end;  // the part of `block` that the resampler has yet to take
   float block[BLOCK_VALUES];
 };
@@ -176,6 +183,27 @@ void audio_limit(Audio *audio, int64_t seconds, int rate) {
   audio->samples_left = seconds * rate;
 }
 
+void audio_mend_polarity(Audio *audio) { audio->mends_polarity = audio->info.channels == 2; }
+
+// A balanced microphone in a stereo input gives one channel upside down, and the mean is then
+// silence. The bounds lie far apart, so that the level does not jump back and forth.
+static void mend_polarity(Audio *audio, int count) {
+  static const double SECONDS = 0.25, CANCELLED = 100, FLOOR = 1e-20;
+  Polarity p = audio->polarity;
+  double kept = 1 - 1 / (SECONDS * audio->info.samplerate);
+  int64_t unsure =
+      audio->info.samplerate / 50 - audio->frames;  // a few frames may cancel by chance
+  float *pair = audio->block;
+  for (int i = 0; i < count; i++, pair += 2) {
+    double sum = (double)pair[0] + pair[1], difference = (double)pair[0] - pair[1];
+    p.sum = kept * p.sum + (sum * sum + FLOOR);
+    p.difference = kept * p.difference + (difference * difference + FLOOR);
+    p.inverted = i >= unsure && p.difference > (p.inverted ? 1 : CANCELLED) * p.sum;
+    if (p.inverted) pair[1] = -pair[1];
+  }
+  audio->polarity = p;
+}
+
 static bool check_end(const Audio *audio, Error *error) {
   double rate = audio->info.samplerate, seconds = (double)audio->frames / rate;
   if (audio->failure.fault) return FAIL(error, "%s", audio->failure.message);
@@ -194,6 +222,7 @@ static bool decode(Audio *audio, int wanted, Error *error) {
   int64_t left = audio->last - audio->frames;
   wanted = (int)MIN(MIN(wanted, BLOCK_VALUES / channels), left);
   int count = (int)sf_readf_float(audio->decoder, block, wanted);
+  if (audio->mends_polarity) mend_polarity(audio, count);
   for (int i = 0; channels > 1 && i < count; i++) {
     float sum = 0;
     for (int channel = 0; channel < channels; channel++) sum += block[i * channels + channel];

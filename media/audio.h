@@ -13,6 +13,8 @@ Audio *audio_of_samples(const float *samples, size_t count, Error *);
 void audio_close(Audio *);
 // Whether it is read from a pipe as it comes.
 bool audio_is_live(const Audio *);
+// From here on, the second of two channels is inverted wherever it would cancel the first.
+void audio_mend_polarity(Audio *);
 // Before any reading, keeps only the seconds from `start` to `end`, or to the recording's own end
 // if that comes first. The source must be a file.
 bool audio_choose_part(Audio *, double start, double end, Error *);

@@ -35,9 +35,10 @@ def noise(seconds: float, level: float, colour: float = 0) -> list[int]:
     return samples
 
 
-def write_wav(path: Path, samples: Iterable[int]) -> Path:
+def write_wav(path: Path, samples: Iterable[int], channels: int = 1) -> Path:
+    """The samples of several channels take turns."""
     with wave.open(str(path), "wb") as file:
-        file.setparams((1, 2, RATE, 0, "NONE", ""))
+        file.setparams((channels, 2, RATE, 0, "NONE", ""))
         file.writeframes(array("h", samples).tobytes())
     return path
 

@@ -214,6 +214,22 @@ def test_silence_and_noise_give_nothing(tmp_path):
     assert all(record["ids"] for record in run_jsonl(*RAW, "--min-tokens", 1, *files))
 
 
+def test_channels_that_cancel_are_heard_and_others_are_averaged(tmp_path):
+    voice, other = ([0] * 800 + [2 * (x // 2) for x in syllables(1.5, seed)] for seed in (1, 2))
+
+    def hear(left: list[int], right: list[int], *flags: str) -> tuple[str, list[int]]:
+        pairs = (x for pair in zip(left, right, strict=True) for x in pair)
+        [record] = run_jsonl(*TRANSCRIBE, *flags, write_wav(tmp_path / "two.wav", pairs, 2))
+        return record["text"], record["ids"]
+
+    inverted, silence = [-x for x in voice], [0] * len(voice)
+    assert hear(voice, inverted) == hear(voice, voice) != hear(silence, silence)
+    assert hear(voice, inverted, "--raw") == hear(silence, silence, "--raw")
+    for second in other, silence:
+        mean = [(a + b) // 2 for a, b in zip(voice, second, strict=True)]
+        assert hear(voice, second) == hear(mean, mean)
+
+
 def test_a_phrase_for_clatter_is_left_out(clips, tmp_path):
     """As turbo does, this model writes for any sound."""
     clatter = [round(x * 0.995 ** (i % 4000)) for i, x in enumerate(noise(1.9, 6000))]

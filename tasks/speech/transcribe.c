@@ -34,6 +34,7 @@ static bool begin(Task *task, Input *input, Error *error) {
   *hearing = (Hearing){task, recogniser, open_audio(input, recogniser->rate, error),
                        MAX(MIN(input->threads, MOST_THREADS), 1)};
   if (!hearing->audio) return false;
+  if (!task->job->wishes.raw) audio_mend_polarity(hearing->audio);
   bool is_part = input->start != 0 || input->end != INFINITY;
   if (is_part && !audio_choose_part(hearing->audio, input->start, input->end, error)) return false;
   audio_limit(hearing->audio, (int64_t)task->job->wishes.max_seconds, recogniser->rate);
