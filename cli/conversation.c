@@ -98,6 +98,17 @@ static bool take_turn(Talk *talk, Slice line, Error *error) {
   return true;
 }
 
+// Linux drops what a line of a terminal has beyond this, and says nothing.
+static bool is_whole(ssize_t length) {
+  enum { TERMINAL_LINE = 4096 };
+  if (length != TERMINAL_LINE) return true;
+  report_warning(
+      "the message was not sent: a terminal cuts lines off at %d bytes; give a long text "
+      "as an argument, or with -i",
+      TERMINAL_LINE - 1);
+  return false;
+}
+
 static bool converse(Talk *talk, Error *error) {
   report_note("type a message; Ctrl-C stops an answer, and Ctrl-D ends the conversation");
   char *line = NULL;
@@ -106,7 +117,7 @@ static bool converse(Talk *talk, Error *error) {
   for (ssize_t length; ok && (fputs("> ", stderr), length = getline(&line, &room, stdin)) >= 0;) {
     Slice text = {line, (size_t)length};
     if (utf8_is_valid(text)) text = utf8_trim_end(text);
-    ok = !text.length || take_turn(talk, text, error);
+    ok = !text.length || !is_whole(length) || take_turn(talk, text, error);
   }
   fputc('\n', stderr);
   free(line);

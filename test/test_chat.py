@@ -170,6 +170,20 @@ def test_a_terminal_holds_a_conversation(model: Path) -> None:
     assert b"error" not in done.stderr
 
 
+def test_a_line_that_the_terminal_cut_off_is_not_answered(model: Path) -> None:
+    """termios(3): a line has at most 4096 characters, its newline included."""
+    words = ["chat", "-m", model, "--max-tokens", 4]
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"rain" + b" " * 4200 + b"book\ngarden\n\x04")
+    done = subprocess.run(
+        command(*words), stdin=terminal, capture_output=True, timeout=60, check=True
+    )
+    os.close(keyboard)
+    os.close(terminal)
+    assert done.stdout.decode() == run_jsonl(*words, "garden")[0]["text"] + "\n\n"
+    assert b"cuts lines off at 4095 bytes" in done.stderr
+
+
 def test_one_conversation_in_a_json_file_is_one_record(model: Path) -> None:
     record = {"id": 7, "messages": [{"role": "user", "content": "the house"}]}
     words = ["chat", "-m", model, "--max-tokens", 4, "--input-format"]
