@@ -31,6 +31,7 @@ NOT_RUN = {
     "is a benchmark of minutes": r"speedup-table|scripts/bench/",
     "sets up a system, as the release checks do": r"^(make|conda|ln|export|sudo) ",
     "is run by test_library.py": r"^cc example\.c|#include",
+    "is a program that no test needs": r"^ffmpeg ",
     "is data or output": r"^(\{|xfrun: |description/)",
 }
 RUNNABLE = (
