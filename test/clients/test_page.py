@@ -106,8 +106,9 @@ def test_an_answer_can_be_stopped(page: Page, tmp_path: Path) -> None:
     with Server("-m", make_endless(tmp_path / "model")) as server:
         page.driver.get(server.url)
         page["#message"].send_keys("a\n")
-        wait_until(lambda: page.text(".assistant"))
-        page["#stop"].click()
+        wait_until(lambda: len(page.text(".assistant")) > 10000)
+        # The growing answer moves the button, so a click might miss it.
+        page["#stop"].send_keys("\n")
         wait_until(lambda: server.metric("queue_places") == 0)
         assert server.metric("steps_total") < 130000
 
