@@ -218,6 +218,9 @@ def test_captions_name_their_new_language() -> None:
     assert captions.startswith("WEBVTT\nKind: captions\nLanguage: de\n\n")
 
 
+ANIMALS = ["Dog", "Cat", "Cow", "Pig"]
+
+
 def texts_of(kind: str, content: str) -> list[str]:
     """What the model is given, as `tokenize` reads it."""
     ids = run("tokenize", "-m", GPT2, "--input-format", kind, stdin=content).stdout
@@ -262,6 +265,13 @@ def texts_of(kind: str, content: str) -> list[str]:
         ),
         ("vtt", ROLLING, ["we bake", "we bake", "we bake", "some bread", "some bread"]),
         ("html", "On the 1<sup>st</sup> or n<sup>th</sup> day.", ["On the 1st or n{x1} day."]),
+        ("md", "One\ntwo:\n| Dog | Cat |\n|-|-|\n| Cow | Pig |", ["One two:", *ANIMALS]),
+        ("md", "{:.wide}\r\n|Dog|Cat|\r\n|:-|-:|\r\n|Cow|Pig|", ANIMALS),
+        ("md", "> One:\n> | Dog | Cat |\n> |-|-|\n> | Cow | Pig |", ["One:", *ANIMALS]),
+        ("md", "1. One:\n   | Dog | Cat |\n   |-|-|\n   | Cow | Pig |", ["One:", *ANIMALS]),
+        ("md", "One:\nDog | Cat\n-- | --\n| - | - |\nCow | Pig", ["One:", *ANIMALS]),
+        ("md", "```\na\n| b |\n|-|\n```\n\n    a\n    | b |\n    |-|\n\nOne.", ["One."]),
+        ("md", "|Dog|\n|-|\n# Cat\n|Cow|\n|-|\n|Pig|", ANIMALS),
         ("md", "Mix H~2~SO~4~, Na^+^ and ~old~ oil.", ["Mix {x1}, {x2} and old oil."]),
         ("md", "It is ==very good==, if a == b or c==d.", ["It is very good, if a == b or c==d."]),
         ("json", '{"a": "Click **Save** or **(Stop)**."}', ["Click Save or (Stop)."]),

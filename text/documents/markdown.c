@@ -6,6 +6,7 @@
 #include "text/documents/html.h"
 #include "text/documents/markdown_dialects.h"
 #include "text/documents/markdown_syntax.h"
+#include "text/documents/markdown_tables.h"
 #include "text/documents/markdown_writer.h"
 
 #include <md4c.h>
@@ -24,8 +25,9 @@ typedef struct {
 typedef struct {
   Document *document;
   const char *bytes;
-  const char *parsed;  // what md4c reads in their place
+  const char *flat;  // the same without dialects
   Inlines inlines;
+  Widened parsed;  // what md4c reads
   HtmlReader html;
   Layout layout;
   Span spans[MAX_SPAN_DEPTH];
@@ -177,7 +179,7 @@ static void add_prose(Reader *reader, Range range, bool starts_line) {
   size_t plain = starts_line ? markdown_directive_length(text) : 0;
   bool follows_marker =
       starts_line && range.start >= DIALECT_MARKER &&
-      reader->parsed[range.start - DIALECT_MARKER] != reader->bytes[range.start - DIALECT_MARKER] &&
+      reader->flat[range.start - DIALECT_MARKER] != reader->bytes[range.start - DIALECT_MARKER] &&
       !strncmp(reader->bytes + range.start - DIALECT_MARKER, "[^", 2);
   if (follows_marker) plain = MIN(strcspn(text.bytes, ":") + 1, text.length);
   if (plain) add_break(reader);
@@ -250,10 +252,12 @@ static void end_html_block(Reader *reader) {
   reader->content = (Range){0};
 }
 
-static int add_text(MD_TEXTTYPE type, const MD_CHAR *text, MD_SIZE size, void *context) {
+static int add_text(MD_TEXTTYPE type, const MD_CHAR *text, MD_SIZE length, void *context) {
   Reader *reader = context;
-  size_t start = (uintptr_t)text - (uintptr_t)reader->parsed;
-  bool is_in_file = start < reader->document->skeleton.length;
+  size_t offset = (uintptr_t)text - (uintptr_t)reader->parsed.text.bytes;
+  size_t start = widened_place(&reader->parsed, offset);
+  size_t size = widened_place(&reader->parsed, offset + length) - start;
+  bool is_in_file = offset < reader->parsed.text.length && size;
   if (reader->block == MD_BLOCK_CODE) {
     if (is_in_file) reader->at = start + size;
   } else if (reader->block == MD_BLOCK_HTML) {
@@ -317,10 +321,11 @@ static int leave_block(MD_BLOCKTYPE type, void *detail, void *context) {
 bool markdown_parse(Document *document) {
   size_t start = markdown_body_start(document);
   const char *from = document->options.from;
-  char *parsed = strdup(text_slice(&document->skeleton).bytes);
-  if (!parsed) return FAIL_MEMORY(document->error);
-  markdown_flatten_dialects(document, start, parsed);
-  Reader reader = {document, document->skeleton.bytes, parsed, {.document = document}, .at = start};
+  char *flat = strdup(text_slice(&document->skeleton).bytes);
+  if (!flat) return FAIL_MEMORY(document->error);
+  markdown_flatten_dialects(document, start, flat);
+  Reader reader = {document, document->skeleton.bytes, flat, {.document = document}, .at = start};
+  markdown_widen_tables(document, flat, start, &reader.parsed);
   reader.html = (HtmlReader){&reader.inlines, true, .language = slice_of(from ? from : "")};
   MD_PARSER parser = {.flags = MD_FLAG_TABLES | MD_FLAG_STRIKETHROUGH | MD_FLAG_TASKLISTS,
                       .enter_block = enter_block,
@@ -328,9 +333,12 @@ bool markdown_parse(Document *document) {
                       .enter_span = enter_span,
                       .leave_span = leave_span,
                       .text = add_text};
-  MD_SIZE size = (MD_SIZE)(document->skeleton.length - start);
-  int status = md_parse(parsed + start, size, &parser, &reader);
-  free(parsed);
+  Slice all = text_slice(&reader.parsed.text);
+  int status = document->failed ||
+               md_parse(all.bytes + start, (MD_SIZE)(all.length - start), &parser, &reader);
+  free(flat);
+  free(reader.parsed.text.bytes);
+  free(reader.parsed.insertions);
   inlines_free(&reader.inlines);
   return !document->failed && (status == 0 || FAIL_MEMORY(document->error));
 }
