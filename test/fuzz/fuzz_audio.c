@@ -7,6 +7,12 @@
 
 enum { BANDS = 80, WINDOW = 20, MOST_SECONDS = 2 };
 
+// libsndfile 1.2 loses what libvorbis allocated for a header that then turns out to be damaged.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+const char *__lsan_default_suppressions(void);
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+const char *__lsan_default_suppressions(void) { return "leak:libvorbis"; }
+
 static void check_features(const LogMel *mel) {
   float features[WINDOW * BANDS];
   uint8_t activity[WINDOW];
