@@ -272,6 +272,7 @@ def texts_of(kind: str, content: str) -> list[str]:
         ("md", "One:\nDog | Cat\n-- | --\n| - | - |\nCow | Pig", ["One:", *ANIMALS]),
         ("md", "```\na\n| b |\n|-|\n```\n\n    a\n    | b |\n    |-|\n\nOne.", ["One."]),
         ("md", "|Dog|\n|-|\n# Cat\n|Cow|\n|-|\n|Pig|", ANIMALS),
+        ("md", "|Dog|\n|---|\n```\nkept\n```\nCat", ANIMALS[:2]),
         ("md", "Mix H~2~SO~4~, Na^+^ and ~old~ oil.", ["Mix {x1}, {x2} and old oil."]),
         ("md", "It is ==very good==, if a == b or c==d.", ["It is very good, if a == b or c==d."]),
         ("json", '{"a": "Click **Save** or **(Stop)**."}', ["Click Save or (Stop)."]),

@@ -35,12 +35,13 @@ static bool is_rule(const char *flat, Range line) {
          has_byte(flat, line, '-');
 }
 
-static void widen(Copier *c, Range header, Range rule, bool follows_text) {
-  if (follows_text) {
-    const char *line = c->flat + header.start;
-    insert(c, header.start, (Slice){line, indent_of(line)});
-    insert(c, header.start, slice_of(" \n"));
-  }
+static void insert_empty_line(Copier *c, Range before) {
+  const char *line = c->flat + before.start;
+  insert(c, before.start, (Slice){line, indent_of(line)});
+  insert(c, before.start, slice_of(" \n"));
+}
+
+static void widen_rule(Copier *c, Range rule) {
   for (size_t at = rule.start, dashes; at < rule.end; at += dashes + 1) {
     dashes = strspn(c->flat + at, "-");
     if (dashes && dashes < 3) insert(c, at, slice_of("--"));
@@ -54,10 +55,14 @@ void markdown_widen_tables(Document *document, const char *flat, size_t start, W
   bool in_table = false;
   while (start < document->skeleton.length) {
     Range line = skeleton_line(document, start);
-    lines = line.start + indent_of(flat + line.start) < line.end ? lines + 1 : 0;
-    in_table &= has_byte(flat, line, '|');
-    if (!in_table && lines > 1 && is_rule(flat, line) && has_byte(flat, above, '|')) {
-      widen(&copier, above, line, lines > 2);
+    size_t first = line.start + indent_of(flat + line.start);
+    lines = first < line.end ? lines + 1 : 0;
+    if (in_table) {
+      in_table = has_byte(flat, line, '|');
+      if (!in_table && byte_is_one_of(flat[first], "#`~<")) insert_empty_line(&copier, line);
+    } else if (lines > 1 && is_rule(flat, line) && has_byte(flat, above, '|')) {
+      if (lines > 2) insert_empty_line(&copier, above);
+      widen_rule(&copier, line);
       in_table = true;
     }
     above = line;

@@ -1,5 +1,6 @@
-// GitHub takes a table right below a line of text, and one whose rule has a single dash to a
-// column. md4c 0.4.8 takes neither, so it reads a copy with an empty line and more dashes.
+// On GitHub a table may follow a line of text, a heading or a fence may end it, and one dash will
+// do for a column's rule. Not so in md4c 0.4.8, which reads a copy with empty lines and more
+// dashes.
 #pragma once
 
 #include "text/documents/skeleton.h"
