@@ -183,7 +183,8 @@ static void show_value(const Setting *row, Option *option, char *shown, size_t s
                   : row->value_name         ? row->value_name
                                             : USUAL[row->type];
   if (has_word(" PATH FILE ", option->value)) option->kind = VALUE_PATH;
-  for (int i = (int)row->least; row->type == SETTING_WORD && i <= (int)row->most; i++)
+  if (row->type != SETTING_WORD) return;
+  for (int i = (int)row->least; i <= (int)row->most; i++)
     snprintf(shown + strlen(shown), size - strlen(shown), *shown ? "|%s" : "%s", row->words[i]);
 }
 

@@ -29,7 +29,7 @@ bool ids_parse(Slice text, int vocabulary, Tokens *tokens, Error *error) {
     memcpy(word, text.bytes + at, MIN(end - at, sizeof word - 1));
     errno = 0;
     long long id = strtoll(word, &after, 10);
-    if (after != word + (end - at) || errno)
+    if ((size_t)(after - word) != end - at || errno)
       return FAIL(error, "'%s' is not a token id; ids are whole numbers separated by spaces", word);
     if (!append_one(id, vocabulary, tokens, error)) return false;
   }

@@ -15,7 +15,8 @@ static int compare_starts(const void *left, const void *right) {
 static bool take_given(Passage *passage, Slice text, const Protected *given, int count,
                        Error *error) {
   ProtectedList *spans = &passage->spans;
-  for (const Protected *span = given; span < given + count; span++) {
+  for (int i = 0; i < count; i++) {
+    const Protected *span = &given[i];
     if (span->start >= span->end || span->end > text.length ||
         utf8_continues(text.bytes[span->start]) ||
         (span->end < text.length && utf8_continues(text.bytes[span->end])))
