@@ -152,15 +152,20 @@ def test_an_answer_may_fill_the_context(model: Path) -> None:
     assert len(record["ids"]) + len(ids("-m", model, "--chat", "a")) == 128
 
 
-def test_a_terminal_holds_a_conversation(model: Path) -> None:
-    words = ["chat", "-m", model, "--max-tokens", 4]
+def run_typed(words: list, keys: bytes) -> subprocess.CompletedProcess[bytes]:
     keyboard, terminal = pty.openpty()
-    os.write(keyboard, b"rain\n\nbook\n" + b"garden\n" * 20 + b"\x04")
+    os.write(keyboard, keys)
     done = subprocess.run(
         command(*words), stdin=terminal, capture_output=True, timeout=60, check=True
     )
     os.close(keyboard)
     os.close(terminal)
+    return done
+
+
+def test_a_terminal_holds_a_conversation(model: Path) -> None:
+    words = ["chat", "-m", model, "--max-tokens", 4]
+    done = run_typed(words, b"rain\n\nbook\n" + b"garden\n" * 20 + b"\x04")
     first = run_jsonl(*words, "rain")[0]["text"]
     turns = zip(("user", "assistant", "user"), ("rain", first, "book"), strict=True)
     record = json.dumps({"messages": [{"role": role, "content": text} for role, text in turns]})
@@ -173,13 +178,7 @@ def test_a_terminal_holds_a_conversation(model: Path) -> None:
 def test_a_line_that_the_terminal_cut_off_is_not_answered(model: Path) -> None:
     """termios(3): a line has at most 4096 characters, its newline included."""
     words = ["chat", "-m", model, "--max-tokens", 4]
-    keyboard, terminal = pty.openpty()
-    os.write(keyboard, b"rain" + b" " * 4200 + b"book\ngarden\n\x04")
-    done = subprocess.run(
-        command(*words), stdin=terminal, capture_output=True, timeout=60, check=True
-    )
-    os.close(keyboard)
-    os.close(terminal)
+    done = run_typed(words, b"rain" + b" " * 4200 + b"book\ngarden\n\x04")
     assert done.stdout.decode() == run_jsonl(*words, "garden")[0]["text"] + "\n\n"
     assert b"cuts lines off at 4095 bytes" in done.stderr
 

@@ -17,6 +17,12 @@ static inline Slice slice_from(Slice text, size_t at) {
 // NUL past the end.
 static inline char byte_at(Slice text, size_t at) { return at < text.length ? text.bytes[at] : 0; }
 
+// Past the ASCII letters and digits from `at` on, and the signs in `also`.
+static inline size_t skip_name(Slice text, size_t at, const char *also) {
+  while (is_ascii_alnum(byte_at(text, at)) || byte_is_one_of(byte_at(text, at), also)) at++;
+  return at;
+}
+
 static inline bool starts_with(Slice text, const char *start) {
   return slice_starts_with(text, slice_of(start));
 }

@@ -97,24 +97,18 @@ static size_t formula_length(Slice text) {
 }
 
 static size_t emoji_length(Slice text) {
-  size_t end = 1;
-  while (is_ascii_alnum(byte_at(text, end)) || byte_is_one_of(byte_at(text, end), "_+-")) end++;
+  size_t end = skip_name(text, 1, "_+-");
   return end > 2 && byte_at(text, end) == ':' ? end + 1 : 0;
-}
-
-static size_t skip_alnum(Slice text, size_t at) {
-  while (is_ascii_alnum(byte_at(text, at))) at++;
-  return at;
 }
 
 size_t markdown_indexed_length(Slice text) {
   size_t length = 0;
-  for (size_t at = skip_alnum(text, 0); at && byte_is_one_of(byte_at(text, at), "~^");
+  for (size_t at = skip_name(text, 0, ""); at && byte_is_one_of(byte_at(text, at), "~^");
        at = length) {
-    size_t end = skip_alnum(text, at + 1);
+    size_t end = skip_name(text, at + 1, "");
     end += byte_is_one_of(byte_at(text, end), "+-");
     if (end == at + 1 || byte_at(text, end) != text.bytes[at]) break;
-    length = skip_alnum(text, end + 1);
+    length = skip_name(text, end + 1, "");
   }
   return length;
 }

@@ -30,11 +30,6 @@ static size_t skip_all(Slice text, size_t at, const char *set) {
   return at;
 }
 
-static size_t skip_name(Slice text, size_t at, const char *also) {
-  while (is_ascii_alnum(byte_at(text, at)) || byte_is_one_of(byte_at(text, at), also)) at++;
-  return at;
-}
-
 static size_t through(Slice text, const char *close) {
   size_t at = find_string(text, close);
   return at == SIZE_MAX ? 0 : at + strlen(close);

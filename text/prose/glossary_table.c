@@ -194,9 +194,10 @@ static bool rows_name_pairs(Slice table, const Form *form) {
 }
 
 static bool is_for_other_pair(Slice row, const Form *form) {
-  for (int side = 0; form->names_pairs && side < 2; side++)
-    if (form->languages[side] && pair_fit(row, form, side) && pair_fit(row, form, side) != FIT_OWN)
-      return true;
+  for (int side = 0; form->names_pairs && side < 2; side++) {
+    Fit fit = pair_fit(row, form, side);
+    if (form->languages[side] && fit && fit != FIT_OWN) return true;
+  }
   return false;
 }
 
