@@ -1,21 +1,33 @@
 // Packed attention on Hopper's warpgroup products, for long sequences.
 //
-// A block takes 128 queries that share a key head. Two warpgroups have 64 each, and take turns at
-// the tensor cores: while one multiplies (the next keys, then the last weights by their values),
-// the other works on its softmax. A third gathers keys and values from their cells into a ring
-// each. Tiles of keys start at multiples of their size, so a query's bits do not depend on how its
-// prompt was cut.
+// A block takes queries that share a key head, 64 to each of two or three warpgroups. Those take
+// turns at the tensor cores: while one multiplies (the next keys, then the last weights by their
+// values), the others work on their softmax. A further one brings keys and values from their cells
+// into a ring each. Tiles of keys start at multiples of their size, so a query's bits do not depend
+// on how its prompt was cut.
 #include "kernels/cuda/attend_heads.cuh"
 #include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/tensor_map.h"
 
-enum { QUERIES = 128, GROUP_QUERIES = 64, THREADS = 384 };
-enum { FIRST_TURN = 1, FIRST_GROUP = 3 };  // names of hardware barriers
+enum { GROUP_QUERIES = 64 };
+enum { FIRST_TURN = 1, FIRST_GROUP = 4 };  // names of hardware barriers
 
-template <int SIZE>
-constexpr int KEYS = SIZE == 256 ? 64 : 128;
-template <int SIZE>
-constexpr unsigned STAGES = SIZE == 256 ? 2 : 3;  // as many as fit
+// A block's sizes, for heads of up to HEAD and so many warpgroups of queries.
+template <int HEAD, int COUNT>
+struct Shape {
+  static constexpr int SIZE = HEAD, GROUPS = COUNT, QUERIES = GROUPS * GROUP_QUERIES;
+  static constexpr int THREADS = 128 * (GROUPS + 1), KEYS = SIZE == 256 ? 64 : 128;
+  static constexpr unsigned STAGES = SIZE == 256 ? 2 : 3;  // as many as fit
+  static constexpr bool PLAIN = GROUPS == 3;  // no registers are left for a cap or a window
+};
+
+// Of the keys and of the values, in boxes of a page's rows and of one.
+struct CellMaps {
+  CUtensorMap pages[2], rows[2];
+};
+
+template <class C>
+constexpr bool WIDENS = std::is_same_v<C, fp8>;
 
 // ROWS rows, as panels of 64 columns in the 128-byte swizzle.
 template <int ROWS, int SIZE>
@@ -27,10 +39,10 @@ struct Panels {
   }
 };
 
-template <int SIZE>
+template <class S>
 struct Buffers {
-  Panels<GROUP_QUERIES, SIZE> queries[2];
-  Panels<KEYS<SIZE>, SIZE> cells[2][STAGES<SIZE>];  // keys, then values
+  Panels<GROUP_QUERIES, S::SIZE> queries[S::GROUPS];
+  Panels<S::KEYS, S::SIZE> cells[2][S::STAGES];  // keys, then values
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -60,28 +72,39 @@ struct Signals {
   Barrier full[2][3], empty[2][3];  // as Buffers::cells
 };
 
-// 32 keys, whose rows the lanes hold, from `from`, which points at the lane's piece of row 0.
-template <class C, int SIZE>
-DEVICE void gather(Panels<KEYS<SIZE>, SIZE> &to, int first, int own_row, const char *from,
-                   unsigned pitch, bool exists) {
-  constexpr int PIECES = SIZE * sizeof(C) / 16, SWEEP = 32 / PIECES,
-                BATCH = PIECES < 8 ? PIECES : 8;
+// Both of these bring 32 keys to `first`, from the rows that the lanes hold; -1 stands for zeros.
+// Sixteen rows in sequence, as in a full page, are one box.
+template <int KEYS, int SIZE>
+DEVICE void fetch(Panels<KEYS, SIZE> &to, int first, int row, const CellMaps &maps, int part,
+                  Barrier *full) {
+  int lane = threadIdx.x % 32, place = lane % PAGE_CELLS;
+  int lead = __shfl_sync(WHOLE_WARP, row, 0, PAGE_CELLS);
+  unsigned strays = __ballot_sync(WHOLE_WARP, row != (lead < 0 ? lead : lead + place));
+  bool whole = uint16_t(strays >> (lane - place)) == 0;
+  if (whole && place) return;
+#pragma unroll
+  for (int panel = 0; panel < SIZE / 64; panel++)
+    copy_head_box(to.pieces[panel][first + lane], whole ? &maps.pages[part] : &maps.rows[part],
+                  64 * panel, blockIdx.y, row < 0 ? -PAGE_CELLS : row, full);
+}
+
+// FP8 cells pass through registers. `from` points at the lane's piece of row 0.
+template <int KEYS, int SIZE>
+DEVICE void widen(Panels<KEYS, SIZE> &to, int first, int own_row, const char *from, unsigned pitch,
+                  bool exists) {
+  constexpr int PIECES = SIZE / 16, SWEEP = 32 / PIECES, BATCH = PIECES < 8 ? PIECES : 8;
   int piece = threadIdx.x % PIECES;
-  settle(piece);  // or every address is worked out ahead of the loop over tiles, and spilt
+  settle(piece, first);  // or every address is worked out ahead of the loop over tiles, and spilt
 #pragma unroll 1
   for (int lead = threadIdx.x % 32 / PIECES; lead < 32; lead += BATCH * SWEEP) {
     uint4 bytes[BATCH] = {};
 #pragma unroll
     for (int i = 0; i < BATCH; i++) {
-      int key = lead + i * SWEEP, row = __shfl_sync(WHOLE_WARP, own_row, key);
-      const char *source = from + uint64_t(unsigned(max(row, 0))) * pitch;
-      if constexpr (std::is_same_v<C, fp8>)
-        load_if(exists && row >= 0, bytes[i], source);
-      else
-        copy_16_bytes_async(&to.at(first + key, piece), source, exists && row >= 0 ? 16 : 0);
+      int row = __shfl_sync(WHOLE_WARP, own_row, lead + i * SWEEP);
+      load_if(exists && row >= 0, bytes[i], from + uint64_t(unsigned(max(row, 0))) * pitch);
     }
 #pragma unroll
-    for (int i = 0; std::is_same_v<C, fp8> && i < BATCH; i++) {
+    for (int i = 0; i < BATCH; i++) {
       int key = first + lead + i * SWEEP;
       to.at(key, 2 * piece) = widen_eight<half, true>({bytes[i].x, bytes[i].y});
       to.at(key, 2 * piece + 1) = widen_eight<half, true>({bytes[i].z, bytes[i].w});
@@ -90,41 +113,42 @@ DEVICE void gather(Panels<KEYS<SIZE>, SIZE> &to, int first, int own_row, const c
 }
 
 // Two warps bring the keys and two the values, each half of a tile.
-template <class C, int SIZE>
-DEVICE void feed(const AttendOp &op, const QueryTile<QUERIES> &tile, Buffers<SIZE> &buffers,
-                 Signals &signals) {
-  constexpr int STEP = KEYS<SIZE>, RUNS = STEP / 64, OF_PIECE = 16 / sizeof(C);
+template <class C, class S>
+DEVICE void feed(const AttendOp &op, const CellMaps &maps, const QueryTile<S::QUERIES> &tile,
+                 Buffers<S> &buffers, Signals &signals) {
+  constexpr int STEP = S::KEYS, RUNS = STEP / 64;
   int part = threadIdx.x / 64 % 2, lead = threadIdx.x / 32 % 2 * STEP / 2, lane = threadIdx.x % 32;
-  Rows rows = tile.s.cells ? (part ? op.past.values : op.past.keys) : part ? op.v : op.k;
-  int column = lane * OF_PIECE % SIZE, first = tile.from / STEP * STEP, own[RUNS], next[RUNS];
+  int first = tile.from / STEP * STEP, own[RUNS], next[RUNS], column = lane * 16 % S::SIZE;
   bool exists = column < op.heads.size;
-  const C *from = row_of<C>(rows, 0) + blockIdx.y * op.heads.size + (exists ? column : 0);
+  Rows cells = part ? op.past.values : op.past.keys;
+  const char *from = row_of<char>(cells, 0) + blockIdx.y * op.heads.size + (exists ? column : 0);
 #pragma unroll
   for (int i = 0; i < RUNS; i++) next[i] = tile.key_row(op, first + lead + 32 * i + lane);
 #pragma unroll 1
   for (unsigned turn = 0; first < tile.to; turn++, first += STEP) {
-    unsigned slot = turn % STAGES<SIZE>;
+    unsigned slot = turn % S::STAGES;
 #pragma unroll
     for (int i = 0; i < RUNS; i++) own[i] = next[i];
 #pragma unroll
     for (int i = 0; i < RUNS; i++) next[i] = tile.key_row(op, first + STEP + lead + 32 * i + lane);
-    signals.empty[part][slot].wait(turn / STAGES<SIZE> % 2 ^ 1);
+    signals.empty[part][slot].wait(turn / S::STAGES % 2 ^ 1);
+    if (!WIDENS<C> && lane == 0) signals.full[part][slot].expect(sizeof buffers.cells[0][0] / 2);
 #pragma unroll 1
-    for (int i = 0; i < RUNS; i++)
-      gather<C, SIZE>(buffers.cells[part][slot], lead + 32 * i, i ? own[RUNS - 1] : own[0],
-                      reinterpret_cast<const char *>(from), rows.stride * sizeof(C), exists);
-    if constexpr (std::is_same_v<C, fp8>)
-      signals.full[part][slot].arrive();
-    else
-      signals.full[part][slot].arrive_after_copies();
+    for (int i = 0; i < RUNS; i++) {
+      int row = i ? own[RUNS - 1] : own[0];
+      if constexpr (WIDENS<C>)
+        widen(buffers.cells[part][slot], lead + 32 * i, row, from, cells.stride, exists);
+      else
+        fetch(buffers.cells[part][slot], lead + 32 * i, row, maps, part, &signals.full[part][slot]);
+    }
+    if (WIDENS<C>) signals.full[part][slot].arrive();
   }
-  await_async_copies();
 }
 
 // A warpgroup's 64 queries. Index r is 0 for a lane's row g, and 1 for g + 8.
-template <class T, int SIZE>
+template <class T, class S>
 struct Attention {
-  static constexpr int STEP = KEYS<SIZE>;
+  static constexpr int SIZE = S::SIZE, STEP = S::KEYS;
   float out[SIZE / 2] = {}, scores[STEP / 2] = {};
   uint4 weights[STEP / 16];
   float best[2] = {NO_SCORE, NO_SCORE}, total[2] = {}, shrinks[2];
@@ -152,18 +176,19 @@ struct Attention {
 #pragma unroll
     for (int i = 0; i < STEP / 2; i++) {
       int key = i / 4 * 8 + i % 2, r = i / 2 % 2;
-      if (key < from[r] - first || key >= to[r] - first) scores[i] = -INFINITY;
+      if ((!S::PLAIN && key < from[r] - first) || key >= to[r] - first) scores[i] = -INFINITY;
     }
   }
 
   __device__ __forceinline__ void soften(const Heads &heads, int first, bool all_seen) {
     pin(scores);
-    if (heads.cap) {
+    bool caps = !S::PLAIN && heads.cap;
+    if (caps) {
 #pragma unroll
       for (float &score : scores) score = capped(score * heads.scale, heads.cap);
     }
     if (!all_seen) mask(first);
-    float factor = heads.cap ? LOG2_E : heads.scale * LOG2_E;
+    float factor = caps ? LOG2_E : heads.scale * LOG2_E;
 #pragma unroll
     for (int r = 0; r < 2; r++) {
       float top = best[r], sum = 0;
@@ -224,7 +249,7 @@ DEVICE void for_own_pieces(Body body) {
   }
 }
 
-template <class T, int SIZE>
+template <class T, int QUERIES, int SIZE>
 DEVICE void load_queries(const AttendOp &op, const QueryTile<QUERIES> &tile, int group,
                          Panels<GROUP_QUERIES, SIZE> &queries) {
   uint4 bits[SIZE / 16] = {};
@@ -240,21 +265,24 @@ DEVICE void load_queries(const AttendOp &op, const QueryTile<QUERIES> &tile, int
   sync_named(FIRST_GROUP + group, 128);
 }
 
+template <class S>
 DEVICE void pass_turn(int group) {
-  asm volatile("bar.arrive %0, 256;" ::"r"(FIRST_TURN + (group ^ 1)) : "memory");
+  int next = group + 1 == S::GROUPS ? 0 : group + 1;
+  asm volatile("bar.arrive %0, 256;" ::"r"(FIRST_TURN + next) : "memory");
 }
 
 DEVICE void release(Barrier &empty) {
   if (threadIdx.x % 32 == 0) empty.arrive();
 }
 
-template <class T, int SIZE>
-DEVICE void attend(const AttendOp &op, const QueryTile<QUERIES> &tile, Buffers<SIZE> &buffers,
+template <class C, class S>
+DEVICE void attend(const AttendOp &op, const QueryTile<S::QUERIES> &tile, Buffers<S> &buffers,
                    Signals &signals, int group) {
-  constexpr int STEP = KEYS<SIZE>;
-  if (group == 1) pass_turn(group);
+  using T = Widened<C>;
+  constexpr int SIZE = S::SIZE, STEP = S::KEYS, QUERIES = S::QUERIES;
+  if (group == S::GROUPS - 1) pass_turn<S>(group);
   load_queries<T>(op, tile, group, buffers.queries[group]);
-  Attention<T, SIZE> a;
+  Attention<T, S> a;
 #pragma unroll
   for (int r = 0; r < 2; r++) {
     int index = tile.index(threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + 8 * r);
@@ -265,25 +293,25 @@ DEVICE void attend(const AttendOp &op, const QueryTile<QUERIES> &tile, Buffers<S
       common_last = tile.s.end_seen(op, tile.index(0)) - STEP, first = tile.from / STEP * STEP;
   unsigned queries = shared_address(&buffers.queries[group]) / 16;
   auto await = [&](int part, unsigned turn) {
-    signals.full[part][turn % STAGES<SIZE>].wait(turn / STAGES<SIZE> % 2);
+    signals.full[part][turn % S::STAGES].wait(turn / S::STAGES % 2);
   };
   auto cells = [&](int part, unsigned turn) {
-    return shared_address(&buffers.cells[part][turn % STAGES<SIZE>]) / 16;
+    return shared_address(&buffers.cells[part][turn % S::STAGES]) / 16;
   };
-  // For the products after those of `turn`. The gathering warps do not wait for their copies, so
-  // the fence is here.
+  // For the products after those of `turn`. In the widening warps the fence would wait for their
+  // next loads, so it is here.
   auto await_next = [&](unsigned turn) {
     await(1, turn);
     if (first + STEP < tile.to) await(0, turn + 1);
-    publish_to_copies();
+    if (WIDENS<C>) publish_to_copies();
   };
 
   await(0, 0);
-  publish_to_copies();
+  if (WIDENS<C>) publish_to_copies();
   sync_named(FIRST_TURN + group, 256);
   warpgroup_fence();
   a.start_scores(queries, cells(0, 0));
-  pass_turn(group);
+  pass_turn<S>(group);
   warpgroup_wait<0>();
   release(signals.empty[0][0]);
   a.soften(op.heads, first, false);
@@ -296,19 +324,19 @@ DEVICE void attend(const AttendOp &op, const QueryTile<QUERIES> &tile, Buffers<S
     warpgroup_fence();
     a.start_scores(queries, cells(0, turn));
     a.start_mix(cells(1, turn - 1));
-    pass_turn(group);
+    pass_turn<S>(group);
     warpgroup_wait<1>();
-    release(signals.empty[0][turn % STAGES<SIZE>]);
+    release(signals.empty[0][turn % S::STAGES]);
     a.soften(op.heads, first, first >= common_from && first <= common_last);
     await_next(turn);  // its loops also keep ptxas from lifting the next wait over the softmax
     warpgroup_wait<0>();
-    release(signals.empty[1][(turn - 1) % STAGES<SIZE>]);
+    release(signals.empty[1][(turn - 1) % S::STAGES]);
     a.take_weights();
   }
   warpgroup_fence();
   a.start_mix(cells(1, turn - 1));
   warpgroup_wait<0>();
-  if (group == 0) sync_named(FIRST_TURN, 256);  // the turn that the other group passed last
+  if (group == 0) sync_named(FIRST_TURN, 256);  // the turn that was passed last
 
   sync_named(FIRST_GROUP + group, 128);
   a.save(buffers.queries[group], op.out.type);
@@ -323,42 +351,68 @@ DEVICE void attend(const AttendOp &op, const QueryTile<QUERIES> &tile, Buffers<S
 
 #endif
 
-template <class C, int SIZE>
-static __global__ void __launch_bounds__(THREADS, 1)
-    attend_wide_kernel(Stage stage, const __grid_constant__ AttendOp op, Divisor heads,
-                       int sequences) {
+template <class C, class S>
+static __global__ void __launch_bounds__(S::THREADS, 1)
+    attend_wide_kernel(Stage stage, const __grid_constant__ AttendOp op,
+                       const __grid_constant__ CellMaps maps, Divisor heads, int sequences) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(16) char pool[];
   __shared__ Signals signals;
   auto &buffers =
-      *reinterpret_cast<Buffers<SIZE> *>(pool + (-shared_address(pool) % SWIZZLE_ALIGNMENT));
+      *reinterpret_cast<Buffers<S> *>(pool + (-shared_address(pool) % SWIZZLE_ALIGNMENT));
   stage.begin();
-  if (threadIdx.x < 2 * STAGES<SIZE>) {
-    signals.full[threadIdx.x % 2][threadIdx.x / 2].init(64);
-    signals.empty[threadIdx.x % 2][threadIdx.x / 2].init(8);
+  if (threadIdx.x < 2 * S::STAGES) {
+    signals.full[threadIdx.x % 2][threadIdx.x / 2].init(WIDENS<C> ? 64 : 2);
+    signals.empty[threadIdx.x % 2][threadIdx.x / 2].init(4 * S::GROUPS);
+    publish_to_copies();
   }
-  QueryTile<QUERIES> tile(op, heads, sequences);
+  if (!WIDENS<C> && threadIdx.x / 2 == 16)
+    prefetch_map(&maps.pages[threadIdx.x % 2]), prefetch_map(&maps.rows[threadIdx.x % 2]);
+  QueryTile<S::QUERIES> tile(op, heads, sequences);
   __syncthreads();
   stage.wait();
   if (tile.count <= 0) return;
   int group = __shfl_sync(WHOLE_WARP, threadIdx.x / 128, 0);
-  constexpr int SPARED = std::is_same_v<C, fp8> && SIZE < 256 ? 8 : 0;  // registers, for widening
-  if (group == 2) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(72 + 2 * SPARED));
-    feed<C>(op, tile, buffers, signals);
+  constexpr int FEEDING = S::GROUPS == 3 ? 32 : WIDENS<C> ? 88 : 72;  // registers
+  constexpr int WORKING = S::GROUPS == 3 ? 160 : (504 - FEEDING) / 2;
+  if (group == S::GROUPS) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(FEEDING));
+    feed<C>(op, maps, tile, buffers, signals);
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(216 - SPARED));
-    attend<Widened<C>>(op, tile, buffers, signals, group);
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(WORKING));
+    attend<C>(op, tile, buffers, signals, group);
   }
 #endif
 }
 
+template <class C, class S>
+static void launch_shaped(Launcher &launcher, const AttendOp &op, Extent extent, Work work) {
+  dim3 blocks(QueryTile<S::QUERIES>::blocks(op.heads, extent), op.heads.kv_count);
+  CellMaps maps = {};
+  for (int part = 0; !WIDENS<C> && part < 2; part++) {
+    Rows cells = op.past.keys.data ? (part ? op.past.values : op.past.keys) : part ? op.v : op.k;
+    maps.pages[part] = map_heads(launcher, cells, op.heads, PAGE_CELLS);
+    maps.rows[part] = map_heads(launcher, cells, op.heads, 1);
+  }
+  launcher.launch(attend_wide_kernel<C, S>,
+                  {blocks, S::THREADS, int(sizeof(Buffers<S>)) + SWIZZLE_ALIGNMENT}, work, op, maps,
+                  Divisor(op.heads.count / op.heads.kv_count), extent.sequences);
+}
+
+// With heads of 64 a softmax takes longer than its products, so the tensor cores have time for a
+// third group. Its larger blocks pay where they are mostly full, and cover the card twice.
+static bool suits_three_groups(const Card &card, const Heads &heads, Extent extent) {
+  int64_t full_blocks = int64_t(extent.rows) * heads.count / (3 * GROUP_QUERIES);
+  return !heads.cap && !heads.window && full_blocks >= 2 * card.processors &&
+         full_blocks >= 4 * int64_t(extent.sequences) * heads.kv_count;
+}
+
 template <class C, int SIZE>
 static void launch_sized(Launcher &launcher, const AttendOp &op, Extent extent, Work work) {
-  dim3 blocks(QueryTile<QUERIES>::blocks(op.heads, extent), op.heads.kv_count);
-  launcher.launch(attend_wide_kernel<C, SIZE>,
-                  {blocks, THREADS, int(sizeof(Buffers<SIZE>)) + SWIZZLE_ALIGNMENT}, work, op,
-                  Divisor(op.heads.count / op.heads.kv_count), extent.sequences);
+  if constexpr (SIZE == 64 && !WIDENS<C>)
+    if (suits_three_groups(*launcher.card, op.heads, extent))
+      return launch_shaped<C, Shape<SIZE, 3>>(launcher, op, extent, work);
+  launch_shaped<C, Shape<SIZE, 2>>(launcher, op, extent, work);
 }
 
 void launch_attend_wide(Launcher &launcher, const AttendOp &op, Extent extent, Work work) {

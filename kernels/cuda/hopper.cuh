@@ -110,6 +110,16 @@ DEVICE void copy_dealt_box_to_pair(void *shared, const CUtensorMap *map, int col
       : "memory");
 }
 
+// Through a map from map_heads.
+DEVICE void copy_head_box(void *shared, const CUtensorMap *map, int column, int head, int row,
+                          Barrier *barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], "
+      "[%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(shared)),
+      "l"(map), "r"(column), "r"(head), "r"(row), "r"(shared_address(barrier))
+      : "memory");
+}
+
 // Through a map from map_weight_boxes.
 DEVICE void copy_weight_box(void *shared, const CUtensorMap *map, int column, int group,
                             Barrier *barrier, uint64_t policy) {

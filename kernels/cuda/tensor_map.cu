@@ -30,6 +30,14 @@ CUtensorMap map_rows(Launcher &launcher, Rows matrix, int rows, int columns, int
   return encode(launcher, matrix, 2, sizes, &pitch, box);
 }
 
+CUtensorMap map_heads(Launcher &launcher, Rows cells, const Heads &heads, int box_rows) {
+  unsigned size = dtype_size(cells.type);
+  cuuint64_t sizes[] = {cuuint64_t(heads.size), cuuint64_t(heads.kv_count), INT32_MAX},
+             pitches[] = {cuuint64_t(heads.size) * size, cuuint64_t(cells.stride) * size};
+  cuuint32_t box[] = {BOX_BYTES / size, 1, cuuint32_t(box_rows)};
+  return encode(launcher, cells, 3, sizes, pitches, box);
+}
+
 // Row 8h + 2j + e of a box is fetched from row 4j + 2h + e.
 CUtensorMap map_weight_boxes(Launcher &launcher, const DeviceMatrix &matrix) {
   cuuint64_t pitch = cuuint64_t(matrix.stride) * dtype_size(matrix.type),

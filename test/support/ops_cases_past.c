@@ -133,6 +133,9 @@ static const PastShape SHAPES[] = {
     {CASE_SMALL, CHUNK, {4, 2, 64, 0, 64}, 0, 0, 5, 20, 40},
     {CASE_SMALL, CHUNK, {4, 1, 128, 0, 128}, NORM | MAPPED, 150, 2, 40, 300},
     {CASE_BIG, CHUNK, {8, 2, 128, 0, 128}, 0, 0, 4, 300, 900},
+    // So many queries get the largest blocks.
+    {CASE_BIG, ENCODER, {32, 2, 64, 0, 64}, 0, 0, 24, 170, 0},
+    {CASE_BIG, CHUNK, {32, 2, 64, 0, 64}, MAPPED, 0, 24, 170, 100},
     {0, CHUNK, {3, 1, 64, 0, 64}, 0, 0, 40, 9, 200},
     {0, CHUNK, {2, 2, 128, 0, 0}, 0, 0, 2, 260, 0},
     {0, CHUNK, {2, 1, 256, 0, 256}, CAP | NORM | MAPPED, 70, 2, 100, 200},
