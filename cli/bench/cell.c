@@ -92,6 +92,24 @@ static bool step_to_the_end(Engine *engine, Measurement *result, Error *error) {
   return true;
 }
 
+// As in a list of files, the host analyses the next windows while a card encodes the last.
+static bool submit_all(const Runner *r, Error *error) {
+  Engine *engine = r->trial->engine;
+  Request *requests = r->result->requests;
+  const Backend *backend = engine_backend(engine);
+  int rows = cell_rows(r->cell), group = rows;
+  if (r->windows.rows && backend->run_ahead)
+    group = MAX(backend->limits.pass_rows / r->trial->model->spec.encoder.max_positions, 1);
+  for (int first = 0; first < rows; first += group) {
+    int end = MIN(first + group, rows), count;
+    const Event *events;
+    if (r->windows.rows && !windows_analyse(&r->windows, first, end, requests, error)) return false;
+    for (int row = first; row < end; row++) engine_submit(engine, &requests[row]);
+    if (end < rows && !engine_step(engine, &events, &count, error)) return false;
+  }
+  return true;
+}
+
 static bool run_once(Runner *r, double *seconds, Error *error) {
   Engine *engine = r->trial->engine;
   Request *requests = r->result->requests;
@@ -104,9 +122,7 @@ static bool run_once(Runner *r, double *seconds, Error *error) {
   engine_forget_prompts(engine);
   EngineStatus before = engine_status(engine);
   double start = machine_seconds();
-  if (r->windows.rows && !windows_analyse(&r->windows, requests, error)) return false;
-  for (int row = 0; row < rows; row++) engine_submit(engine, &requests[row]);
-  if (!step_to_the_end(engine, r->result, error)) return false;
+  if (!submit_all(r, error) || !step_to_the_end(engine, r->result, error)) return false;
   *seconds = machine_seconds() - start;
   EngineStatus after = engine_status(engine);
   r->result->engine_steps = (double)(after.steps - before.steps);

@@ -61,12 +61,12 @@ static bool analyse(const Windows *w, int row, Request *request, Error *error) {
   return ok;
 }
 
-bool windows_analyse(const Windows *w, Request *requests, Error *error) {
+bool windows_analyse(const Windows *w, int first, int end, Request *requests, Error *error) {
   // Inside a region of one thread, OpenMP would start new threads for the one within.
   if (w->rows == 1) return analyse(w, 0, requests, error);
   bool ok = true;
 #pragma omp parallel for schedule(dynamic) num_threads(w->threads) reduction(&& : ok)
-  for (int row = 0; row < w->rows; row++) ok = ok && analyse(w, row, &requests[row], &(Error){0});
+  for (int row = first; row < end; row++) ok = ok && analyse(w, row, &requests[row], &(Error){0});
   return ok || FAIL_MEMORY(error);
 }
 

@@ -20,7 +20,7 @@ double speech_seconds(const ModelSpec *, int rows);
 bool windows_make(Windows *, const Trial *, int rows, Error *);
 void windows_free(Windows *);
 // Computes the features, and makes them the requests' inputs.
-bool windows_analyse(const Windows *, Request *, Error *);
+bool windows_analyse(const Windows *, int first, int end, Request *, Error *);
 
 // As for transcribing the first language without times. The opening comes on top of the lengths.
 void speech_adapt_settings(const SpeechSpec *, Settings *);
