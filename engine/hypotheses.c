@@ -48,7 +48,7 @@ const char *hypotheses_read(const Search *s, int slot, Request *request, int top
   if (count == OUTCOME_NOT_FINITE) return NOT_FINITE_MESSAGE;
   const char *cause = request->guide ? request->guide->failure : NULL;
   if (count == OUTCOME_ALL_BANNED) return cause ? cause : "the search settings ban every token";
-  request->silence = s->silences[slot];
+  request->silence = s->silences ? s->silences[slot] : 0;
   request_clear_results(request);  // what it had before it resumed
   request->hypotheses = calloc((size_t)count, sizeof *request->hypotheses);
   if (!request->hypotheses) return NO_MEMORY_MESSAGE;

@@ -20,6 +20,7 @@ static void list_tables(const Generator *generator, Table tables[TABLE_COUNT]) {
   size_t beams = (size_t)s->beams, length = (size_t)s->capacity, word = sizeof(int32_t);
   size_t pages = (size_t)s->page_capacity * word, tops = (size_t)s->top_capacity;
   bool drafts = g->lane->key.drafts;
+  bool hears = g->lane->engine->model->spec.encoder.input == INPUT_AUDIO;
   size_t mask = largest.guided ? (size_t)mask_words(s) * word : 0;
   const Table all[] = {
       {&g->seats, ON_HOST, 1, sizeof(Seat), true},
@@ -40,7 +41,7 @@ static void list_tables(const Generator *generator, Table tables[TABLE_COUNT]) {
       {&s->candidates, ON_DEVICE, beams, (size_t)s->keep * sizeof(Candidate), false},
       {&s->pool, ON_DEVICE, beams, sizeof(Beam), true},
       {&s->pool_ids, ON_DEVICE, beams, s->beam_search ? length * word : 0, true},
-      {&s->silences, SHARED, 1, sizeof(float), true},
+      {&s->silences, SHARED, 1, hears ? sizeof(float) : 0, true},
       // A running request has no outcome yet, and what it has streamed is in the request.
       {&s->outcomes, SHARED, 1, sizeof(Outcome), false},
       {&s->results, SHARED, beams, sizeof(Beam), false},

@@ -15,15 +15,23 @@
 #define SEARCH_RULE static __device__ __forceinline__
 #define SEARCH_SYNC() __syncthreads()
 #define SEARCH_ADD(to, value) atomicAdd(to, value)
+#define SEARCH_ROLLED _Pragma("unroll 1")
 #else
 #define SEARCH_RULE static inline
 #define SEARCH_SYNC() (void)0
 #define SEARCH_ADD(to, value) (*(to) += (value))
+#define SEARCH_ROLLED
 #endif
 
 typedef struct {
   int lane, lanes;
 } Team;
+
+// Loops of few turns: for a team, and for one lane. A card runs the search once a step, and spends
+// more time fetching its instructions than running them, so these are not unrolled.
+#define FOR_TEAM(i, count, team) \
+  SEARCH_ROLLED for (int i = (team).lane; (i) < (count); (i) += (team).lanes)
+#define FOR_FEW(i, count) SEARCH_ROLLED for (int i = 0; (i) < (count); (i)++)
 
 enum {
   MAX_CANDIDATES = (1 + MAX_END_IDS) * MAX_BEAMS,
@@ -142,7 +150,7 @@ typedef struct Search {
 
   // In memory shared with the host.
   Outcome *outcomes;    // per slot
-  float *silences;      // per slot, with SpeechRules
+  float *silences;      // per slot; NULL unless some slots may have SpeechRules
   Beam *results;        // per beam; best first
   int32_t *result_ids;  // per beam, [capacity]
   TopToken *tops;       // per beam, [capacity][top_capacity], by the tokens generated before
@@ -177,7 +185,7 @@ SEARCH_RULE bool forces_end(const Slot *slot) {
 // Copies a slot to memory that the team shares.
 SEARCH_RULE void slot_load(const Search *s, int index, Slot *to, Team team) {
 #ifdef __CUDACC__
-  for (int i = team.lane; i < (int)(sizeof(Slot) / sizeof(int32_t)); i += team.lanes)
+  FOR_TEAM (i, (int)(sizeof(Slot) / sizeof(int32_t)), team)
     ((int32_t *)to)[i] = ((const int32_t *)(s->slots + index))[i];
 #else
   (void)team;

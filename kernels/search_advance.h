@@ -83,12 +83,13 @@ SEARCH_RULE void advance_load(const Search *s, int index, Advance *a, Team team)
     a->new_cell[b] = next_cell(s, index, slot, b);
   }
   if (s->beam_search && slot->length) {
-    for (int i = s->beams + team.lane; i < r->keep; i += team.lanes) a->picks[i].parent = -1;
+    FOR_TEAM (i, r->keep - s->beams, team) a->picks[s->beams + i].parent = -1;
     int first = first_unshared(slot);
     buffer_span(s, index, first, span_length(s, slot, first), a, team);
     // The last lanes have had the least to do.
     bool to_limit = r->early_stopping == EARLY_STOPPING_NEVER && r->length_penalty > 0;
-    for (int i = team.lanes - 1 - team.lane; i < 2; i += team.lanes) {
+    Team backward = {team.lanes - 1 - team.lane, team.lanes};
+    FOR_TEAM (i, 2, backward) {
       int tokens =
           (i && to_limit ? r->max_length - slot->prompt_length : count) - r->speech.opening_count;
       a->divisors[i] = length_divisor(r, tokens > 1 ? tokens : 1);
@@ -117,7 +118,8 @@ SEARCH_RULE int offer_place(const Search *s, const Advance *a, const Candidate *
   if (a->slot.rules.rule == BEAM_LIGHTSEQ_GREEDY && a->slot.length > a->slot.prompt_length)
     return rank == 0 ? b : keep;
   int place = rank;
-  for (int other = 0; other < s->beams && place < keep; other++) {
+  FOR_FEW (other, s->beams) {
+    if (place >= keep) break;
     int low = 0, high = other == b ? 0 : keep - place;
     while (low < high) {
       int middle = (low + high) / 2;
@@ -165,9 +167,10 @@ SEARCH_RULE bool completes_stop(const Search *s, const Slot *slot, int row, int3
 SEARCH_RULE Finish token_finish(const Search *s, const Slot *slot, int row, int32_t token) {
   const Rules *r = &slot->rules;
   if (forces_end(slot)) return FINISH_LENGTH;
-  for (int i = 0; i < r->end_count; i++)
+  FOR_FEW (i, r->end_count)
     if (token == r->end_ids[i]) return FINISH_EOS;
-  if (r->stops.count && slot->length >= r->min_length && completes_stop(s, slot, row, token))
+  if (s->text_count && r->stops.count && slot->length >= r->min_length &&
+      completes_stop(s, slot, row, token))
     return FINISH_STOP;
   return slot->length + 1 >= r->max_length ? FINISH_LENGTH : FINISH_NONE;
 }
@@ -213,7 +216,7 @@ SEARCH_RULE bool accept_draft(const Search *s, int index, Advance *a, int accept
 
 // Without beam search, each row goes on with its own candidate.
 SEARCH_RULE void advance_apart(const Search *s, int index, Advance *a, Team team) {
-  for (int b = team.lane; b < s->beams; b += team.lanes) {
+  FOR_TEAM (b, s->beams, team) {
     int accepted = 0;
     do {
       Candidate candidate = s->candidates[((int64_t)index * s->beams + b) * s->keep + accepted];
@@ -233,7 +236,7 @@ SEARCH_RULE void advance_pick(const Search *s, int index, Advance *a, Team team)
   // With few offers, comparing each with all the others is quicker than searching the lists.
   bool few =
       team.lanes >= count && count <= FEW_OFFERS && a->slot.rules.rule != BEAM_LIGHTSEQ_GREEDY;
-  for (int i = team.lane; i < (few ? team.lanes : count); i += team.lanes) {
+  FOR_TEAM (i, few ? team.lanes : count, team) {
     int own = i < count ? i : 0, b = own / keep, rank = own % keep;
     Candidate candidate = candidates[b * s->keep + rank];
     bool swept = a->live[b].count >= 0 && !a->live[b].finish;
@@ -291,7 +294,7 @@ SEARCH_RULE void choose_with_pool(const Search *s, Advance *a) {
 SEARCH_RULE void choose_in_place(const Search *s, Advance *a) {
   int count = 0;
   bool going = false;
-  for (int i = 0; i < s->beams; i++) {
+  FOR_FEW (i, s->beams) {
     if (a->picks[i].parent < 0) continue;
     going |= !a->picks[i].beam.finish;
     a->chosen[count++] = i;
@@ -308,8 +311,7 @@ SEARCH_RULE void copy_pick(const Search *s, const Advance *a, int index, const P
   int64_t row = (int64_t)index * s->beams + pick->parent;
   const int32_t *from = s->history + row * s->capacity + a->slot.prompt_length;
   int last = pick->token == NO_TOKEN ? -1 : pick->beam.count - 1;
-  for (int i = team.lane; i < pick->beam.count; i += team.lanes)
-    to[i] = i == last ? pick->token : from[i];
+  FOR_TEAM (i, pick->beam.count, team) to[i] = i == last ? pick->token : from[i];
 }
 
 SEARCH_RULE int32_t *pool_row(const Search *s, int index, int place) {
@@ -319,18 +321,17 @@ SEARCH_RULE int32_t *pool_row(const Search *s, int index, int place) {
 SEARCH_RULE void advance_end(const Search *s, int index, const Advance *a, Team team) {
   int count = a->outcome < a->slot.rules.n_best ? a->outcome : a->slot.rules.n_best;
   SEARCH_SYNC();  // the pool's new rows
-  for (int n = 0; n < count; n++) {
+  FOR_FEW (n, count) {
     int64_t result = (int64_t)index * s->beams + n;
     int32_t *to = s->result_ids + result * s->capacity;
     const Beam *beam = uses_pool(s, a) ? &a->pool[n] : &a->picks[a->chosen[n]].beam;
     if (uses_pool(s, a))
-      for (int i = team.lane; i < beam->count; i += team.lanes)
-        to[i] = pool_row(s, index, beam->place)[i];
+      FOR_TEAM (i, beam->count, team) to[i] = pool_row(s, index, beam->place)[i];
     else
       copy_pick(s, a, index, &a->picks[a->chosen[n]], to, team);
     if (team.lane == 0) s->results[result] = *beam;
   }
-  for (int b = team.lane; b < s->beams; b += team.lanes) s->lengths[index * s->beams + b] = 0;
+  FOR_TEAM (b, s->beams, team) s->lengths[index * s->beams + b] = 0;
   if (team.lane == 0) {
     Outcome outcome = {a->slot.length + 1 - a->slot.prompt_length, count};
     s->outcomes[index] = outcome;
@@ -347,7 +348,7 @@ SEARCH_RULE void advance_reorder(const Search *s, int index, Advance *a, Team te
       buffer_span(s, index, first, count, a, team);
       SEARCH_SYNC();
     }
-    for (int i = team.lane; i < count * s->beams; i += team.lanes) {
+    FOR_TEAM (i, count * s->beams, team) {
       int b = i / count, offset = i % count, pick = a->chosen[b];
       int from = (pick < 0 ? 0 : a->picks[pick].parent) * count + offset;
       int64_t to = ((int64_t)index * s->beams + b) * s->capacity + first + offset;
@@ -360,7 +361,7 @@ SEARCH_RULE void advance_reorder(const Search *s, int index, Advance *a, Team te
 SEARCH_RULE void advance_continue(const Search *s, int index, Advance *a, Team team) {
   int length = a->slot.length;
   if (s->beam_search) advance_reorder(s, index, a, team);
-  for (int b = team.lane; b < s->beams; b += team.lanes) {
+  FOR_TEAM (b, s->beams, team) {
     int64_t row = (int64_t)index * s->beams + b;
     Pick pick = {{0, 0, 0, -1, FINISH_NONE, 0}, 0, NO_TOKEN};
     if (a->chosen[b] >= 0) pick = a->picks[a->chosen[b]];
@@ -392,7 +393,7 @@ SEARCH_RULE void advance_request(const Search *s, int index, Advance *a, Team te
       choose_in_place(s, a);
   }
   SEARCH_SYNC();
-  for (int place = 0; a->slot.pool_count > 0 && place < s->beams; place++)
+  FOR_FEW (place, a->slot.pool_count ? s->beams : 0)
     if (a->pooled[place] >= 0)
       copy_pick(s, a, index, &a->picks[a->pooled[place]], pool_row(s, index, place), team);
   if (a->outcome)

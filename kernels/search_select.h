@@ -39,16 +39,16 @@ SEARCH_RULE bool select_is_forced(const Slot *slot) {
 // A forced token counts as certain, whatever bans there are.
 SEARCH_RULE bool select_forced(const Search *s, const Slot *slot, int row, const float *logits,
                                float lse, Team team) {
-  speech_note_silence(s, slot, row, logits, lse, team);
+  if (s->silences) speech_note_silence(s, slot, row, logits, lse, team);
   if (!select_is_forced(slot)) return false;
   const Rules *r = &slot->rules;
   bool known = slot->length < slot->known_length;
   bool last = !known && forces_end(slot);
   int32_t only = known ? row_history(s, row)[slot->length] : r->forced_first_id;
-  bool opens = !known && speech_opens(slot);
+  bool opens = s->silences && !known && speech_opens(slot);
   if (opens && team.lane == 0) only = speech_opening_token(slot, logits);
   int count = last ? r->forced_last_count : 1;
-  for (int i = team.lane; i < r->keep; i += team.lanes) {
+  FOR_TEAM (i, r->keep, team) {
     Candidate candidate = {NO_TOKEN, -INFINITY, 0};
     if (i < count) {
       candidate.token = last ? r->forced_last_ids[i] : only;
@@ -88,7 +88,7 @@ SEARCH_RULE void select_bias(const Search *s, const Slot *slot, int row, float *
   const int32_t *list = slot_list(s, row / s->beams);
   float *saved = s->saved_logits + row * SAVED_STRIDE(s) + 2 * (int64_t)s->capacity;
   Sublist biased = slot->rules.biased;
-  for (int i = team.lane; i < biased.count; i += team.lanes) {
+  FOR_TEAM (i, biased.count, team) {
     int32_t token = biased_token(list, biased, i);
     if (i > 0 && biased_token(list, biased, i - 1) == token) continue;
     float sum = 0;
@@ -143,11 +143,11 @@ SEARCH_RULE void select_ban_sequences(const Search *s, const Slot *slot, int row
                                       Team team) {
   const int32_t *history = row_history(s, row);
   int n = slot->rules.no_repeat_ngram, length = slot->length;
-  for (int i = team.lane; n > 0 && i <= length - n; i += team.lanes)
+  FOR_TEAM (i, n > 0 ? length - n + 1 : 0, team)
     if (same_ids(history + i, history + length - (n - 1), n - 1))
       select_set(logits, touched, history[i + n - 1], -INFINITY);
   Sublist banned = slot->rules.banned;
-  for (int i = team.lane; i < banned.count; i += team.lanes) {
+  FOR_TEAM (i, banned.count, team) {
     int first = list[banned.first + i], end = list[banned.first + i + 1];
     if (leads_up_to(history, length, list + first, end - first))
       select_set(logits, touched, list[end - 1], -INFINITY);
@@ -156,15 +156,14 @@ SEARCH_RULE void select_ban_sequences(const Search *s, const Slot *slot, int row
 
 SEARCH_RULE void select_ban_ids(const int32_t *ids, int count, float *logits, uint8_t *touched,
                                 Team team) {
-  for (int i = team.lane; i < count; i += team.lanes)
-    select_set(logits, touched, ids[i], -INFINITY);
+  FOR_TEAM (i, count, team) select_set(logits, touched, ids[i], -INFINITY);
 }
 
 // The whole team calls this, and must synchronise before it reads the logits again.
 SEARCH_RULE void select_edit(const Search *s, const Slot *slot, int row, const int32_t *list,
                              float *logits, float lse, uint8_t *touched, Team team) {
   const Rules *r = &slot->rules;
-  if (r->reweighs) select_reweigh(s, slot, row, logits, lse, touched, team);
+  if (s->saved_logits && r->reweighs) select_reweigh(s, slot, row, logits, lse, touched, team);
   select_ban_sequences(s, slot, row, list, logits, touched, team);
   select_ban_ids(list + r->suppressed.first, r->suppressed.count, logits, touched, team);
   if (slot->length < r->min_length) select_ban_ids(r->end_ids, r->end_count, logits, touched, team);
@@ -172,7 +171,7 @@ SEARCH_RULE void select_edit(const Search *s, const Slot *slot, int row, const i
   if (slot->length == slot->prompt_length + after_forced + r->speech.opening_count)
     select_ban_ids(list + r->first_suppressed.first, r->first_suppressed.count, logits, touched,
                    team);
-  speech_edit(s, slot, row, logits, touched, team);
+  if (s->silences) speech_edit(s, slot, row, logits, touched, team);
 }
 
 // The logit that a token had before select_reweigh made it `logit`.
@@ -192,7 +191,8 @@ SEARCH_RULE float own_logit(const Search *s, const Slot *slot, int row, int32_t 
 SEARCH_RULE void select_offer(const Search *s, const Slot *slot, int row, int rank, int32_t token,
                               float logit, float lse, float base) {
   Candidate candidate = {token, token < 0 ? -INFINITY : logit - base, logit - lse};
-  if (slot->rules.reweighs) candidate.logprob = own_logit(s, slot, row, token, logit) - lse;
+  if (s->saved_logits && slot->rules.reweighs)
+    candidate.logprob = own_logit(s, slot, row, token, logit) - lse;
   s->candidates[(int64_t)row * s->keep + rank] = candidate;
 }
 

@@ -4,8 +4,10 @@
 
 enum { THREADS = 128 };
 
+template <bool PLAIN>
 static __global__ void __launch_bounds__(THREADS)
-    advance_kernel(Stage stage, const __grid_constant__ Search search, RowMap map) {
+    advance_kernel(Stage stage, const __grid_constant__ Search given, RowMap map) {
+  const Search search = as_compiled<PLAIN>(given);
   __shared__ Advance work;
   stage.begin();
   Team team = {int(threadIdx.x), THREADS};
@@ -16,7 +18,8 @@ static __global__ void __launch_bounds__(THREADS)
 }
 
 void launch_advance(Launcher &launcher, const SearchOp &op, int rows) {
-  launcher.launch(advance_kernel, {unsigned(rows / op.map.beams), THREADS},
+  launcher.launch(search_is_plain(*op.search) ? advance_kernel<true> : advance_kernel<false>,
+                  {unsigned(rows / op.map.beams), THREADS},
                   {"advance", double(rows) * op.search->keep * sizeof(Candidate)}, *op.search,
                   op.map);
 }

@@ -46,13 +46,11 @@ static __global__ void logit_tiles_kernel(Stage stage, Rows logits, int vocabula
   if (threadIdx.x % TILE_LANES == 0 && tile < count) tiles[row * count + tile] = {best, sum};
 }
 
-// Each thread reads tiles threadIdx.x, and so on in steps of the block.
-DEVICE float log_sum_exp(const float2 *tiles, int count) {
+DEVICE float log_sum_exp(const float2 *tiles, int count, Team team) {
   float best = -1e38f, sum = 0;
-  for (int i = threadIdx.x; i < count; i += blockDim.x) best = fmaxf(best, tiles[i].x);
+  FOR_TEAM (i, count, team) best = fmaxf(best, tiles[i].x);
   best = lanes_max(best);
-  for (int i = threadIdx.x; i < count; i += blockDim.x)
-    sum += tiles[i].y * __expf(tiles[i].x - best);
+  FOR_TEAM (i, count, team) sum += tiles[i].y * __expf(tiles[i].x - best);
   float2 of_warp = across_warps(float2{best, lanes_sum(sum)}, float2{-1e38f, 0});
   best = lanes_max(of_warp.x);
   return best + logf(lanes_sum(of_warp.y * __expf(of_warp.x - best)));
@@ -64,7 +62,7 @@ static __global__ void score_kernel(Stage stage, ScoreOp op, const float2 *tiles
   int count = logit_tile_count(op.vocabulary);
   tiles += int64_t(blockIdx.x) * count;
   const float *logits = row_of<float>(op.logits, blockIdx.x);
-  float lse = log_sum_exp(tiles, count);
+  float lse = log_sum_exp(tiles, count, {int(threadIdx.x), int(blockDim.x)});
   if (threadIdx.x == 0) op.out[blockIdx.x] = logits[op.targets[blockIdx.x]] - lse;
   if (!op.best) return;
   // The best tile first, and then the best logit in it.
@@ -139,7 +137,7 @@ DEVICE void select_row(const Stage &stage, const Search &search, Rows logits, Ro
   Sweep sweep = {row_of<float>(logits, blockIdx.x), summaries, search.vocabulary,
                  logit_tile_count(search.vocabulary)};
   auto *touched = reinterpret_cast<uint8_t *>(summaries + sweep.tile_count);
-  Team team = {int(threadIdx.x), int(blockDim.x)};
+  Team team = {int(threadIdx.x), SAMPLE ? int(SAMPLE_THREADS) : int(MAX_GROUPS)};
   int row = state_row(map, blockIdx.x);
   bool live = row >= 0 && search.lengths[row] > 0;
   int index = max(row, 0) / map.beams;
@@ -151,11 +149,11 @@ DEVICE void select_row(const Stage &stage, const Search &search, Rows logits, Ro
   float floor = given.floors ? __ldcg(given.floors + blockIdx.x) : -INFINITY;
 
 #pragma unroll 4
-  for (int i = threadIdx.x; i < sweep.tile_count; i += blockDim.x) {
+  for (int i = team.lane; i < sweep.tile_count; i += team.lanes) {
     summaries[i] = __ldcg(given.tiles + int64_t(blockIdx.x) * sweep.tile_count + i);
     touched[i] = 0;
   }
-  float lse = log_sum_exp(summaries, sweep.tile_count);
+  float lse = log_sum_exp(summaries, sweep.tile_count, team);
   if (!isfinite(lse)) return select_not_finite(&search, row);
   if (TOPS && rules.top_count)
     sweep_few(sweep, rules.top_count, [&](int rank, int token, float logit) {
@@ -163,16 +161,16 @@ DEVICE void select_row(const Stage &stage, const Search &search, Rows logits, Ro
     });
   if (select_forced(&search, &slot, row, sweep.logits, lse, team)) return;
   select_edit(&search, &slot, row, list, sweep.logits, lse, touched, team);
-  if (rules.guided) {
+  if (search.masks && rules.guided) {
     apply_mask(sweep, search.masks + int64_t(blockIdx.x) * mask_words(&search));
   } else if (SAMPLE || rules.renormalize) {
     refresh_tiles(sweep, touched);
   } else {
     __syncthreads();
-    for (int i = threadIdx.x; i < sweep.tile_count; i += blockDim.x)
+    FOR_TEAM (i, sweep.tile_count, team)
       if (touched[i] && summaries[i].x >= floor) summaries[i].x = UNKNOWN_BEST;
   }
-  float base = rules.renormalize ? log_sum_exp(summaries, sweep.tile_count) : lse;
+  float base = rules.renormalize ? log_sum_exp(summaries, sweep.tile_count, team) : lse;
   auto offer = [&](int rank, int token, float logit) {
     select_offer(&search, &slot, row, rank, token, logit, lse, base);
   };
@@ -185,12 +183,12 @@ DEVICE void select_row(const Stage &stage, const Search &search, Rows logits, Ro
   }
 }
 
-template <bool SAMPLE, bool TOPS>
+template <bool SAMPLE, bool TOPS, bool PLAIN = false>
 static __global__ void SELECT_BOUNDS(SAMPLE ? int(SAMPLE_THREADS) : int(MAX_GROUPS))
     select_kernel(Stage stage, const __grid_constant__ Search search, Rows logits, RowMap map,
                   Summaries given) {
   stage.begin();
-  select_row<SAMPLE, TOPS>(stage, search, logits, map, given);
+  select_row<SAMPLE, TOPS>(stage, as_compiled<PLAIN>(search), logits, map, given);
 }
 
 // What each block wrote before, all see after.
@@ -205,9 +203,11 @@ DEVICE void meet_beams(int beams) {
 }
 
 // A cluster takes a request: each block selects for one beam, and the first then advances.
-static __global__ void __launch_bounds__(MAX_GROUPS)
-    search_kernel(Stage stage, const __grid_constant__ Search search, Rows logits, RowMap map,
+template <bool PLAIN>
+static __global__ void __launch_bounds__(MAX_GROUPS, 4)
+    search_kernel(Stage stage, const __grid_constant__ Search whole, Rows logits, RowMap map,
                   Summaries given) {
+  const Search search = as_compiled<PLAIN>(whole);
   __shared__ Advance work;
   stage.begin();
   Team team = {int(threadIdx.x), MAX_GROUPS};
@@ -230,15 +230,20 @@ void launch_score(Launcher &launcher, const ScoreOp &op, const float2 *tiles, in
                   {"score", 8.0 * rows * logit_tile_count(op.vocabulary)}, op, tiles);
 }
 
+static auto pick_select(const Search &search) {
+  if (search_is_plain(search)) return select_kernel<false, false, true>;
+  bool tops = search.top_capacity > 0;
+  return search.samples ? (tops ? select_kernel<true, true> : select_kernel<true, false>)
+                        : (tops ? select_kernel<false, true> : select_kernel<false, false>);
+}
+
 void launch_select(Launcher &launcher, const SearchOp &op, Summaries given, int rows) {
   const Search &search = *op.search;
   int bytes = logit_tile_count(search.vocabulary) * (sizeof(float2) + 1);
-  bool tops = search.top_capacity > 0;
-  launcher.launch(
-      search.samples ? (tops ? select_kernel<true, true> : select_kernel<true, false>)
-                     : (tops ? select_kernel<false, true> : select_kernel<false, false>),
-      {unsigned(rows), search.samples ? int(SAMPLE_THREADS) : int(MAX_GROUPS), bytes},
-      {search.samples ? "sample" : "best", double(rows) * bytes}, search, op.logits, op.map, given);
+  launcher.launch(pick_select(search),
+                  {unsigned(rows), search.samples ? int(SAMPLE_THREADS) : int(MAX_GROUPS), bytes},
+                  {search.samples ? "sample" : "best", double(rows) * bytes}, search, op.logits,
+                  op.map, given);
 }
 
 // With more rows, clusters are slower to start than a second kernel.
@@ -248,6 +253,7 @@ bool suits_search(const Card &card, const SearchOp &op, int rows) {
 
 void launch_search(Launcher &launcher, const SearchOp &op, Summaries given, int rows) {
   int bytes = logit_tile_count(op.search->vocabulary) * (sizeof(float2) + 1);
-  launcher.launch(search_kernel, {unsigned(rows), MAX_GROUPS, bytes, op.map.beams},
+  launcher.launch(search_is_plain(*op.search) ? search_kernel<true> : search_kernel<false>,
+                  {unsigned(rows), MAX_GROUPS, bytes, op.map.beams},
                   {"search", double(rows) * bytes}, *op.search, op.logits, op.map, given);
 }

@@ -71,6 +71,7 @@ enum { SHORTLIST = 1024, MAX_GROUPS = 256 };
 DEVICE float shortlist_floor(const Sweep &s, int count) {
   __shared__ float of_thread[MAX_GROUPS], floor;
   float best = -INFINITY;
+#pragma unroll 1
   for (int i = threadIdx.x; i < s.tile_count; i += MAX_GROUPS)
     if (s.tiles[i].x != UNKNOWN_BEST) best = fmaxf(best, s.tiles[i].x);
   int lanes = count <= 8 ? 8 : count <= 16 ? 4 : count <= 32 ? 2 : 1, groups = MAX_GROUPS / lanes;
@@ -126,6 +127,7 @@ DEVICE void sweep_best(const Sweep &s, float least, int count, Offer offer) {
   __shared__ int listed, tile_count;
   if (threadIdx.x == 0) listed = tile_count = 0;
   float floor = fmaxf(shortlist_floor(s, count), fmaxf(least, -FLT_MAX));
+#pragma unroll 1
   for (int i = threadIdx.x; i < s.tile_count; i += MAX_GROUPS)
     if (int at = s.tiles[i].x >= floor ? atomicAdd(&tile_count, 1) : SHORTLIST; at < SHORTLIST)
       tiles[at] = i;
@@ -150,7 +152,8 @@ DEVICE void sweep_best(const Sweep &s, float least, int count, Offer offer) {
   }
   __syncthreads();
   if (listed <= SHORTLIST && tile_count <= SHORTLIST) {
-    for (int i = threadIdx.x; i < max(listed, count); i += blockDim.x) {
+#pragma unroll 1
+    for (int i = threadIdx.x; i < max(listed, count); i += MAX_GROUPS) {
       uint64_t key = i < listed ? shortlist[i] : 0;
       int rank = key ? 0 : i;
 

@@ -21,6 +21,20 @@ struct Summaries {
   const float *floors;  // NULL if all logits are stored
 };
 
+// Most searches use few of the rules, and get kernels without the instructions of the others.
+static inline bool search_is_plain(const Search &s) {
+  return !s.samples && !s.top_capacity && !s.chained && !s.drafts && !s.text_count &&
+         !s.saved_logits && !s.masks && !s.silences;
+}
+
+template <bool PLAIN>
+__device__ __forceinline__ Search as_compiled(Search s) {
+  if (!PLAIN) return s;
+  s.chained = false, s.text_count = 0;
+  s.drafts = nullptr, s.masks = nullptr, s.saved_logits = s.silences = nullptr;
+  return s;
+}
+
 // floors.cu. How many features the head has; 0 if all logits are to be stored.
 int head_features(const Card &, const SearchOp &, const struct Tiling &, int rows);
 void launch_floors(Launcher &, const SearchOp &, const float2 *tiles, int head, float *floors,
