@@ -162,10 +162,12 @@ static void find_orphans(const Alphabet *alphabet) {
   const Vocabulary *vocabulary = alphabet->tokenizer->target.vocabulary;
   Memo *memo = alphabet->memo;
   Error ignored;
+  int32_t lowest = CHARACTERS;  // most letters of most tokens lie below every orphan
   for (int32_t id = 0; id < vocabulary->size; id++) {
     Slice token = vocabulary_token(vocabulary, id);
     if (!is_orphan(alphabet, token)) continue;
     Orphan orphan = {.letter = utf8_character(token.bytes)};
+    lowest = MIN(lowest, orphan.letter);
     (void)LIST_APPEND(memo->orphans, memo->orphan_count, &orphan, &ignored);
   }
   for (int32_t id = 0; memo->orphan_count && id < vocabulary->size; id++) {
@@ -173,6 +175,7 @@ static void find_orphans(const Alphabet *alphabet) {
     for (size_t at = 0; at < token.length;) {
       int32_t letter = character_at(token, at);
       at += utf8_size(token.bytes[at]);
+      if (letter < lowest) continue;
       Slice sequel = slice_part(token, at, token.length);
       for (Orphan *orphan = memo->orphans; orphan < memo->orphans + memo->orphan_count; orphan++)
         if (orphan->letter == letter)
