@@ -74,6 +74,7 @@ def test_a_glossary_as_people_save_it(text: str, tmp_path: Path) -> None:
         ("house,maison,en,fr\nhouse,Hütte,en,de\n", "the house", "Hütte"),
         ("Deutsch;Englisch\nHütte;house\n", "the house", "Hütte"),
         ("Englisch;deutsch;Notiz\nhouse;Hütte;alt\n", "the house", "Hütte"),
+        ("Français,Deutsch,English\nmaison,Hütte,house\n", "the house", "Hütte"),
         ("Number,Note,en,de\n1,,house,Hütte\n", "the house", "Hütte"),
         ('"5"" house","Hütte"\n', 'the 5" house', "Hütte"),
         ('"red" house\tHütte\n', 'the "red" house', "Hütte"),
@@ -87,11 +88,20 @@ def test_the_cells_for_the_languages_are_read(
     assert word.lower() in run(*words, source).stdout.lower()
 
 
-@pytest.mark.parametrize("header", ["en,fr", "English,French"])
-def test_a_glossary_for_another_language_is_refused(header: str, tmp_path: Path) -> None:
+@pytest.mark.parametrize(
+    ("header", "lacks"),
+    [
+        ("en,fr", "de"),
+        ("English,French", "de"),
+        ("English,Français", "de"),
+        ("French,Deutsch", "en"),
+        ("Deutsch,français", "en"),
+    ],
+)
+def test_a_glossary_for_another_language_is_refused(header, lacks, tmp_path) -> None:
     terms = glossary(tmp_path, f"{header}\nhouse,maison\n")
     failed = run("translate", *MODELS["t5"], "--glossary", terms, "a", status=1)
-    assert "line 1: the header has no column for 'de'" in failed.stderr
+    assert f"line 1: the header has no column for '{lacks}'" in failed.stderr
 
 
 @pytest.mark.parametrize("text", ["a\tb\nhouse\n", "house\tHaus\nhouse\tHütte\n", "a,b\rhouse"])

@@ -192,6 +192,6 @@ const LanguageNames *language_code_names(const char *text) {
 
 bool language_code_is_name(const char *text) {
   for (const LanguageNames *names = NAMES; names < NAMES + NAME_COUNT; names++)
-    if (!strcasecmp(names->english, text)) return true;
+    if (!strcasecmp(names->english, text) || !strcasecmp(names->own, text)) return true;
   return false;
 }

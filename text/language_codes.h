@@ -27,7 +27,8 @@ typedef struct {
 // NULL unless this is the code of a widely used language.
 const LanguageNames *language_code_names(const char *text);
 
-// Whether this is the English name of a widely used language, in any letter case.
+// Whether this is the name of a widely used language, in English or in itself. The case of ASCII
+// letters is ignored.
 bool language_code_is_name(const char *text);
 
 // Whether this begins with the ISO code of a language that has a code of two letters. The other

@@ -92,7 +92,18 @@ typedef struct {
 
 typedef enum { FIT_NONE, FIT_OTHER_CODE, FIT_OTHER_NAME, FIT_OWN } Fit;
 
+static bool is_own_name(Slice cell, const char *language) {
+  const LanguageNames *names = language ? language_code_names(language) : NULL;
+  if (!names || cell.length != strlen(names->own)) return false;
+  for (size_t at = 0; at < cell.length; at += utf8_size(cell.bytes[at]))
+    if (utf8_continues(names->own[at]) || utf8proc_tolower(character_at(cell, at)) !=
+                                              utf8proc_tolower(utf8_character(names->own + at)))
+      return false;
+  return true;
+}
+
 static Fit language_fit(Slice cell, const char *language) {
+  if (is_own_name(cell, language)) return FIT_OWN;
   char word[24] = "";
   if (cell.length >= sizeof word) return FIT_NONE;
   memcpy(word, cell.bytes, cell.length);
@@ -136,16 +147,6 @@ static void find_headings(Slice row, const Form *form, int columns[2], Fit fits[
           columns[side] = column, fits[side] = fit;
       }
     }
-}
-
-static bool is_own_name(Slice cell, const char *language) {
-  const LanguageNames *names = language ? language_code_names(language) : NULL;
-  if (!names || cell.length != strlen(names->own)) return false;
-  for (size_t at = 0; at < cell.length; at += utf8_size(cell.bytes[at]))
-    if (utf8_continues(names->own[at]) || utf8proc_tolower(character_at(cell, at)) !=
-                                              utf8proc_tolower(utf8_character(names->own + at)))
-      return false;
-  return true;
 }
 
 // "Deutsch;Englisch" names both languages in one of them, which is enough to tell two columns
