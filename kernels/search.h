@@ -29,9 +29,11 @@ typedef struct {
 
 // Loops of few turns: for a team, and for one lane. A card runs the search once a step, and spends
 // more time fetching its instructions than running them, so these are not unrolled.
+// NOLINTBEGIN(bugprone-macro-parentheses): `i` is declared
 #define FOR_TEAM(i, count, team) \
   SEARCH_ROLLED for (int i = (team).lane; (i) < (count); (i) += (team).lanes)
 #define FOR_FEW(i, count) SEARCH_ROLLED for (int i = 0; (i) < (count); (i)++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 enum {
   MAX_CANDIDATES = (1 + MAX_END_IDS) * MAX_BEAMS,
