@@ -15,8 +15,11 @@ typedef enum {
   ACTIVITY_CLEAR,
 } Activity;
 
-// From [frames][bands] log-mel features, an Activity for each frame.
-bool activity_find(const float *features, int frames, int bands, uint8_t *activity, Error *);
+// From [frames][bands] log-mel features, an Activity for each frame. `top` is the greatest feature
+// of the whole recording. A voice that is far quieter counts as if it had been made louder, and
+// `lifts` says for each frame by how many powers of ten.
+bool activity_find(const float *features, int frames, int bands, float top, uint8_t *activity,
+                   float *lifts, Error *);
 
 // How many of the frames [first, end) reach this level. The range is cut to [0, frames).
 int activity_count(const uint8_t *activity, int frames, int first, int end, Activity);

@@ -152,13 +152,15 @@ float log_mel_silence(const LogMel *mel) {
   return (fmaxf(LEAST_LOG, mel->loudest - RANGE) + 4) / 4;
 }
 
+float log_mel_top(const LogMel *mel) { return (mel->loudest + 4) / 4; }
+
 static void fill(float *values, int64_t first, int64_t end, float value) {
 #pragma omp simd
   for (int64_t i = first; i < end; i++) values[i] = value;
 }
 
-bool log_mel_read(const LogMel *mel, int64_t first, int count, float padding, float *out,
-                  Error *error) {
+bool log_mel_read(const LogMel *mel, int64_t first, int count, float padding, const float *lifts,
+                  float *out, Error *error) {
   int64_t bands = mel->bands, row = bands * (int64_t)sizeof *out;
   int64_t held = MAX(MIN(mel->held_frames - first, count), 0);
   if (held) memcpy(out, mel->held + first * bands, (size_t)(held * row));
@@ -166,6 +168,7 @@ bool log_mel_read(const LogMel *mel, int64_t first, int count, float padding, fl
                               out + held * bands, mel->rest.size ? (count - held) * row : 0, error);
   if (stored < 0) return FAIL_IN(error, "a temporary file");
   int64_t known = held + stored / row, own = MAX(MIN(mel->frames - first, count), 0);
+  for (int64_t i = 0; lifts && i < known * bands; i++) out[i] += lifts[i / bands];
   float floor = mel->loudest - RANGE;
 #pragma omp simd
   for (int64_t i = 0; i < known * bands; i++) out[i] = (MAX(out[i], floor) + 4) / 4;

@@ -23,7 +23,11 @@ typedef struct {
 bool log_mel_compute(LogMel *, Audio *, int bands, int window, int threads, Error *);
 void log_mel_free(LogMel *);
 
-// Writes [count][bands] features. Frames past the recording's own are all `padding`.
-bool log_mel_read(const LogMel *, int64_t first, int count, float padding, float *out, Error *);
+// Writes [count][bands] features. Frames past the recording's own are all `padding`. `lifts` is
+// NULL, or has for each frame the powers of ten by which it is made louder ahead of the floor.
+bool log_mel_read(const LogMel *, int64_t first, int count, float padding, const float *lifts,
+                  float *out, Error *);
 // The value of every feature of silence.
 float log_mel_silence(const LogMel *);
+// The greatest feature of the recording.
+float log_mel_top(const LogMel *);

@@ -1,5 +1,6 @@
 // Every form of a recording against the signal that it was made from, and log-mel features against
 // their definition in double precision.
+#include "media/activity.h"
 #include "media/log_mel.h"
 
 #include <math.h>
@@ -289,7 +290,7 @@ static void features_follow_their_definition(void **state) {
     assert_true(log_mel_compute(&mel, audio, BANDS, WINDOW, 1, &error));
     assert_int_equal(mel.frames, padded / 160);
     for (int first = 0; first < 50; first += 13) {
-      assert_true(log_mel_read(&mel, first, 50 - first, 7, features, &error));
+      assert_true(log_mel_read(&mel, first, 50 - first, 7, NULL, features, &error));
       for (int i = first * BANDS; i < 50 * BANDS; i++) {
         double wanted = i < mel.frames * BANDS ? (fmax(expected[i], loudest - 8) + 4) / 4 : 7;
         assert_true(fabs(features[i - first * BANDS] - wanted) < 2e-5);
@@ -298,6 +299,53 @@ static void features_follow_their_definition(void **state) {
     log_mel_free(&mel);
     audio_close(audio);
   }
+}
+
+typedef enum { SYLLABLES, NOTES, BREATHS } Sound;
+
+// Two seconds of sounds that swell and fade. A syllable's pitch glides, and a note's does not.
+static void make_sound(Sound kind, double amplitude, float *samples) {
+  unsigned seed = 1;
+  double phase = 0;
+  for (int i = 0; i < 2 * RATE; i++) {
+    double part = i % (RATE / 2) / (RATE / 2.0), noise = rand_r(&seed) / (double)RAND_MAX - 0.5;
+    phase += 2 * M_PI * (kind == NOTES ? 200 : 130 + 150 * part) / RATE;
+    double tone = 0;
+    for (int k = 1; k <= 10; k++) tone += sin(k * phase) / 10;
+    samples[i] = (float)(amplitude * pow(sin(M_PI * part), 4) * (kind == BREATHS ? noise : tone));
+  }
+}
+
+// After a loud voice comes a sound that is 40 dB quieter. Returns the greatest feature of that
+// sound less that of the voice, in dB, as the model gets them.
+static double level_after_a_voice(Sound kind) {
+  enum { FRAMES = 400 };
+  static float samples[4 * RATE], features[FRAMES * BANDS], lifts[FRAMES];
+  make_sound(SYLLABLES, 0.5, samples);
+  make_sound(kind, 0.005, samples + 2 * RATE);
+  Error error;
+  LogMel mel;
+  uint8_t activity[FRAMES];
+  Audio *audio = audio_of_samples(samples, 4 * RATE, &error);
+  assert_true(log_mel_compute(&mel, audio, BANDS, FRAMES, 1, &error) &&
+              log_mel_read(&mel, 0, FRAMES, 0, NULL, features, &error) &&
+              activity_find(features, FRAMES, BANDS, log_mel_top(&mel), activity, lifts, &error) &&
+              log_mel_read(&mel, 0, FRAMES, 0, lifts, features, &error));
+  log_mel_free(&mel);
+  audio_close(audio);
+  for (int i = 0; i < FRAMES / 2; i++) assert_true(lifts[i] == 0);
+  float greatest[2] = {-9, -9};
+  for (int i = 0; i < FRAMES * BANDS; i++)
+    greatest[2 * i >= FRAMES * BANDS] = fmaxf(greatest[2 * i >= FRAMES * BANDS], features[i]);
+  return 40 * (greatest[1] - greatest[0]);
+}
+
+static void a_quiet_voice_is_lifted_and_other_sounds_are_not(void **state) {
+  (void)state;
+  // The vowels are 10 dB down on average, and 4 at their peak.
+  assert_float_equal(level_after_a_voice(SYLLABLES), -7, 3.5);
+  assert_true(level_after_a_voice(NOTES) < -35);
+  assert_true(level_after_a_voice(BREATHS) < -35);
 }
 
 int main(void) {
@@ -309,6 +357,7 @@ int main(void) {
       cmocka_unit_test(an_rf64_without_a_length_runs_to_its_end),
       cmocka_unit_test(samples_past_a_stale_length_are_read_and_a_tag_is_not),
       cmocka_unit_test(an_mp3_without_a_true_length_runs_to_its_end),
-      cmocka_unit_test(features_follow_their_definition)};
+      cmocka_unit_test(features_follow_their_definition),
+      cmocka_unit_test(a_quiet_voice_is_lifted_and_other_sounds_are_not)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

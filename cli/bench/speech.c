@@ -53,7 +53,7 @@ static bool analyse(const Windows *w, int row, Request *request, Error *error) {
   bool ok = audio &&
             log_mel_compute(&mel, audio, spec->speech.bands, window_frames(spec),
                             w->rows > 1 ? 1 : w->threads, error) &&
-            log_mel_read(&mel, 0, window_frames(spec), 0, features, error);
+            log_mel_read(&mel, 0, window_frames(spec), 0, NULL, features, error);
   log_mel_free(&mel);
   audio_close(audio);
   request->input = (IdList){0};

@@ -28,7 +28,7 @@ typedef struct {
   int64_t seek, end;  // this window's first frame, and the recording's last plus one
   int64_t limit;      // while it lies ahead, windows end there
   int64_t spent;      // on shorter windows, as the frames that earn so many
-  float *features;
+  float *features, *lifts;
   uint8_t *activity;
 
   WhisperTry how;
@@ -76,9 +76,20 @@ static void release(Hearing *hearing) {
   log_mel_free(&w->mel);
   tokens_free(&w->wishes.hint);
   free(w->features);
+  free(w->lifts);
   free(w->activity);
   free(w->cut.segments);
   *w = (Whisper){0};
+}
+
+// The model passes over a speaker who is much quieter than another, or mishears them.
+static bool find_and_level_sound(Whisper *w, Error *error) {
+  int frames = w->window.frames, first = 0;
+  if (!activity_find(w->features, frames, w->mel.bands, log_mel_top(&w->mel), w->activity, w->lifts,
+                     error))
+    return false;
+  while (first < frames && !w->lifts[first]) first++;
+  return first == frames || log_mel_read(&w->mel, w->seek, frames, 0, w->lifts, w->features, error);
 }
 
 // Sets `*skipped` to the frames at the window's start that need not be heard.
@@ -92,10 +103,10 @@ static bool load_window(Hearing *hearing, int *skipped, Error *error) {
   // transformers pads a long recording with features of 0, and a short one with silence.
   float padding = raw || (w->mel.frames > w->size && end == w->end) ? 0 : log_mel_silence(&w->mel);
   int read = end == w->end ? w->size : frames;
-  if (!log_mel_read(&w->mel, w->seek, read, padding, w->features, error)) return false;
+  if (!log_mel_read(&w->mel, w->seek, read, padding, NULL, w->features, error)) return false;
   for (int i = read * w->mel.bands; i < w->size * w->mel.bands; i++) w->features[i] = padding;
   if (raw) return true;
-  if (!activity_find(w->features, frames, w->mel.bands, w->activity, error)) return false;
+  if (!find_and_level_sound(w, error)) return false;
   int quiet = 0;
   while (quiet < frames && !w->activity[quiet]) quiet++;
   if (w->how.timed && quiet > LONG_PAUSE)
@@ -138,12 +149,13 @@ static bool begin(Hearing *hearing, Error *error) {
   w->end = job->wishes.raw ? w->mel.frames : w->mel.samples / LOG_MEL_HOP;
   w->how.timed = job->wishes.timestamps || w->mel.frames > w->size;
   w->features = malloc((size_t)w->size * (size_t)w->mel.bands * sizeof *w->features);
+  w->lifts = calloc((size_t)w->size, sizeof *w->lifts);
   w->activity = malloc((size_t)w->size);
   w->cut.segments = calloc((size_t)spec->decoder.max_positions + 1, sizeof(Segment));
   w->window = (Window){.text_end = job->settings.end_ids.ids[0],
                        .first_time = spec->speech.untimed_id + 1,
                        .activity = w->activity};
-  if (!w->features || !w->activity || !w->cut.segments) return FAIL_MEMORY(error);
+  if (!w->features || !w->lifts || !w->activity || !w->cut.segments) return FAIL_MEMORY(error);
   return advance(hearing, 0, error);
 }
 

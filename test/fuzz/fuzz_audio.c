@@ -14,11 +14,13 @@ const char *__lsan_default_suppressions(void);
 const char *__lsan_default_suppressions(void) { return "leak:libvorbis"; }
 
 static void check_features(const LogMel *mel) {
-  float features[WINDOW * BANDS];
+  float features[WINDOW * BANDS], lifts[WINDOW];
   uint8_t activity[WINDOW];
   Error error;
-  if (!log_mel_read(mel, mel->frames - WINDOW / 2, WINDOW, 0, features, &error) ||
-      !activity_find(features, WINDOW, BANDS, activity, &error))
+  int64_t first = mel->frames - WINDOW / 2;
+  if (!log_mel_read(mel, first, WINDOW, 0, NULL, features, &error) ||
+      !activity_find(features, WINDOW, BANDS, log_mel_top(mel), activity, lifts, &error) ||
+      !log_mel_read(mel, first, WINDOW, 0, lifts, features, &error))
     abort();
   for (int i = 0; i < WINDOW * BANDS; i++)
     if (!isfinite(features[i])) abort();

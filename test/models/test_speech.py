@@ -142,6 +142,23 @@ def test_no_sentence_is_lost_in_any_order(seed, clips, known, tmp_path):
         assert word_errors(truth, heard, anywhere=True) <= 0.6 * len(words(truth)), name
 
 
+@pytest.mark.parametrize(
+    ("decibels", "seed"),
+    [(40, 1), *(pytest.param(n, seed, marks=slow) for n in (22, 30, 40) for seed in (2, 3))],
+)
+def test_a_quiet_speaker_is_heard_beside_a_loud_one(decibels, seed, clips, known, tmp_path):
+    order, samples = known["joined"]["order"][:], []
+    random.Random(seed).shuffle(order)
+    for i, name in enumerate(order):
+        sound = join(clips, [name])
+        gain = 25000 / max(map(abs, sound)) * 10 ** (-decibels / 20 * (i % 2))
+        samples += [round(gain * sample) for sample in sound]
+    heard = run(*TINY, write_wav(tmp_path / "talk.wav", samples)).stdout
+    for name in order:
+        truth = known["files"][name]["transcript"]
+        assert word_errors(truth, heard, anywhere=True) <= 0.6 * len(words(truth)), name
+
+
 def test_every_form_gives_the_same_words(clips, known, tmp_path):
     import numpy as np
 
