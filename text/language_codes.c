@@ -1,9 +1,12 @@
 #include "text/language_codes.h"
 
+#include "base/text.h"
+
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <utf8proc.h>
 
 // ISO 639-3 codes with their ISO 639-1 codes.
 static const char SHORT_CODES[] =
@@ -179,9 +182,9 @@ static const LanguageNames NAMES[] = {
     {"zh", "Chinese", "中文", "中文"},
 };
 enum { NAME_COUNT = sizeof NAMES / sizeof *NAMES };
+static const LanguageNames TRADITIONAL = {"zh", "Traditional Chinese", "繁体中文", "繁體中文"};
 
 const LanguageNames *language_code_names(const char *text) {
-  static const LanguageNames TRADITIONAL = {"zh", "Traditional Chinese", "繁体中文", "繁體中文"};
   LanguageCode code = language_code_parse(text);
   if (!strcmp(code.base, "zh") && (!strcmp(code.script, "hant") || !strcmp(code.region, "tw")))
     return &TRADITIONAL;
@@ -190,8 +193,18 @@ const LanguageNames *language_code_names(const char *text) {
   return NULL;
 }
 
-bool language_code_is_name(const char *text) {
-  for (const LanguageNames *names = NAMES; names < NAMES + NAME_COUNT; names++)
-    if (!strcasecmp(names->english, text) || !strcasecmp(names->own, text)) return true;
-  return false;
+static bool is_name(const char *text, const char *name) {
+  for (; *text && *name; text += utf8_size(*text), name += utf8_size(*name))
+    if (utf8proc_tolower(utf8_character(text)) != utf8proc_tolower(utf8_character(name)))
+      return false;
+  return !*text && !*name;
+}
+
+const LanguageNames *language_code_named(const char *text) {
+  if (!utf8_is_valid(slice_of(text))) return NULL;
+  for (int i = 0; i <= NAME_COUNT; i++) {
+    const LanguageNames *names = i < NAME_COUNT ? &NAMES[i] : &TRADITIONAL;
+    if (is_name(text, names->english) || is_name(text, names->own)) return names;
+  }
+  return NULL;
 }

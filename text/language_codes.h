@@ -27,9 +27,9 @@ typedef struct {
 // NULL unless this is the code of a widely used language.
 const LanguageNames *language_code_names(const char *text);
 
-// Whether this is the name of a widely used language, in English or in itself. The case of ASCII
-// letters is ignored.
-bool language_code_is_name(const char *text);
+// The widely used language that has this name, in English or in itself, in any letter case; or
+// NULL.
+const LanguageNames *language_code_named(const char *text);
 
 // Whether this begins with the ISO code of a language that has a code of two letters. The other
 // codes of three letters are too many to tell from names, such as "Bob".

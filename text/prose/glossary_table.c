@@ -90,29 +90,29 @@ typedef struct {
   bool has_header;
 } Form;
 
-typedef enum { FIT_NONE, FIT_OTHER_CODE, FIT_OTHER_NAME, FIT_OWN } Fit;
+// "Chinese" is the wider name of traditional Chinese.
+typedef enum { FIT_NONE, FIT_OTHER_CODE, FIT_OTHER_NAME, FIT_WIDER, FIT_OWN } Fit;
 
-static bool is_own_name(Slice cell, const char *language) {
-  const LanguageNames *names = language ? language_code_names(language) : NULL;
-  if (!names || cell.length != strlen(names->own)) return false;
-  for (size_t at = 0; at < cell.length; at += utf8_size(cell.bytes[at]))
-    if (utf8_continues(names->own[at]) || utf8proc_tolower(character_at(cell, at)) !=
-                                              utf8proc_tolower(utf8_character(names->own + at)))
-      return false;
-  return true;
+static const LanguageNames *language_named(Slice cell) {
+  char word[48] = "";
+  if (cell.length >= sizeof word) return NULL;
+  memcpy(word, cell.bytes, cell.length);
+  return language_code_named(word);
 }
 
 static Fit language_fit(Slice cell, const char *language) {
-  if (is_own_name(cell, language)) return FIT_OWN;
-  char word[24] = "";
-  if (cell.length >= sizeof word) return FIT_NONE;
-  memcpy(word, cell.bytes, cell.length);
-  if ((cell.length == 2 || (cell.length == 5 && byte_is_one_of(word[2], "-_"))) &&
-      language_code_is_known(word))
-    return language && language_code_agreement(language, word, true) ? FIT_OWN : FIT_OTHER_CODE;
-  if (!language_code_is_name(word)) return FIT_NONE;
-  const LanguageNames *names = language ? language_code_names(language) : NULL;
-  return names && strcasestr(names->english, word) ? FIT_OWN : FIT_OTHER_NAME;
+  const LanguageNames *named = language_named(cell);
+  if (named) {
+    const LanguageNames *own = language ? language_code_names(language) : NULL;
+    if (named == own) return FIT_OWN;
+    return own && named == language_code_names(own->code) ? FIT_WIDER : FIT_OTHER_NAME;
+  }
+  if (cell.length != 2 && !(cell.length == 5 && byte_is_one_of(cell.bytes[2], "-_")))
+    return FIT_NONE;
+  char code[6] = "";
+  memcpy(code, cell.bytes, cell.length);
+  if (!language_code_is_known(code)) return FIT_NONE;
+  return language && language_code_agreement(language, code, true) ? FIT_OWN : FIT_OTHER_CODE;
 }
 
 static bool starts_with_word(Slice text, const char *word) {
@@ -136,17 +136,25 @@ static Fit heading_fit(Slice cell, const char *language, int side) {
 
 // A header has a heading for both sides. Those that fit best choose their columns first.
 static void find_headings(Slice row, const Form *form, int columns[2], Fit fits[2]) {
-  for (int own = 1; own >= 0; own--)
+  for (Fit least = FIT_OWN; least >= FIT_OTHER_NAME; least--)
     for (int side = 0; side < 2; side++) {
       Slice rest = row;
       for (int column = 0; rest.length && !fits[side]; column++) {
         Slice cell = take_cell(&rest, form->separator);
         Fit fit = heading_fit(cell, form->languages[side], side);
         bool is_taken = fits[!side] && column == columns[!side];
-        if (fit && !is_taken && (own ? fit == FIT_OWN : !is_listed(cell, "id")))
+        if (fit && !is_taken && (least >= FIT_WIDER ? fit >= least : !is_listed(cell, "id")))
           columns[side] = column, fits[side] = fit;
       }
     }
+}
+
+// "German" does not count here: a header in English would name the other language in English too.
+static bool names_language(Slice cell, const char *language) {
+  const LanguageNames *named = language_named(cell);
+  if (!named || language_fit(cell, language) < FIT_WIDER) return false;
+  bool in_english = cell.length == strlen(named->english) && starts_with_word(cell, named->english);
+  return !in_english || !strcmp(named->own, named->english);
 }
 
 // "Deutsch;Englisch" names both languages in one of them, which is enough to tell two columns
@@ -155,7 +163,7 @@ static void find_own_heading(Slice row, const Form *form, int columns[2], Fit fi
   if (!cell_at(row, form->separator, 1).length) return;
   for (int side = 0; side < 2; side++)
     for (int column = 0; column < 2; column++)
-      if (is_own_name(cell_at(row, form->separator, column), form->languages[side])) {
+      if (names_language(cell_at(row, form->separator, column), form->languages[side])) {
         columns[side] = column, columns[!side] = !column;
         fits[0] = fits[1] = FIT_OWN;
       }
@@ -163,6 +171,9 @@ static void find_own_heading(Slice row, const Form *form, int columns[2], Fit fi
 
 // If the row is a header, it says which columns to read. One for other languages is refused.
 static bool read_header(Slice row, Form *form, Error *error) {
+  // "Spanish,Español" is a term and its translation.
+  const LanguageNames *first = language_named(cell_at(row, form->separator, 0));
+  if (first && first == language_named(cell_at(row, form->separator, 1))) return true;
   int columns[2] = {0};
   Fit fits[2] = {FIT_NONE, FIT_NONE};
   find_headings(row, form, columns, fits);
@@ -173,7 +184,7 @@ static bool read_header(Slice row, Form *form, Error *error) {
   if (!form->has_header) return true;
   for (int side = 0; side < 2; side++) {
     const char *language = form->languages[side];
-    if (fits[side] != FIT_OWN && language && language_code_is_known(language))
+    if (fits[side] < FIT_WIDER && language && language_code_is_known(language))
       return FAIL(error, "the header has no column for '%s'", language);
   }
   memcpy(form->columns, columns, sizeof columns);
@@ -197,7 +208,7 @@ static bool rows_name_pairs(Slice table, const Form *form) {
 static bool is_for_other_pair(Slice row, const Form *form) {
   for (int side = 0; form->names_pairs && side < 2; side++) {
     Fit fit = pair_fit(row, form, side);
-    if (form->languages[side] && fit && fit != FIT_OWN) return true;
+    if (form->languages[side] && fit && fit < FIT_WIDER) return true;
   }
   return false;
 }
