@@ -111,6 +111,15 @@ size_t utf8_before(const char *bytes, size_t at) {
   return at;
 }
 
+bool utf8_equals_any_case(Slice a, Slice b) {
+  size_t i = 0, j = 0;
+  for (; i < a.length && j < b.length; i += utf8_size(a.bytes[i]), j += utf8_size(b.bytes[j]))
+    if (utf8proc_tolower(utf8_character(a.bytes + i)) !=
+        utf8proc_tolower(utf8_character(b.bytes + j)))
+      return false;
+  return i >= a.length && j >= b.length;
+}
+
 size_t utf8_count(Slice text) {
   size_t count = 0;
   for (size_t at = 0; at < text.length; at++) count += !utf8_continues(text.bytes[at]);

@@ -48,6 +48,7 @@ bool utf8_is_space(int32_t character);  // Unicode's White_Space
 int32_t utf8_character(const char *bytes);
 size_t utf8_before(const char *bytes, size_t at);  // where the character before `at` starts
 size_t utf8_count(Slice);
+bool utf8_equals_any_case(Slice, Slice);
 size_t utf8_grapheme_end(Slice, size_t at);
 Slice utf8_trim_end(Slice);  // of white space
 Slice utf8_trim(Slice);      // at both ends

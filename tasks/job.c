@@ -240,7 +240,7 @@ bool xfrun_job_is_language(const Job *job, const char *code) {
   const Tokenizer *tokenizer =
       tokenizer_present(job->model) ? model_tokenizer(job->held, &ignored) : NULL;
   if (!job->asks && !language_translates(tokenizer) && !job->model->preset_count) return false;
-  return language_code_is_known(code) || language_code_named(code) ||
+  return language_code_is_known(code) || language_code_named(slice_of(code)) ||
          language_is_listed(tokenizer, code);
 }
 

@@ -1,12 +1,9 @@
 #include "text/language_codes.h"
 
-#include "base/text.h"
-
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
-#include <utf8proc.h>
 
 // ISO 639-3 codes with their ISO 639-1 codes.
 static const char SHORT_CODES[] =
@@ -193,18 +190,13 @@ const LanguageNames *language_code_names(const char *text) {
   return NULL;
 }
 
-static bool is_name(const char *text, const char *name) {
-  for (; *text && *name; text += utf8_size(*text), name += utf8_size(*name))
-    if (utf8proc_tolower(utf8_character(text)) != utf8proc_tolower(utf8_character(name)))
-      return false;
-  return !*text && !*name;
-}
-
-const LanguageNames *language_code_named(const char *text) {
-  if (!utf8_is_valid(slice_of(text))) return NULL;
+const LanguageNames *language_code_named(Slice text) {
+  if (!utf8_is_valid(text)) return NULL;
   for (int i = 0; i <= NAME_COUNT; i++) {
     const LanguageNames *names = i < NAME_COUNT ? &NAMES[i] : &TRADITIONAL;
-    if (is_name(text, names->english) || is_name(text, names->own)) return names;
+    if (utf8_equals_any_case(text, slice_of(names->english)) ||
+        utf8_equals_any_case(text, slice_of(names->own)))
+      return names;
   }
   return NULL;
 }

@@ -1,7 +1,7 @@
 // The standard codes of languages, so that "de", "deu", "de-AT" and "deu_Latn" can be compared.
 #pragma once
 
-#include <stdbool.h>
+#include "base/text.h"
 
 // All in lower case. A part that the code lacks is empty.
 typedef struct {
@@ -29,7 +29,7 @@ const LanguageNames *language_code_names(const char *text);
 
 // The widely used language that has this name, in English or in itself, in any letter case; or
 // NULL.
-const LanguageNames *language_code_named(const char *text);
+const LanguageNames *language_code_named(Slice text);
 
 // Whether this begins with the ISO code of a language that has a code of two letters. The other
 // codes of three letters are too many to tell from names, such as "Bob".

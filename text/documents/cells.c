@@ -4,7 +4,6 @@
 #include "text/documents/characters.h"
 
 #include <stdlib.h>
-#include <utf8proc.h>
 
 enum { SURVEYED_ROWS = 100, LONGEST_NAME_WORDS = 3 };
 
@@ -79,17 +78,6 @@ static void survey_rows(const Document *document, size_t at, Survey *survey) {
   }
 }
 
-static bool is_same_name(Slice a, Slice b) {
-  a = trim_blanks(a);
-  b = trim_blanks(b);
-  while (a.length && b.length &&
-         utf8proc_tolower(utf8_character(a.bytes)) == utf8proc_tolower(utf8_character(b.bytes))) {
-    a = slice_from(a, utf8_size(a.bytes[0]));
-    b = slice_from(b, utf8_size(b.bytes[0]));
-  }
-  return !a.length && !b.length;
-}
-
 // From 1, or 0 for a name. A year is a name.
 static int column_number(const char *column) {
   size_t digits = strspn(column, "0123456789");
@@ -105,7 +93,7 @@ static int find_name(Document *document, const Survey *survey, const Row *row, S
   size_t at = row->start;
   for (int i = 0; i < row->cells; i++) {
     cell_text(document, cell_read(document, survey->separator, &at), text);
-    if (!is_same_name(text_slice(text), name)) continue;
+    if (!utf8_equals_any_case(trim_blanks(text_slice(text)), trim_blanks(name))) continue;
     int *slot = &found[slice_equals(text_slice(text), name)];
     *slot = *slot == NOT_FOUND ? i : FOUND_TWICE;
   }

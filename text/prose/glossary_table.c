@@ -93,15 +93,8 @@ typedef struct {
 // "Chinese" is the wider name of traditional Chinese.
 typedef enum { FIT_NONE, FIT_OTHER_CODE, FIT_OTHER_NAME, FIT_WIDER, FIT_OWN } Fit;
 
-static const LanguageNames *language_named(Slice cell) {
-  char word[48] = "";
-  if (cell.length >= sizeof word) return NULL;
-  memcpy(word, cell.bytes, cell.length);
-  return language_code_named(word);
-}
-
 static Fit language_fit(Slice cell, const char *language) {
-  const LanguageNames *named = language_named(cell);
+  const LanguageNames *named = language_code_named(cell);
   if (named) {
     const LanguageNames *own = language ? language_code_names(language) : NULL;
     if (named == own) return FIT_OWN;
@@ -151,10 +144,9 @@ static void find_headings(Slice row, const Form *form, int columns[2], Fit fits[
 
 // "German" does not count here: a header in English would name the other language in English too.
 static bool names_language(Slice cell, const char *language) {
-  const LanguageNames *named = language_named(cell);
+  const LanguageNames *named = language_code_named(cell);
   if (!named || language_fit(cell, language) < FIT_WIDER) return false;
-  bool in_english = cell.length == strlen(named->english) && starts_with_word(cell, named->english);
-  return !in_english || !strcmp(named->own, named->english);
+  return utf8_equals_any_case(cell, slice_of(named->own));
 }
 
 // "Deutsch;Englisch" names both languages in one of them, which is enough to tell two columns
@@ -172,8 +164,8 @@ static void find_own_heading(Slice row, const Form *form, int columns[2], Fit fi
 // If the row is a header, it says which columns to read. One for other languages is refused.
 static bool read_header(Slice row, Form *form, Error *error) {
   // "Spanish,Español" is a term and its translation.
-  const LanguageNames *first = language_named(cell_at(row, form->separator, 0));
-  if (first && first == language_named(cell_at(row, form->separator, 1))) return true;
+  const LanguageNames *first = language_code_named(cell_at(row, form->separator, 0));
+  if (first && first == language_code_named(cell_at(row, form->separator, 1))) return true;
   int columns[2] = {0};
   Fit fits[2] = {FIT_NONE, FIT_NONE};
   find_headings(row, form, columns, fits);
