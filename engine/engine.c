@@ -58,8 +58,10 @@ Engine *engine_create(const Model *model, const EngineOptions *options, Error *e
     (void)FAIL_MEMORY(error);
     return NULL;
   }
+  // A window's text decides where the next one starts, so one near-tie could change all the rest.
+  bool reproducible = options->reproducible || model->spec.encoder.input == INPUT_AUDIO;
   BackendOptions device = {options->card, choose_type(model, options), options->threads,
-                           options->instructions, options->reproducible};
+                           options->instructions, reproducible};
   engine->model = model;
   engine->options = *options;
   engine->batch = options->batch;

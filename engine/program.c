@@ -43,8 +43,18 @@ static Builder begin(Arena *arena, const Network *network, Extent capacity) {
       .arena = arena, .network = network, .capacity = capacity, .ops = ops, .room = room};
 }
 
+// Windows of audio are long, and few of them fit in a batch.
+static void expect_windows(const Builder *b, Op *op) {
+  bool decodes = b->stack == &b->network->decoder;
+  if (op->kind == OP_LINEAR) op->linear.few_rows = decodes;
+  if (op->kind != OP_ATTEND) return;
+  op->attend.few_rows = decodes;
+  op->attend.many_keys = !decodes || !op->attend.k.data;
+}
+
 static void emit(Builder *b, Op op) {
   assert(b->count < b->room);
+  if (b->network->spec.encoder.input == INPUT_AUDIO) expect_windows(b, &op);
   if (b->arena->ok) b->ops[b->count++] = op;
 }
 

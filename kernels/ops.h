@@ -79,6 +79,9 @@ typedef struct {
   Norm residual_norm;
   Rows out;  // stream or activation; always stream with `residual`; never the same memory as `in`
   bool transient;  // only the next op reads `out`, so a back end may hand it over some other way
+  // A reproducible back end may not choose its kernel by the count of rows. It expects thousands,
+  // and with this some tens.
+  bool few_rows;
 } LinearOp;
 
 enum { MOST_EXPERTS = 512, MOST_CHOSEN = 16 };
@@ -170,7 +173,8 @@ typedef struct {
   // A slot's rows are successive positions of one sequence, with any idle ones last. `cells` is
   // then per slot.
   bool chained;
-  bool transient;  // in a step, as in LinearOp
+  bool transient, few_rows;  // in a step, as in LinearOp
+  bool many_keys;            // likewise: it expects a sentence's, and with this over a thousand
 } AttendOp;
 
 // Whether anything is done to the new rows before they are attended to.

@@ -158,6 +158,17 @@ static void reproducible_products_take_one_kernel(void **) {
   card.base.reproducible = true;
   Decoder decoder(card, 1024, DTYPE_F16);
   for (int rows : {4, 64, 4096}) assert_int_equal(decoder.count(rows, "wide"), 6 * LAYERS + 1);
+  for (Step *step = decoder.plan->steps; step < decoder.plan->steps + decoder.plan->count; step++) {
+    if (step->op.kind != OP_LINEAR) continue;
+    step->op.linear.few_rows = true;
+    Tiling one = choose_tiling(card, step->op.linear, 1);
+    for (int rows : {20, 64, 4096}) {
+      Tiling more = choose_tiling(card, step->op.linear, rows);
+      assert_true(more.path == Path::TILED && more.split == one.split);
+      assert_true(tiled_shared_bytes(device_matrix(step->op.linear.weight), more) <=
+                  card.shared_limit);
+    }
+  }
 }
 
 static void large_matrices_have_rules_of_their_own(void **) {

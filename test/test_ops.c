@@ -256,7 +256,8 @@ static bool run_case(const Variant *variant, const Case *test, const char *title
   for (int step = 0; step < rig.steps; step++) reference_run(&rig);
   suite.reference_seconds += machine_seconds() - start;
   bool wide_bytes = test->flags & (CASE_WIDE | CASE_MIXED) && dtype_is_8bit(variant->weights);
-  bool on_all = !suite.cuda || wide_bytes || is_sampled(title, PORTABLE_ONE_IN, 2);
+  bool on_all = !suite.cuda || wide_bytes || test->flags & CASE_HINTED ||
+                is_sampled(title, PORTABLE_ONE_IN, 2);
   int devices = on_all ? suite.device_count : 1;
   Trial trial = {&rig, title, initial, initial + rig.used, false};
   Error previous = {0};

@@ -52,7 +52,7 @@ def test_raw_gives_transformers_answers(flags, clips):
 @pytest.mark.device
 @pytest.mark.parametrize("draft", ["ngram", MODEL], ids=["ngram", "itself"])
 def test_drafts_change_nothing(draft, clips):
-    words = [*TRANSCRIBE, "--reproducible", "--beam", 1, "--timestamps", "segment"]
+    words = [*TRANSCRIBE, "--beam", 1, "--timestamps", "segment"]
     words += ["--format", "jsonl", *clips]
     drafted = run(*words, "--draft", draft, "--draft-tokens", 3, "-v")
     assert drafted.stdout == run(*words).stdout
@@ -62,11 +62,24 @@ def test_drafts_change_nothing(draft, clips):
 @pytest.mark.device
 @pytest.mark.parametrize("dtype", ["fp16", "bf16"] if DEVICE != "cpu" else ["fp32"])
 def test_the_batch_changes_nothing(dtype, clips):
-    words = ["transcribe", "-m", MODEL, "--dtype", dtype, "--reproducible", "--timestamps", "word"]
+    words = ["transcribe", "-m", MODEL, "--dtype", dtype, "--timestamps", "word"]
     together = run_jsonl(*words, *clips)
     alone = run_jsonl(*words, "--batch", 1, *clips[::-1])[::-1]
     assert [each | {"line": 0} for each in together] == [each | {"line": 0} for each in alone]
     assert all(each["words"] for each in together)
+
+
+@pytest.mark.device
+@pytest.mark.skipif(DEVICE == "cpu", reason="it is for the card's kernels at a real size")
+@pytest.mark.parametrize("options", ["--beam 1", "--beam 5", "--quantize int8", "--quantize fp8"])
+def test_the_batch_turns_no_near_tie(options, tmp_path):
+    """Random weights write little else."""
+    shape = ["--shape", "whisper-turbo:2", "--out-len", 100, "--warmup", 0, "--repeat", 1]
+    run("bench", *shape, *options.split(), "--batch", "1,3,20", "--outputs", tmp_path / "ids")
+    rows = [json.loads(line) for line in (tmp_path / "ids").read_text().splitlines()]
+    one, three, twenty = ([row["ids"] for row in rows if row["batch"] == n] for n in (1, 3, 20))
+    assert (one, three) == (twenty[:1], twenty[:3])
+    assert len(set(one[0])) > 20
 
 
 def test_converted_and_8_bit_weights(clips, tmp_path):

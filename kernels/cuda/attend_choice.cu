@@ -37,8 +37,8 @@ static Kernel choose_packed(const Card &card, const AttendOp &op, Extent extent)
   bool plain = scores_plainly(op) && !cached;
   if (op.heads.bias) return plain ? Kernel::PACKED : cached ? Kernel::PROMPT : Kernel::GENERAL;
   if (plain) {
-    bool wide = card.hopper && !fixed && op.heads.size > 32 && extent.longest > FEW_ENCODER_KEYS;
-    return wide ? Kernel::WIDE : Kernel::PACKED;
+    bool many = fixed ? op.many_keys : extent.longest > FEW_ENCODER_KEYS;
+    return card.hopper && op.heads.size > 32 && many ? Kernel::WIDE : Kernel::PACKED;
   }
   return card.hopper && (fixed || extent.longest > FEW_PROMPT_KEYS) ? Kernel::WIDE : Kernel::PROMPT;
 }
@@ -46,7 +46,8 @@ static Kernel choose_packed(const Card &card, const AttendOp &op, Extent extent)
 static Kernel choose_for_step(const Card &card, const AttendOp &op, Extent extent) {
   bool pieces_can =
       heads_are_packs(op) && !op.heads.bias && !(op.chained && op.map.beams > LONGEST_CHAIN);
-  bool pieces_pay = !card.base.reproducible && (op.chained || extent.longest > MANY_CACHED_KEYS);
+  bool pieces_pay =
+      card.base.reproducible ? op.few_rows : op.chained || extent.longest > MANY_CACHED_KEYS;
   if (!attention_is_plain(op) || (pieces_can && pieces_pay))
     return pieces_can ? Kernel::PIECES : Kernel::GENERAL;
   bool rows = op.k.data && op.heads.count == op.heads.kv_count && has_rows_enough(card, op, extent);

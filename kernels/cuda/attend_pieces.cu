@@ -303,17 +303,34 @@ static __global__ void __launch_bounds__(32 * MAX_WARPS, SIZE * sizeof(C) <= 128
 
 static int enough_blocks(const Card &card) { return BLOCKS_OF_PROCESSOR * card.processors; }
 
-// The lists that are cut have at most twice as many pieces as there are spare blocks.
-static size_t arrival_bytes(const Card &card) { return 2 * enough_blocks(card) * sizeof(unsigned); }
+// How the keys are shared out sets the order of their sum. So a reproducible run cuts all of an
+// op's lists alike, or none.
+static int steady_splits(const AttendOp &op) { return op.many_keys ? 4 : 0; }
 
-static size_t partial_bytes(const Card &card, const AttendOp &op) {
+static int rows_of_list(const AttendOp &op) { return op.k.data && !op.chained ? 1 : op.map.beams; }
+
+static int chunk_count(const AttendOp &op) {
+  return ceil_div(rows_of_list(op) * op.heads.count / op.heads.kv_count, QUERIES);
+}
+
+// Units of the pieces of lists that are cut. Unless all are, those are at most twice the spare
+// blocks.
+static size_t most_cut_units(const Card &card, const AttendOp &op, int rows) {
+  if (!card.base.reproducible) return 2 * enough_blocks(card);
+  return size_t(rows / rows_of_list(op)) * steady_splits(op) * op.heads.kv_count * chunk_count(op);
+}
+
+static size_t arrival_bytes(size_t units) { return (units + 3) / 4 * sizeof(uint4); }
+
+static size_t partial_bytes(const AttendOp &op, size_t units) {
   int size = op.heads.size <= 64 ? 64 : op.heads.size <= 128 ? 128 : 256;
-  return size_t(2) * enough_blocks(card) * QUERIES * (size + 4) * sizeof(float);
+  return units * QUERIES * (size + 4) * sizeof(float);
 }
 
 size_t piece_scratch_bytes(const Card &card, const AttendOp &op, int rows) {
-  if (card.base.reproducible || op.past.cells_stride <= UNCUT_ROUNDS * 2 * TILE) return 0;
-  return arrival_bytes(card) + partial_bytes(card, op) +
+  size_t units = most_cut_units(card, op, rows);
+  if (!units || op.past.cells_stride <= UNCUT_ROUNDS * 2 * TILE) return 0;
+  return arrival_bytes(units) + partial_bytes(op, units) +
          (enough_blocks(card) + rows) * sizeof(Piece);
 }
 
@@ -323,14 +340,12 @@ static bool cut_alike(const AttendOp *a, const AttendOp &b) {
          a->heads.size == b.heads.size;
 }
 
-// How the keys are shared out sets the order of their sum, so a reproducible run cuts no list.
 template <class C, int SIZE>
 static void launch_sized(Launcher &launcher, const AttendOp &op, Extent extent,
                          PieceScratch *scratch) {
   const Card &card = *launcher.card;
-  int group = op.heads.count / op.heads.kv_count,
-      rows = op.k.data && !op.chained ? 1 : op.map.beams;
-  Division d = {Divisor(group), Divisor(ceil_div(rows * group, QUERIES)), rows, 1};
+  int rows = rows_of_list(op);
+  Division d = {Divisor(op.heads.count / op.heads.kv_count), Divisor(chunk_count(op)), rows, 1};
   int units = op.heads.kv_count * d.chunks.value, lists = extent.rows / rows;
   auto shared_bytes = [&](int warps, int fresh) {
     using S = Stored<C, SIZE>;
@@ -346,16 +361,19 @@ static void launch_sized(Launcher &launcher, const AttendOp &op, Extent extent,
 
   int rounds = ceil_div(keys, warps * TILE);
   dim3 blocks(units, lists);
-  if (!card.base.reproducible && rounds > UNCUT_ROUNDS && spare > 0) {
+  if (rounds > UNCUT_ROUNDS && (card.base.reproducible ? steady_splits(op) : spare) > 0) {
+    size_t cut_units = most_cut_units(card, op, scratch->most_rows);
+    char *partials = scratch->data + arrival_bytes(cut_units);
     d.arrivals = reinterpret_cast<unsigned *>(scratch->data);
-    d.partials = reinterpret_cast<float *>(scratch->data + arrival_bytes(card));
+    d.partials = reinterpret_cast<float *>(partials);
     int wanted = std::min<int>(rounds / PIECE_ROUNDS, MOST_PIECES);
-    // Blocks enough for every list to be cut finely are cheaper than a kernel that cuts them.
-    if (2 * spare >= lists * wanted || rounds <= 2 * UNCUT_ROUNDS) {
+    if (card.base.reproducible) {
+      blocks.z = d.splits = steady_splits(op);
+    } else if (2 * spare >= lists * wanted || rounds <= 2 * UNCUT_ROUNDS) {
+      // Blocks enough for every list to be cut finely are cheaper than a kernel that cuts them.
       blocks.z = d.splits = std::clamp(spare / lists, 1, wanted);
     } else {
-      d.pieces =
-          reinterpret_cast<Piece *>(scratch->data + arrival_bytes(card) + partial_bytes(card, op));
+      d.pieces = reinterpret_cast<Piece *>(partials + partial_bytes(op, cut_units));
       blocks.y += spare;
     }
   }

@@ -6,6 +6,7 @@
 // The memory of attend_pieces.cu, and the op whose pieces are listed in it at this point of a run.
 struct PieceScratch {
   char *data;
+  int most_rows;  // that it was sized for
   const AttendOp *listed;
 };
 

@@ -59,6 +59,7 @@ struct Tiling {
 };
 
 enum { SLIM_MAX_ROWS = 32, LINEAR_THREADS = 256, WIDE_TILE = 128 };
+enum { MOST_STEADY_ROWS = 64 };  // of a reproducible product's block in the tiled kernel
 static_assert(int(WIDE_TILE) == SCALE_GROUP, "a panel of the wide product makes one group");
 
 // tiling.cu. `fusable` says that the op's sizes and addresses suit the own kernels.

@@ -382,9 +382,11 @@ void launch_tiled(Launcher &launcher, const LinearArgs &a, const Tiling &tiling)
   // Weights that are read once should not push code, tables and the cache out of L2.
   s.policy = a.rows <= 256 ? EVICT_FIRST : KEEP_NORMALLY;
 
-  // Each further round of loads would hold up the first product by a trip to L2.
+  // Each further round of loads would hold up the first product by a trip to L2. The lanes set the
+  // order of the moments' sum, so a reproducible product takes those of its highest tile.
+  int share = ceil_div(launcher.card->base.reproducible ? MOST_STEADY_ROWS : s.rows, tiling.split);
   while (s.moment_shift < 5 && MomentReader::BATCH << s.moment_shift < a.moments.parts &&
-         s.share.value << (s.moment_shift + 1) <= LINEAR_THREADS)
+         share << (s.moment_shift + 1) <= LINEAR_THREADS)
     s.moment_shift++;
   int feature_tiles = ceil_div(w.rows, s.features), row_tiles = ceil_div(a.rows, s.rows);
   dim3 blocks(tiling.split, s.rows_first ? row_tiles : feature_tiles,

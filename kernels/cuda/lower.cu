@@ -29,7 +29,7 @@ struct Lowering {
   const float *floors = nullptr;      // of those logits, if some were not stored
   const LinearOp *rounded = nullptr;  // the product that the 8-bit activations are for
   int side = 0;                       // the buffer that holds them
-  PieceScratch pieces = {};
+  PieceScratch pieces = {nullptr, plan.capacity.rows};
 
   Tiling tiling(const LinearOp &op) const { return choose_tiling(*launcher.card, op, extent.rows); }
 

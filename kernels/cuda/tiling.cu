@@ -108,15 +108,26 @@ static int choose_split(const Card &card, const DeviceMatrix &w, int rows, const
   return 1;
 }
 
-static Tiling choose_tiled(const Card &card, const DeviceMatrix &w, int rows) {
-  Tiling t = choose_tile(card, w, rows);
-  t.split = choose_split(card, w, rows, t);
+static Tiling with_stages(const Card &card, const DeviceMatrix &w, int rows, Tiling t) {
   bool crowded = block_count(w, rows, t) > card.processors;
   int bytes = crowded      ? (rows <= 8 ? THIRD_BYTES : HALF_BYTES)
               : rows <= 32 ? HALF_BYTES
                            : ALONE_BYTES;
   t.stages = std::max(tiled_stages(w, t, bytes), 2);
   return t;
+}
+
+static Tiling choose_tiled(const Card &card, const DeviceMatrix &w, int rows) {
+  Tiling t = choose_tile(card, w, rows);
+  t.split = choose_split(card, w, rows, t);
+  return with_stages(card, w, rows, t);
+}
+
+// The split sets the order of summation, so it stays that of one row, and only the height follows.
+static Tiling choose_steady_tiled(const Card &card, const DeviceMatrix &w, int rows) {
+  Tiling t = choose_tiled(card, w, 1);
+  while (t.rows < std::min<int>(rows, MOST_STEADY_ROWS)) t.rows *= 2;
+  return with_stages(card, w, rows, t);
 }
 
 // FP8 keeps its precision beside an outlier, and int8 does not. docs/precision.md has the inputs
@@ -197,18 +208,17 @@ bool writes_fp8(const Card &card, const DeviceMatrix &w, const Tiling &t) {
   return !w.base.gated || (card.hopper && t.features == 2 * WIDE_TILE && w.rows % t.features == 0);
 }
 
-// The kernel that many rows would take, however few there are. A wide tile's second panel changes
-// no order of summation. Inputs are not rounded to int8, which few rows would otherwise be spared.
+// The kernel for the rows that the op expects, however many there are. A wide tile's second panel
+// changes no order of summation. Inputs are not rounded to int8, which few rows would otherwise be
+// spared.
 static Tiling choose_reproducible(const Card &card, const LinearOp &op, int rows) {
   const DeviceMatrix &w = device_matrix(op.weight);
   bool fp8 = w.type == DTYPE_FP8;
   if (!card.hopper && fp8 && fits_wide_bytes(card, op)) return WIDE_BYTES;
   if (w.bricks.bytes || (!card.hopper && w.scales)) return choose_lean(card, w, rows);
   if (!card.hopper) return {Path::LIBRARY};
-  if (fits_wide(op)) return choose_wide(card, op, rows, fp8);
-  Tiling t = {Path::TILED, 128, 64};
-  t.stages = std::max(tiled_stages(w, t, HALF_BYTES), 2);
-  return t;
+  if (fits_wide(op) && !op.few_rows) return choose_wide(card, op, rows, fp8);
+  return choose_steady_tiled(card, w, rows);
 }
 
 // Up to so many rows, widening in registers beats a pass ahead of a faster product.

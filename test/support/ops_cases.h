@@ -14,6 +14,8 @@ enum {
   CASE_MIXED = 128,   // its products take different kernels, or others than at the plan's capacity
   CASE_FUSED = 256,   // on Hopper, one kernel must run each of its sub-layers
   CASE_SPARSE = 512,  // on Hopper, its product must leave out logits that cannot win
+  CASE_HINTED =
+      1024,  // its ops say what to expect, so it always runs on a reproducible back end too
 };
 
 typedef void CaseBuilder(Rig *, const void *shape);
@@ -25,7 +27,7 @@ typedef struct {
   const void *shape;
 } Case;
 
-enum { MAX_CASES = 512 };
+enum { MAX_CASES = 640 };
 
 typedef struct {
   int count;

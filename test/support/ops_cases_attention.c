@@ -36,6 +36,7 @@ static void build_attend(Rig *rig, const void *data) {
   op.out = rig_rows(rig, "out", rig->type, queries.extent.rows, width);
   op.query_starts = queries.starts, op.key_starts = keys.starts, op.positions = queries.positions;
   op.causal = shape->kind == CAUSAL;
+  op.many_keys = shape->flags & CASE_HINTED;
   rig_add(rig, (Op){.kind = OP_ATTEND, .attend = op});
 }
 
@@ -105,6 +106,9 @@ static void build_attend_cache(Rig *rig, const void *data) {
     op.v = rows_from(op.k, 0, key_width);
   }
   op.out = rig_rows(rig, "out", rig->type, rig->extent.rows, width);
+  op.few_rows = shape->flags & CASE_HINTED;
+  op.many_keys = op.few_rows && shape->kind == CROSS;
+  rig->rows_stand_alone = op.few_rows && beams == 1;
   rig_add(rig, (Op){.kind = OP_ATTEND, .attend = op});
 }
 
@@ -130,6 +134,7 @@ static const AttendShape PACKED[] = {
     {0, SELF, {2, 2, 32, 9, 0}, 2, 257, 0},
     {0, SELF, {2, 2, 128, 0, 0}, 4, 129, 0},
     {0, SELF, {1, 1, 64, 128, 0}, 1, 1030, 0},
+    {CASE_HINTED | CASE_EACH, SELF, {2, 2, 64, 0, 0}, 2, 700, 0},
     {CASE_SMALL, SELF, {3, 3, 7, 4, 0}, 5, 19, 0},
     {0, SELF, {2, 1, 80, 0, 20}, 4, 100, 0},
     {0, SELF, {1, 1, 256, 0, 0}, 2, 40, 0},
@@ -181,6 +186,9 @@ static const AttendShape CACHED[] = {
     {CASE_SMALL, CROSS, {4, 2, 32, 0, 0}, 5, 70, 8},
     {CASE_SMALL, CROSS, {2, 2, 128, 0, 0}, 2, 129, 3},
     {CASE_SMALL, CROSS, {3, 3, 13, 0, 0}, 6, 31, 5},
+    {CASE_HINTED | CASE_EACH, SELF, {6, 6, 64, 0, 0}, 27, 300, 1},
+    {CASE_HINTED | CASE_EACH, CROSS, {6, 6, 64, 0, 0}, 27, 1500, 1},
+    {CASE_HINTED | CASE_EACH | CASE_SMALL, CROSS, {2, 2, 64, 0, 0}, 2, 900, 9},
 };
 
 static const AttendShape PROJECTED = {

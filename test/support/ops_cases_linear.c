@@ -55,6 +55,7 @@ typedef struct {
   int rows;
   Size size;
   const Form *form;
+  bool few_rows;
 } LinearShape;
 
 // Rows of -c, 0 and c survive rounding to 8 bits, so such a case is held to the tight limits.
@@ -106,6 +107,7 @@ static void build_linear(Rig *rig, const void *data) {
     op.bias = rig_vector(rig, "bias", features & GATED ? 2 * outputs : outputs, 0, 0.5F);
   op.residual = (features & RESIDUAL) == RESIDUAL;
   op.residual_norm = rig_norm(rig, form->residual_norm, outputs);
+  op.few_rows = shape->few_rows;
   int stride = outputs > 1000 ? padded_to_64(outputs) : outputs + (rig_below(rig, 4) ? 0 : 64);
   op.out = rig_rows(rig, "out", features & STREAM_OUT ? DTYPE_F32 : rig->type, shape->rows, stride);
   for (int r = 0; op.residual && r < shape->rows; r++)
@@ -117,7 +119,7 @@ static void build_linear(Rig *rig, const void *data) {
 
 static void add_linear(Cases *table, int flags, int rows, Size size, const Form *form) {
   static LinearShape shapes[MAX_CASES];
-  shapes[table->count] = (LinearShape){rows, size, form};
+  shapes[table->count] = (LinearShape){rows, size, form, flags & CASE_HINTED};
   if ((double)(rows + 16) * size.inputs * size.outputs > 4e7) flags |= CASE_BIG;
   add_case(table, flags | CASE_WEIGHTS, build_linear, &shapes[table->count],
            "linear rows=%d in=%d out=%d %s", rows, size.inputs, size.outputs, form->name);
@@ -194,6 +196,15 @@ static void add_large_cases(Cases *table) {
   add_linear(table, CASE_EACH, 258, (Size){2048, 4352}, &FORMS[5]);
 }
 
+// A third of the rows, and a third of those, take tiles of every height.
+static void add_hinted_cases(Cases *table) {
+  enum { FLAGS = CASE_HINTED | CASE_EACH };
+  add_linear(table, FLAGS, 90, (Size){1280, 3840}, &FORMS[1]);
+  add_linear(table, FLAGS, 135, (Size){5120, 1280}, &FORMS[2]);
+  add_linear(table, FLAGS, 70, (Size){384, 9001}, &FORMS[13]);
+  add_linear(table, FLAGS | CASE_SMALL, 45, (Size){768, 192}, &FORMS[6]);
+}
+
 void add_linear_cases(Cases *table) {
   static const int ROWS[] = {1, 2, 4, 5, 8, 13, 16, 24, 32, 48, 64, 100, 128, 256, 300, 1000};
   static const Size SMALL[] = {{64, 64},   {128, 384}, {192, 64},  {256, 1024}, {576, 192},
@@ -240,4 +251,5 @@ void add_linear_cases(Cases *table) {
   }
   add_many_row_cases(table);
   add_large_cases(table);
+  add_hinted_cases(table);
 }
