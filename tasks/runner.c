@@ -6,7 +6,7 @@
 
 // A pass over a few tokens costs nearly as much as one over many. So while requests are waiting
 // anyway, second tries wait for each other this many steps.
-enum { GATHERING_STEPS = 32 };
+enum { GATHERING_STEPS = 128 };
 
 static void end_task(xfrun_engine *runner, Task *task) {
   task->stage = TASK_DONE;

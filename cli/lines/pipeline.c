@@ -13,7 +13,7 @@ void pipeline_init(Pipeline *pipeline, const Work *work) {
 }
 
 void pipeline_free(Pipeline *pipeline) {
-  while (pipeline->windows_written < pipeline->windows_read) pipeline_drop_oldest(pipeline);
+  for (int i = 0; i < MAX_WINDOWS; i++) window_free(pipeline->windows[i]);
 }
 
 static void unlock_and_tell(Pipeline *pipeline) {
@@ -100,8 +100,13 @@ ReadResult pipeline_oldest(Pipeline *pipeline, Window **window) {
   return result;
 }
 
+// Freeing a window takes longer than writing it, and the last ones make room for nothing.
 void pipeline_drop_oldest(Pipeline *pipeline) {
-  window_free(pipeline->windows[pipeline->windows_written % MAX_WINDOWS]);
+  Window **oldest = &pipeline->windows[pipeline->windows_written % MAX_WINDOWS];
+  if (!pipeline->input_ended) {
+    window_free(*oldest);
+    *oldest = NULL;
+  }
   pthread_mutex_lock(&pipeline->lock);
   pipeline->windows_written++;
   unlock_and_tell(pipeline);

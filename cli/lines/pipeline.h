@@ -41,13 +41,12 @@ typedef struct {
   Window *windows[MAX_WINDOWS];
   bool finished[MAX_WINDOWS];
   int64_t windows_read, windows_taken, windows_written;
-  bool input_ended;
-  atomic_bool stopped;
+  atomic_bool input_ended, stopped;
   Error error;  // why it stopped
 } Pipeline;
 
 void pipeline_init(Pipeline *, const Work *);
-// Frees the windows that a stopped run leaves.
+// Frees the windows that are left.
 void pipeline_free(Pipeline *);
 
 // Ends the run for every thread. The first error is kept.
