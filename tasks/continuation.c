@@ -18,12 +18,6 @@ bool continuation_begin(Continuation *c, Task *task, Tokens *input, bool streams
   return call_constrain(c->call, error);
 }
 
-static bool decode(const Job *job, const Request *request, IdList ids, Finish finish, Text *text,
-                   Error *error) {
-  return !job->writes_text ||
-         stops_cut(job->tokenizer, request, !job->has_encoder, ids, finish, text, error);
-}
-
 bool continuation_read(Continuation *c, Task *task, Values *values, Error *error) {
   static const Outcome NOTHING;
   task->usage.blank = !c->call;
@@ -37,8 +31,9 @@ bool continuation_read(Continuation *c, Task *task, Values *values, Error *error
     const Hypothesis *hypothesis = &request->hypotheses[i];
     Outcome *outcome = &c->outcomes[i];
     *outcome = outcome_view(task->job, hypothesis);
-    if (!decode(task->job, request, (IdList){hypothesis->ids, hypothesis->count}, outcome->finish,
-                &outcome->text, error))
+    if (task->job->writes_text && !stops_cut(task->job->tokenizer, request, !task->job->has_encoder,
+                                             (IdList){hypothesis->ids, hypothesis->count},
+                                             outcome->finish, &outcome->text, error))
       return false;
   }
   task->usage.unknown_tokens += job_count_unknown(task->job, request->hypotheses);
@@ -47,13 +42,15 @@ bool continuation_read(Continuation *c, Task *task, Values *values, Error *error
 
 bool continuation_read_so_far(Task *task, Text *text, Error *error) {
   Reported *reported = &task->reported;
-  Tokens ids = {0};
+  Tokens *ids = &reported->taken;
+  int known = ids->count;
   pthread_mutex_lock(&reported->lock);
-  bool ok = !reported->ids.count || tokens_append_all(&ids, tokens_ids(&reported->ids), error);
+  int count = reported->ids.count - known;
+  bool ok = !count || tokens_append_all(ids, (IdList){reported->ids.ids + known, count}, error);
   pthread_mutex_unlock(&reported->lock);
-  ok = ok && (!ids.count ||
-              decode(task->job, &reported->request, tokens_ids(&ids), FINISH_NONE, text, error));
-  tokens_free(&ids);
+  ok = ok && (!count || stops_extend(task->job->tokenizer, &reported->request,
+                                     !task->job->has_encoder, tokens_ids(ids), known, text, error));
+  if (!ok) ids->count = 0;
   return ok;
 }
 

@@ -103,6 +103,7 @@ void xfrun_task_free(Task *task) {
   xfrun_job_close(task->own_job);
   pthread_mutex_destroy(&task->reported.lock);
   tokens_free(&task->reported.ids);
+  tokens_free(&task->reported.taken);
   free(task->so_far.bytes);
   free(task->failure);
   free(task);

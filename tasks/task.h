@@ -49,7 +49,7 @@ struct TaskKind {
   bool (*resume)(Task *, Call *, Error *);
   // On any thread, once all calls have ended. It adds the fields of the result.
   bool (*read)(Task *, Values *, Error *);
-  // Optional: replaces the text with as much of the result's as can no longer change. The engine's
+  // Optional: extends the text to as much of the result's as can no longer change. The engine's
   // thread may be running, so it reads only the job and `reported`.
   bool (*read_so_far)(Task *, Text *, Error *);
   // Optional: frees what the state points to.
@@ -71,6 +71,7 @@ typedef struct {
   pthread_mutex_t lock;
   Request request;  // as it was at its first token; only its input, settings and limits are read
   Tokens ids;
+  Tokens taken;  // the reader's copy, which `so_far` stands for
 } Reported;
 
 struct xfrun_task {

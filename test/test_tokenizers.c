@@ -1,6 +1,7 @@
 // Every tokenizer in test/tokenizers against what transformers does with it.
 #include "test/support/tokenizer_case.h"
 #include "text/language.h"
+#include "text/stops.h"
 
 #include <glob.h>
 #include <jansson.h>
@@ -152,6 +153,50 @@ static void matches_transformers(void **state) {
   assert_int_equal(f->faults, 0);
 }
 
+// Runs of the reference's ids, with any other id in between.
+static void draw_output(const Fixture *f, int vocabulary, unsigned short state[3], Tokens *ids) {
+  Error error;
+  for (ids->count = 0; ids->count < 200;) {
+    size_t index = (size_t)nrand48(state) % json_array_size(f->cases);
+    const json_t *list = json_object_get(json_array_get(f->cases, index), "ids");
+    for (size_t i = 0; i < json_array_size(list) && i < 60; i++) {
+      int32_t id = nrand48(state) % 16 ? (int32_t)json_integer_value(json_array_get(list, i))
+                                       : (int32_t)nrand48(state);
+      assert_ok(tokens_append_all(ids, (IdList){&(int32_t){id % vocabulary}, 1}, &error));
+    }
+  }
+}
+
+// The stop string is part of the output itself but for its last byte, so much is held back.
+static void extending_equals_decoding_anew(void **state) {
+  Fixture *f = *state;
+  const Tokenizer *tokenizer = f->opened.tokenizer;
+  const ModelSpec *spec = &f->opened.model->spec;
+  int vocabulary = spec->decoder.vocabulary ? spec->decoder.vocabulary : spec->encoder.vocabulary;
+  unsigned short random[3] = {1, 2, 3};
+  Error error;
+  TokenTexts texts;
+  Text extended = {0};
+  assert_ok(tokenizer_token_texts(tokenizer, vocabulary, &texts, &error));
+  for (int round = 0; round < 8; round++) {
+    draw_output(f, vocabulary, random, &f->tokens);
+    Slice whole = decode(f, tokens_ids(&f->tokens), (DecodeOptions){0});
+    char stop[128];
+    int size = snprintf(stop, sizeof stop, "%.*s\x7F", 15 * round, whole.bytes + whole.length / 2);
+    Settings settings = {.stops = {stop, round % 2 * (size + 1)}, .token_texts = &texts};
+    Request request = {.settings = &settings, .input = {f->tokens.ids, round % 3}};
+    for (int known = 0, count; known < f->tokens.count; known = count) {
+      count = known + 1 + (int)nrand48(random) % 3;
+      IdList ids = {f->tokens.ids, count < f->tokens.count ? count : f->tokens.count};
+      assert_ok(stops_extend(tokenizer, &request, true, ids, known, &extended, &error));
+      assert_ok(stops_cut(tokenizer, &request, true, ids, FINISH_NONE, &f->text, &error));
+      assert_true(slice_equals(text_slice(&extended), text_slice(&f->text)));
+    }
+  }
+  free(extended.bytes);
+  token_texts_free(&texts);
+}
+
 int main(void) {
   glob_t folders;
   struct CMUnitTest tests[64];
@@ -160,6 +205,8 @@ int main(void) {
     tests[i] = (struct CMUnitTest){folders.gl_pathv[i], matches_transformers, set_up, tear_down,
                                    folders.gl_pathv[i]};
   int failures = _cmocka_run_group_tests("tokenizers", tests, folders.gl_pathc, NULL, NULL);
+  for (size_t i = 0; i < folders.gl_pathc; i++) tests[i].test_func = extending_equals_decoding_anew;
+  failures += _cmocka_run_group_tests("streams", tests, folders.gl_pathc, NULL, NULL);
   globfree(&folders);
   return failures;
 }

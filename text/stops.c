@@ -110,19 +110,15 @@ static size_t find_stop(const Output *o, const Text *text, size_t start, size_t 
   return first;
 }
 
-bool stops_cut(const Tokenizer *tokenizer, const Request *request, bool continues, IdList ids,
-               Finish finish, Text *text, Error *error) {
-  Output o = {
-      tokenizer, request->settings, {.partial = finish == FINISH_NONE}, request->target, ids,
-      error};
-  if (continues) o.how.prompt = request->input;
-  if (!o.settings || !settings_have_stops(o.settings)) return decode(&o, ids.count, text);
+// No stop string counts that ends within the first `least` ids.
+static bool cut(Output o, int least, Finish finish, Text *text) {
+  if (!o.settings || !settings_have_stops(o.settings)) return decode(&o, o.ids.count, text);
   size_t excess = 0;
   int count =
-      finish == FINISH_NONE || finish == FINISH_STOP ? find_hidden_stop(&o, &excess) : ids.count;
+      finish == FINISH_NONE || finish == FINISH_STOP ? find_hidden_stop(&o, &excess) : o.ids.count;
   if (!decode(&o, 0, text)) return false;
   size_t start = text->length;
-  int least = MIN(request_least_tokens(request), count);
+  least = MIN(least, count);
   if (least > 0 && !decode(&o, least, text)) return false;
   size_t early = text->length;
   if (!decode(&o, count, text)) return false;
@@ -130,4 +126,52 @@ bool stops_cut(const Tokenizer *tokenizer, const Request *request, bool continue
   text->length = utf8_valid_length((Slice){text->bytes, find_stop(&o, text, start, early)});
   text->bytes[text->length] = 0;
   return true;
+}
+
+bool stops_cut(const Tokenizer *tokenizer, const Request *request, bool continues, IdList ids,
+               Finish finish, Text *text, Error *error) {
+  Output o = {
+      tokenizer, request->settings, {.partial = finish == FINISH_NONE}, request->target, ids,
+      error};
+  if (continues) o.how.prompt = request->input;
+  return cut(o, request_least_tokens(request), finish, text);
+}
+
+// A run of byte tokens that has lost its start is no UTF-8.
+static size_t sound_length(Slice text) {
+  size_t at = 0;
+  while (slice_has_at(text, at, "\uFFFD")) at += strlen("\uFFFD");
+  return text.length - at;
+}
+
+// The last ids are decoded alone, with and without the new ones. Whatever their start makes of the
+// first bytes is the same in both, so the difference is the news, if all that was held back lay
+// among them.
+static bool add_news(Output tail, int known, Text *text, bool *added) {
+  enum { SETTLED_BYTES = 16 };
+  Output earlier = tail;
+  earlier.ids.count = known;
+  Text before = {0}, after = {0};
+  int held = tail.settings ? MAX(tail.settings->stop_strings.size, tail.settings->stops.size) : 0;
+  bool ok = cut(earlier, 0, FINISH_NONE, &before) && cut(tail, 0, FINISH_NONE, &after);
+  *added = ok && sound_length(text_slice(&before)) > (size_t)held + SETTLED_BYTES &&
+           slice_starts_with(text_slice(&after), text_slice(&before));
+  ok = ok && (!*added || text_add(text, after.bytes + before.length, after.length - before.length,
+                                  tail.error));
+  free(before.bytes);
+  free(after.bytes);
+  return ok;
+}
+
+bool stops_extend(const Tokenizer *tokenizer, const Request *request, bool continues, IdList ids,
+                  int known, Text *text, Error *error) {
+  enum { FEWEST_IDS = 24 };
+  bool added = false, has_stops = request->settings && settings_have_stops(request->settings);
+  int first = has_stops ? MAX(request_least_tokens(request), 0) : 0;
+  for (int count = FEWEST_IDS; !added && known - count > first; count *= 2) {
+    IdList last = {ids.ids + known - count, ids.count - known + count};
+    Output tail = {tokenizer, request->settings, {.partial = true}, .ids = last, .error = error};
+    if (!add_news(tail, count, text, &added)) return false;
+  }
+  return added || stops_cut(tokenizer, request, continues, ids, FINISH_NONE, text, error);
 }

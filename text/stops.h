@@ -9,3 +9,7 @@
 // `continues` is for a model without an encoder, whose output goes on from the input.
 bool stops_cut(const Tokenizer *, const Request *, bool continues, IdList ids, Finish, Text *,
                Error *);
+// The same with FINISH_NONE, for a `text` that is already that of the first `known` ids. Its cost
+// does not grow with those.
+bool stops_extend(const Tokenizer *, const Request *, bool continues, IdList ids, int known, Text *,
+                  Error *);
