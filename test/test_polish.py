@@ -56,6 +56,8 @@ def test_terms_are_whole_words_outside_spans(tmp_path: Path) -> None:
         'house,Hütte,"Not a building:\r\nsource, code"\r\n',
         "house;Hütte;small, old, red, of wood\n",
         "Source language,Target language,Source term,Target term\nen,de,house,Hütte\n",
+        "cellar,Keller\nsource,\n,Quelle\nhouse,Hütte\n",
+        "Cellar,Keller\nHouse,Hütte\nSource,Source\n",
     ],
 )
 def test_a_glossary_as_people_save_it(text: str, tmp_path: Path) -> None:
@@ -71,6 +73,11 @@ def test_a_glossary_as_people_save_it(text: str, tmp_path: Path) -> None:
     [
         ("Term [en],Description [en],Term [de]\nhouse,a building,Hütte\n", "the house", "Hütte"),
         ("French (FR),German (DE),English (US)\nmaison,Hütte,house\n", "the house", "Hütte"),
+        ("English term,French term,German term\nhouse,maison,Hütte\n", "the house", "Hütte"),
+        ("Source (en),Target (French),Target (German)\nhouse,maison,Hütte\n", "a house", "Hütte"),
+        ("target_de,source_en\nHütte,house\n", "the house", "Hütte"),
+        ("en,fr,de\nroof,toit,\nhouse,,Hütte\nwall,mur,\n", "the house", "Hütte"),
+        ("Cellar,Keller\nRed House,Hütte\n", "the red house", "Hütte"),
         ("house,maison,en,fr\nhouse,Hütte,en,de\n", "the house", "Hütte"),
         ("Deutsch;Englisch\nHütte;house\n", "the house", "Hütte"),
         ("Englisch;deutsch;Notiz\nhouse;Hütte;alt\n", "the house", "Hütte"),

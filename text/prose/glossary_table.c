@@ -112,17 +112,29 @@ static bool starts_with_word(Slice text, const char *word) {
   return text.length >= strlen(word) && !strncasecmp(text.bytes, word, strlen(word));
 }
 
+// What is left of "German term" or "target_de" without the word that any column could have.
+static Slice without_role(Slice name) {
+  static const char ROLES[] = "source target term terms text translation translations word";
+  size_t first = 0, last = name.length;
+  while (first < name.length && !byte_is_one_of(name.bytes[first], " _:")) first++;
+  while (last && !byte_is_one_of(name.bytes[last - 1], " _:")) last--;
+  if (is_listed(slice_part(name, 0, first), ROLES))
+    return utf8_trim(slice_part(name, first + (first < name.length), name.length));
+  bool ends_so = last && is_listed(slice_part(name, last, name.length), ROLES);
+  return ends_so ? slice_part(name, 0, last - 1) : name;
+}
+
 // How well the cell heads this side's column: "de", "German (DE)", "Term [de]" or "Target".
 static Fit heading_fit(Slice cell, const char *language, int side) {
   size_t bracket = 0;
   while (bracket < cell.length && !byte_is_one_of(cell.bytes[bracket], "([")) bracket++;
-  Slice name = utf8_trim(slice_part(cell, 0, bracket));
-  if (bracket + 2 < cell.length && is_listed(name, "term translation")) {
-    Fit fit = language_fit(slice_part(cell, bracket + 1, cell.length - 1), language);
-    if (fit) return fit;
-  }
+  Slice name = utf8_trim(slice_part(cell, 0, bracket)), rest = without_role(without_role(name));
+  if (!rest.length && bracket + 2 < cell.length)
+    rest = slice_part(cell, bracket + 1, cell.length - 1);
+  Fit fit = language_fit(rest, language);
+  if (fit) return fit;
   if (is_listed(name, side ? "translation" : "term")) return FIT_OWN;
-  if (!starts_with_word(name, side ? "target" : "source")) return language_fit(name, language);
+  if (!starts_with_word(name, side ? "target" : "source")) return FIT_NONE;
   bool of_language = name.length > 7 && starts_with_word(slice_part(name, 7, name.length), "lang");
   return of_language ? FIT_NONE : FIT_OWN;
 }
@@ -224,14 +236,38 @@ static bool add_row(GlossaryTable *glossary, Slice row, int line, Form *form, Er
   if (is_for_other_pair(row, form)) return true;
   Slice source = cell_at(row, form->separator, form->columns[0]),
         target = cell_at(row, form->separator, form->columns[1]);
-  // An empty row, a comment or a title.
-  if (!target.length && (!source.length || *source.bytes == '#' || !glossary->count)) return true;
-  if (!source.length || !target.length)
+  // A sheet of many languages has gaps. A row that is not parted at all is a title, a comment or a
+  // mistake.
+  bool is_parted = cell_end(row, 0, form->separator) < row.length;
+  if (!is_parted && source.length && *source.bytes != '#' && glossary->count)
     return FAIL(error, "it needs a term, a tab and the term's translation");
+  if (!source.length || !target.length) return true;
   GlossaryEntry entry = {unquote(glossary, source), unquote(glossary, target), line};
   if (entry.source.length > LONGEST_TERM || entry.target.length > LONGEST_TERM)
     return FAIL(error, "a term may have at most %d bytes", LONGEST_TERM);
   return LIST_APPEND(glossary->entries, glossary->count, &entry, error);
+}
+
+static bool starts_small(Slice text) { return character_is_small(character_at(text, 0)); }
+
+// People start every cell of a sheet with a capital, which then does not mark a name. A term that
+// stays as it is does, and so does a capital in German.
+static void lower_initials(GlossaryTable *glossary, const char *from) {
+  const GlossaryEntry *end = glossary->entries + glossary->count;
+  if (glossary->count < 2 || (from && language_code_agreement(from, "de", true))) return;
+  for (const GlossaryEntry *entry = glossary->entries; entry < end; entry++)
+    if (starts_small(entry->source) || starts_small(entry->target)) return;
+  for (const GlossaryEntry *entry = glossary->entries; entry < end; entry++) {
+    Slice term = entry->source;
+    char *bytes = glossary->text.bytes + (term.bytes - glossary->text.bytes);
+    for (size_t at = 0, size; !slice_equals(term, entry->target) && at < term.length; at += size) {
+      size = utf8_size(bytes[at]);
+      uint8_t small[4];
+      if (!slice_is_inside_word(term, at) && character_is_small(character_at(term, at + size)) &&
+          (size_t)utf8proc_encode_char(utf8proc_tolower(character_at(term, at)), small) == size)
+        memcpy(bytes + at, small, size);
+    }
+  }
 }
 
 bool glossary_table_read(GlossaryTable *glossary, Slice table, const char *from, const char *to,
@@ -239,7 +275,7 @@ bool glossary_table_read(GlossaryTable *glossary, Slice table, const char *from,
   table = utf8_skip_mark(table);
   size_t valid = utf8_valid_length(table);
   if (valid < table.length)
-    return FAIL(error, "line %d: it is not UTF-8",
+    return FAIL(error, "line %d: it is not UTF-8; save it so, in a spreadsheet as CSV UTF-8",
                 1 + count_line_ends(table.bytes, table.bytes + valid));
   if (!compose_add(&glossary->text, table, error)) return false;
   table = text_slice(&glossary->text);
@@ -251,5 +287,6 @@ bool glossary_table_read(GlossaryTable *glossary, Slice table, const char *from,
     if (!add_row(glossary, row, line, &form, error)) return FAIL_IN(error, "line %d", line);
     line += lines;
   }
+  if (glossary->count) lower_initials(glossary, from);
   return true;
 }
