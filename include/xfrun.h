@@ -184,6 +184,11 @@ xfrun_value xfrun_document_text(const xfrun_document *, size_t index);
 xfrun_task *xfrun_document_task(const xfrun_document *, size_t index, const xfrun_job *,
                                 xfrun_error *);
 bool xfrun_document_take(xfrun_document *, size_t index, xfrun_task *, xfrun_error *);
+/* A Markdown heading that is linked to keeps its old name as an anchor. For links between files,
+ * the first lists those that leave a document, such as "install.md#building", up to a NULL. Give
+ * "building" to the other document before it is rendered. */
+const char *xfrun_document_link(const xfrun_document *, size_t index);
+bool xfrun_document_keep_anchor(xfrun_document *, const char *name, xfrun_error *);
 /* The bytes of the translated file. They last as long as the document. */
 const xfrun_value *xfrun_document_render(xfrun_document *, xfrun_error *);
 

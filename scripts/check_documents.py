@@ -35,6 +35,7 @@ MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 def markdown_structure(data: bytes) -> object:
     text = re.sub(r"\A---\n.*?\n---\n", "", data.decode("utf-8-sig"), flags=re.S)
+    text = re.sub(r'<a id="[^"]*"></a>', "", text)  # headings that are linked to get these
     blocks: list[object] = []
     for token in MARKDOWN.parse(text):
         marks: Counter[object] = Counter()

@@ -112,6 +112,15 @@ bool xfrun_document_take(xfrun_document *document, size_t index, Task *task, Err
   return true;
 }
 
+const char *xfrun_document_link(const xfrun_document *document, size_t index) {
+  return document_link(document->parsed, index);
+}
+
+bool xfrun_document_keep_anchor(xfrun_document *document, const char *name, Error *error) {
+  IN_PLAIN_LOCALE;
+  return document_keep_anchor(document->parsed, name ? name : "", error);
+}
+
 const xfrun_value *xfrun_document_render(xfrun_document *document, Error *error) {
   for (size_t i = 0; i < xfrun_document_count(document); i++)
     if (!document->translations[i].text.bytes) {

@@ -110,6 +110,22 @@ def test_only_the_named_column_changes(separator: str, title: str, tmp_path: Pat
     assert "--column" in run(*TRANSLATE, "-i", source, status=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("first", "is_header"), [("hello,Good morning", False), ("Key,Greeting", True)]
+)
+def test_short_rows_are_no_header(first: str, is_header: bool, tmp_path: Path) -> None:
+    (tmp_path / "in.csv").write_text(f"{first}\nbye,Good night\n")
+    text = translate(tmp_path / "in.csv", tmp_path / "out.csv", "--column", 2)
+    assert text.startswith(first) == is_header
+
+
+def test_an_array_without_records_is_a_catalogue(tmp_path: Path) -> None:
+    (tmp_path / "in.json").write_text('[{"question": "the house"}]')
+    wanted = run(*TRANSLATE, "the house").stdout.removesuffix("\n")
+    text = translate(tmp_path / "in.json", tmp_path / "out.json")
+    assert json.loads(text) == [{"question": wanted}]
+
+
 def test_other_commands_take_a_column_row_by_row() -> None:
     found = run("embed", "-m", BERT, "-i", SAMPLES / "sample.csv", "--column", 2).stdout
     lines = "The house is red, and it is big.\n\nThe car is fast.\n"
@@ -263,6 +279,12 @@ def texts_of(kind: str, content: str) -> list[str]:
             "2\n0:02,0 --> 0:03,0\nMARY: Come\nAT 10:30.\n",
             ["[a door]", "Who is it?", "MAN 2: I am", "MARY: Come AT 10:30."],
         ),
+        (
+            "srt",
+            "1\n0:01,0 --> 0:02,0\nJohn: I think\nÉva van Dyke: which\n\n"
+            "2\n0:02,0 --> 0:03,0\nOne of these: this\n",
+            ["John: I think", "Éva van Dyke: which One of these: this"],
+        ),
         ("vtt", ROLLING, ["we bake", "we bake", "we bake", "some bread", "some bread"]),
         ("html", "On the 1<sup>st</sup> or n<sup>th</sup> day.", ["On the 1st or n{x1} day."]),
         ("md", "One\ntwo:\n| Dog | Cat |\n|-|-|\n| Cow | Pig |", ["One two:", *ANIMALS]),
@@ -362,6 +384,42 @@ def test_a_page_is_read_as_it_declares(
     old, new = (translate(tmp_path / f"{n}.html", tmp_path / f"{n}.htm") for n in ("old", "new"))
     assert old == new
     assert f"<pre>{word}</pre>" in old
+
+
+@pytest.mark.parametrize(
+    ("headings", "link", "anchored"),
+    [
+        ("## Getting started", "[go](#getting-started)", [0]),
+        ("## Getting *started* ##\n", '<a href="#getting-started">go</a>', [0]),
+        ("> Getting `started`\n> ---\n", "[go][x]\n\n[x]: #getting-started", [0]),
+        ("# Usage\n# Other\n# Usage\n", "[go](#usage-1)", [2]),
+        ("# Über uns & Euch\r\n", "[go](#%C3%BCber-uns--euch)", [0]),
+        ("# Usage\n# Other\n", "[go](https://example.com/#usage)", []),
+        ("# Usage {#usage}\n", "[go](#usage)", []),
+        ('<a name="usage"></a>\n\n# Usage\n', "[go](#usage)", []),
+    ],
+)
+def test_links_still_reach_their_headings(headings, link, anchored, tmp_path: Path) -> None:
+    (tmp_path / "in.md").write_bytes(f"{link}\n\n{headings}".encode())
+    text = translate(tmp_path / "in.md", tmp_path / "out.md")
+    name = re.findall(r"#([\w%-]+)", link)[0]
+    lines = text.splitlines()[-len(headings.splitlines()) :]
+    pattern = rf'.<a id="{name}"></a>( ##)?$'
+    assert [i for i, line in enumerate(lines) if re.search(pattern, line)] == anchored
+    assert text.count("<a id=") == len(anchored)
+    assert f"#{name}" in text
+
+
+def test_links_between_files_reach_their_headings(tmp_path: Path) -> None:
+    tree = tmp_path / "site"
+    (tree / "deep").mkdir(parents=True)
+    (tree / "z.md").write_text("See [this](deep/guide.md#first-steps) and [that](guide/#help).\n")
+    for name in ("deep/guide.md", "guide-old.md"):
+        (tree / name).write_text("# First steps\n\n# Second steps\n\n# Help\n")
+    run(*TRANSLATE, "-i", tree, "-o", tmp_path / "de")
+    anchors = re.findall(r'<a id="(.*?)">', (tmp_path / "de/deep/guide.md").read_text())
+    assert anchors == ["first-steps", "help"]
+    assert "<a" not in (tmp_path / "de/guide-old.md").read_text()
 
 
 def test_a_linked_folder_is_translated(tmp_path: Path) -> None:

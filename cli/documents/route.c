@@ -88,6 +88,15 @@ static json_t *read_records(Slice bytes, bool chats) {
   return NULL;
 }
 
+// Objects without a record's fields, such as questions and answers, make a catalogue.
+static bool is_catalogue(const json_t *records) {
+  for (size_t i = 0; i < json_array_size(records); i++) {
+    const json_t *record = json_array_get(records, i);
+    if (json_object_get(record, "text") || json_object_get(record, "ids")) return false;
+  }
+  return true;
+}
+
 static bool refuse_json_lines(const File *file, Slice bytes, Error *error) {
   size_t first = strcspn(bytes.bytes, "\n");
   json_t *record = json_loadb(bytes.bytes, first, 0, NULL);
@@ -146,10 +155,11 @@ ExitStatus command_input(const Options *options) {
   json_t *records = option_is(format, "json") && !is_tree
                         ? read_records(text_slice(&bytes), options->command == COMMAND_CHAT)
                         : NULL;
-  ExitStatus status =
-      records || !rendered ? run_as_lines(options, &file, text_slice(&bytes), records)
-      : check_options(options, format, true, &error) ? documents_translate(options, format, bytes)
-                                                     : report_error(&error);
+  ExitStatus status = !rendered || !is_catalogue(records)
+                          ? run_as_lines(options, &file, text_slice(&bytes), records)
+                      : check_options(options, format, true, &error)
+                          ? documents_translate(options, format, bytes)
+                          : report_error(&error);
   json_decref(records);
   free(bytes.bytes);
   return status;

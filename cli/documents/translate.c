@@ -2,7 +2,7 @@
 // and closed once all of its texts are back, so memory follows the largest file and not the tree.
 #include "base/machine.h"
 #include "cli/documents/documents.h"
-#include "cli/documents/files.h"
+#include "cli/documents/links.h"
 #include "cli/documents/round.h"
 #include "cli/files/whole_file.h"
 
@@ -28,6 +28,7 @@ typedef struct {
 typedef struct {
   const Options *options;
   Files files;
+  Links links;
   Text read;  // a single file's bytes, if they were read before
   Setup setup;
   xfrun_job *job;
@@ -55,7 +56,8 @@ static void open_file(Run *run, int number) {
                                            run->options->settings, &error);
     if (!opened->document) (void)FAIL_IN(&error, "%s", file_name(file));
   }
-  if (!opened->document) fail_file(opened, &error);
+  if (!opened->document || !links_keep(&run->links, file, opened->document, &error))
+    fail_file(opened, &error);
   opened->is_empty = !bytes.length;
   if (bytes.bytes != run->read.bytes) free(bytes.bytes);
 }
@@ -186,7 +188,9 @@ static void report_run(const Run *run, double seconds) {
 // A single file's faults show before the model is loaded.
 static bool prepare(Run *run, const char *format, Error *error) {
   const Options *options = run->options;
-  if (!setup_begin(&run->setup, options, error) || !files_list(&run->files, options, format, error))
+  if (!setup_begin(&run->setup, options, error) ||
+      !files_list(&run->files, options, format, error) ||
+      (run->files.is_tree && !links_find(&run->links, &run->files, options, error)))
     return false;
   run->opened = calloc((size_t)run->files.count, sizeof *run->opened);
   run->items = calloc(ROUND_TEXTS, sizeof *run->items);
@@ -212,6 +216,7 @@ ExitStatus documents_translate(const Options *options, const char *format, Text 
   xfrun_job_close(run.job);
   setup_end(&run.setup);
   files_free(&run.files);
+  links_free(&run.links);
   free(run.opened);
   free(run.items);
   return !ok ? report_error(&error) : run.failures ? EXIT_SOME_LINES_FAILED : EXIT_DONE;

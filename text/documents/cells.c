@@ -2,6 +2,7 @@
 
 #include "base/names.h"
 #include "text/documents/characters.h"
+#include "text/language_codes.h"
 
 #include <stdlib.h>
 
@@ -135,6 +136,22 @@ static bool is_header(Document *document, const Survey *survey, const Row *row, 
   return true;
 }
 
+// Where the rows below could be headers as well, only a usual name tells this one from them.
+static bool stands_out(Document *document, const Survey *survey, const Row *row, Text *text) {
+  static const char USUAL[] =
+      "category code comment content description id key label message name note sentence sku "
+      "source string target term text title translation value word";
+  for (const Row *below = row + 1; below < survey->rows + survey->count; below++)
+    if (!is_header(document, survey, below, text)) return true;
+  size_t at = row->start;
+  for (int i = 0; i < row->cells; i++) {
+    cell_text(document, cell_read(document, survey->separator, &at), text);
+    Slice name = trim_blanks(text_slice(text));
+    if (is_listed(name, USUAL) || language_code_named(name)) return true;
+  }
+  return false;
+}
+
 static bool refuse_column(Document *document, const Survey *survey, Table *table, Text *text) {
   const Row *row = first_full_row(survey);
   const char *column = match_columns(document, survey, row, table, text);
@@ -174,7 +191,8 @@ static bool use_numbers(Document *document, const Survey *survey, Table *table, 
       return FAIL_USAGE(document->error, "there is no column %d: the rows have %d",
                         table->columns[i] + 1, most);
   table->separator = survey->separator;
-  if (is_header(document, survey, row, text)) table->start = row->end;
+  if (is_header(document, survey, row, text) && stands_out(document, survey, row, text))
+    table->start = row->end;
   return true;
 }
 

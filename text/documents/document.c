@@ -2,6 +2,7 @@
 
 #include "base/list.h"
 #include "base/names.h"
+#include "text/documents/anchors.h"
 #include "text/documents/characters.h"
 #include "text/documents/formats.h"
 #include "text/documents/writer.h"
@@ -99,6 +100,7 @@ void document_free(Document *document) {
   free(document->marks);
   free(document->texts);
   free(document->parts);
+  anchors_free(document);
   free(document);
 }
 

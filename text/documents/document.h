@@ -42,6 +42,11 @@ bool document_text_is_phrase(const Document *, int index);
 // Whether markup lies between its words, so that links would help to place it.
 bool document_text_has_marks(const Document *, int index);
 
+// Markdown's links to places in other files, such as "install.md#building"; NULL past the last.
+const char *document_link(const Document *, size_t index);
+// For such a link to this document: if "building" names a heading, that will keep it as an anchor.
+bool document_keep_anchor(Document *, const char *name, Error *);
+
 typedef struct {
   Slice text;
   WordLinks links;  // may be empty

@@ -1,6 +1,7 @@
 // Markdown, as md4c reads it. Its text points into the file, but its markup comes with no place.
 // So what opens is found by going back from the next text, and what closes by going on from the
 // last. Whatever cannot be found that way stays where it is, as a break.
+#include "text/documents/anchors.h"
 #include "text/documents/characters.h"
 #include "text/documents/formats.h"
 #include "text/documents/html.h"
@@ -38,6 +39,7 @@ typedef struct {
   int quote_depth, line_count;
   MD_BLOCKTYPE block;
   Range content;  // of the block so far
+  Text words;     // of a heading, without its markup
 } Reader;
 
 static void add_break(Reader *reader) {
@@ -252,12 +254,20 @@ static void end_html_block(Reader *reader) {
   reader->content = (Range){0};
 }
 
+static void add_to_heading(Reader *reader, MD_TEXTTYPE type, Range range) {
+  reader->content = (Range){reader->content.end ? reader->content.start : range.start, range.end};
+  if (type == MD_TEXT_NORMAL || type == MD_TEXT_CODE)
+    skeleton_append(reader->document, &reader->words, skeleton_slice(reader->document, range));
+}
+
 static int add_text(MD_TEXTTYPE type, const MD_CHAR *text, MD_SIZE length, void *context) {
   Reader *reader = context;
   size_t offset = (uintptr_t)text - (uintptr_t)reader->parsed.text.bytes;
   size_t start = widened_place(&reader->parsed, offset);
   size_t size = widened_place(&reader->parsed, offset + length) - start;
   bool is_in_file = offset < reader->parsed.text.length && size;
+  if (reader->block == MD_BLOCK_H && is_in_file)
+    add_to_heading(reader, type, (Range){start, start + size});
   if (reader->block == MD_BLOCK_CODE) {
     if (is_in_file) reader->at = start + size;
   } else if (reader->block == MD_BLOCK_HTML) {
@@ -305,13 +315,21 @@ static bool follows_hashes(const Reader *reader) {
   return reader->bytes[start + strspn(reader->bytes + start, " \t>-+*0123456789.)")] == '#';
 }
 
+static void end_heading(Reader *reader) {
+  bool underlined = reader->line_count != 1 || !follows_hashes(reader);
+  if (reader->inlines.count) reader->layout.variant = underlined ? IN_UNDERLINED : IN_HEADING;
+  if (reader->words.length && !reader->lost)
+    anchors_add_heading(reader->document, (Range){reader->content.start, reader->at},
+                        text_slice(&reader->words), underlined);
+  reader->content = (Range){0};
+  reader->words.length = 0;
+}
+
 static int leave_block(MD_BLOCKTYPE type, void *detail, void *context) {
   (void)detail;
   Reader *reader = context;
   if (type == MD_BLOCK_HTML) end_html_block(reader);
-  if (type == MD_BLOCK_H && reader->inlines.count)
-    reader->layout.variant =
-        reader->line_count == 1 && follows_hashes(reader) ? IN_HEADING : IN_UNDERLINED;
+  if (type == MD_BLOCK_H) end_heading(reader);
   end_text(reader);
   reader->block = MD_BLOCK_DOC;
   reader->quote_depth -= type == MD_BLOCK_QUOTE;
@@ -336,7 +354,9 @@ bool markdown_parse(Document *document) {
   Slice all = text_slice(&reader.parsed.text);
   int status = document->failed ||
                md_parse(all.bytes + start, (MD_SIZE)(all.length - start), &parser, &reader);
+  anchors_finish(document);
   free(flat);
+  free(reader.words.bytes);
   free(reader.parsed.text.bytes);
   free(reader.parsed.insertions);
   inlines_free(&reader.inlines);

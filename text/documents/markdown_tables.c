@@ -73,13 +73,7 @@ void markdown_widen_tables(Document *document, const char *flat, size_t start, W
 
 size_t widened_place(const Widened *widened, size_t offset) {
   int low = 0;
-  for (int high = widened->count; low < high;) {
-    int middle = low + (high - low) / 2;
-    if (widened->insertions[middle].bytes.start < offset)
-      low = middle + 1;
-    else
-      high = middle;
-  }
+  LIST_SKIP(low, widened->count, widened->insertions[middle].bytes.start < offset);
   if (!low) return offset;
   const Insertion *last = &widened->insertions[low - 1];
   return last->place + (offset > last->bytes.end ? offset - last->bytes.end : 0);

@@ -48,13 +48,7 @@ bool units_split(Slice text, Units *units, Error *error) {
 }
 
 int units_find(const Units *units, int first, int end, size_t at) {
-  while (first < end) {
-    int middle = first + (end - first) / 2;
-    if ((units->units[middle].start + units->units[middle].end) / 2 < at)
-      first = middle + 1;
-    else
-      end = middle;
-  }
+  LIST_SKIP(first, end, (units->units[middle].start + units->units[middle].end) / 2 < at);
   return first;
 }
 

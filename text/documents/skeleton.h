@@ -78,7 +78,9 @@ struct Document {
   Mark *marks;
   DocumentText *texts;
   DocumentPart *parts;
-  int segment_count, mark_count, text_count, part_count;
+  struct Heading *headings;  // this and the next are anchors.c's
+  char **links;
+  int segment_count, mark_count, text_count, part_count, heading_count, link_count;
   // While parsing. After a failure the functions that add do nothing, so parsers need not check.
   Error *error;
   bool failed;

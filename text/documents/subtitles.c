@@ -146,13 +146,21 @@ static bool is_unfinished(Slice words) {
          last == 0xFF0C || last == 0x060C;
 }
 
-// Captions name a new speaker in capitals: "MARY:" or "MAN 2:".
+// "MARY:", "MAN 2:" or "Dr. Mary van Dyke:": a few words, the outer ones with a capital.
 static bool names_speaker(Slice words) {
-  size_t at = 0;
-  while (byte_is_one_of(byte_at(words, at), "ABCDEFGHIJKLMNOPQRSTUVWXYZ") ||
-         (at > 1 && byte_is_one_of(byte_at(words, at), " .0123456789")))
-    at++;
-  return at > 1 && byte_at(words, at) == ':' && !is_digit(byte_at(words, at + 1));
+  enum { MOST_WORDS = 4, LONGEST_NAME = 64 };
+  size_t at = 0, last = 0;
+  for (int count = 1; at < LONGEST_NAME && byte_at(words, at) != ':';
+       at += utf8_size(words.bytes[at])) {
+    if (at == words.length) return false;
+    int32_t character = character_at(words, at);
+    if (character == ' ') last = at + 1, count++;
+    bool is_sign = character == U'’' || byte_is_one_of(words.bytes[at], " .-'()");
+    if (count > MOST_WORDS || !(is_sign || is_word_character(character))) return false;
+  }
+  return at > 1 && byte_at(words, at) == ':' && !is_digit(byte_at(words, at + 1)) &&
+         character_is_capital(character_at(words, 0)) &&
+         !character_is_small(character_at(words, last));
 }
 
 // A line such as "[door closes]".

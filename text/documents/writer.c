@@ -1,5 +1,6 @@
 #include "text/documents/writer.h"
 
+#include "base/list.h"
 #include "text/documents/characters.h"
 #include "text/documents/placing.h"
 
@@ -38,13 +39,7 @@ static void write_segment(Writer *writer, const Segment *segment) {
 
 // The first segment from `first` on that starts at `at` or later.
 static int find_segment(const Document *document, int first, size_t at) {
-  for (int end = document->segment_count; first < end;) {
-    int middle = first + (end - first) / 2;
-    if (document->segments[middle].place.start < at)
-      first = middle + 1;
-    else
-      end = middle;
-  }
+  LIST_SKIP(first, document->segment_count, document->segments[middle].place.start < at);
   return first;
 }
 

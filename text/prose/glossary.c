@@ -1,5 +1,6 @@
 #include "text/prose/glossary.h"
 
+#include "base/list.h"
 #include "text/prose/characters.h"
 #include "text/prose/glossary_table.h"
 
@@ -60,13 +61,8 @@ static size_t next_boundary(Slice text, size_t at) {
 
 static const GlossaryEntry *first_not_before(const Glossary *glossary, Slice words) {
   int low = 0;
-  for (int high = glossary->table.count; low < high;) {
-    int middle = low + (high - low) / 2;
-    if (compare_small(glossary->table.entries[middle].source, words, false) < 0)
-      low = middle + 1;
-    else
-      high = middle;
-  }
+  LIST_SKIP(low, glossary->table.count,
+            compare_small(glossary->table.entries[middle].source, words, false) < 0);
   return glossary->table.entries + low;
 }
 

@@ -13,13 +13,7 @@ static const float STRAY_COST = 0.6F;
 // Links are in the source's order from sentence to sentence, so this lands in the right one.
 static int find_near(const WordLinks *links, size_t at) {
   int low = 0;
-  for (int high = links->count; low < high;) {
-    int middle = low + (high - low) / 2;
-    if (links->items[middle].source_start < at)
-      low = middle + 1;
-    else
-      high = middle;
-  }
+  LIST_SKIP(low, links->count, links->items[middle].source_start < at);
   return low;
 }
 
@@ -53,10 +47,7 @@ static bool find_words(Slice text, Words *words, Error *error) {
 
 static int32_t word_around(const Words *words, size_t at) {
   int low = 0;
-  for (int high = words->count; high - low > 1;) {
-    int middle = low + (high - low) / 2;
-    *(words->starts[middle] <= at ? &low : &high) = middle;
-  }
+  LIST_SKIP(low, words->count - 1, words->starts[middle + 1] <= at);
   return low;
 }
 

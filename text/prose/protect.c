@@ -312,12 +312,6 @@ bool protect_find(const Protector *protector, Slice text, ProtectedList *list, E
 
 int protect_first_after(const ProtectedList *list, size_t at) {
   int low = 0;
-  for (int high = list->count; low < high;) {
-    int middle = low + (high - low) / 2;
-    if (list->items[middle].end > at)
-      high = middle;
-    else
-      low = middle + 1;
-  }
+  LIST_SKIP(low, list->count, list->items[middle].end <= at);
   return low;
 }
