@@ -13,9 +13,10 @@ static zip_t *open_zip(const Text *package, zip_source_t **source, Error *error)
   zip_error_t fault;
   zip_error_init(&fault);
   zip_error_set(&fault, ZIP_ER_MEMORY, 0);
-  char *copy = malloc(package->length + 1);
+  char *copy = package->length ? malloc(package->length) : NULL;  // it frees no empty one
   if (copy) memcpy(copy, text_slice(package).bytes, package->length);
-  *source = copy ? zip_source_buffer_create(copy, package->length, 1, &fault) : NULL;
+  *source =
+      copy || !package->length ? zip_source_buffer_create(copy, package->length, 1, &fault) : NULL;
   if (!*source) free(copy);
   // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the source frees the copy
   zip_t *zip = *source ? zip_open_from_source(*source, 0, &fault) : NULL;
