@@ -1,6 +1,7 @@
 // The end of the slim and tiled products: from the sums of four neighbouring features of a row, a
 // quad, to everything that the op writes. linear.h has the algebra. With few rows a product's time
 // is the length of its chain of instructions, so addresses are worked out ahead of the wait.
+// Multiply-adds are spelt out: left to the compiler, tiles of other heights round differently.
 #pragma once
 
 #include "kernels/cuda/linear.h"
@@ -45,7 +46,7 @@ struct MomentReader {
       load();
     }
     float mean = lanes_sum(sum, 1 << shift) * centering;
-    float variance = lanes_sum(squares, 1 << shift) * inverse_width - mean * mean;
+    float variance = fmaf(-mean, mean, lanes_sum(squares, 1 << shift) * inverse_width);
     if ((threadIdx.x & ((1 << shift) - 1)) == 0)
       *out = {mean, rsqrtf(fmaxf(variance, 0) + epsilon)};
   }
@@ -101,9 +102,10 @@ DEVICE void finish_residual(const LinearArgs &a, const Constants &c, const Curso
     bool valid = q < at.left, odd = threadIdx.x % 2;
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-      y[i] = y[i] * c.scale[i] + ((x[i] - moments[q].x) * moments[q].y * c.gain[i] + c.bias[i]);
+      y[i] =
+          fmaf(y[i], c.scale[i], fmaf((x[i] - moments[q].x) * moments[q].y, c.gain[i], c.bias[i]));
       x[i] = y[i] * c.next_gain[i];
-      sum += y[i], squares += y[i] * y[i];
+      sum += y[i], squares = fmaf(y[i], y[i], squares);
     }
     store_if(valid, at.out + q * at.out_step, bits_as<float4>(y));
     store_if(valid && a.shadow.data, at.shadow + q * at.shadow_step,
@@ -144,9 +146,8 @@ DEVICE void finish_quads(const LinearArgs &a, const Constants &c, const Cursor &
 #pragma unroll
   for (int i = 0; i < 4 * Q; i++) {
     float sum = bits_as<Pack<float, 4>>(sums[i / 4])[i % 4];
-    before[i] = y[i] =
-        (sum * c.scale[i % 4] - moments[i / 4].x * c.gain[i % 4]) * moments[i / 4].y +
-        c.bias[i % 4];
+    float centered = fmaf(sum, c.scale[i % 4], -moments[i / 4].x * c.gain[i % 4]);
+    before[i] = y[i] = fmaf(centered, moments[i / 4].y, c.bias[i % 4]);
   }
   activate_all(a.activation, y);
   bool gated = a.weight.base.gated, wide = a.out.type == DTYPE_F32;

@@ -202,6 +202,7 @@ static void add_hinted_cases(Cases *table) {
   add_linear(table, FLAGS, 90, (Size){1280, 3840}, &FORMS[1]);
   add_linear(table, FLAGS, 135, (Size){5120, 1280}, &FORMS[2]);
   add_linear(table, FLAGS, 70, (Size){384, 9001}, &FORMS[13]);
+  add_linear(table, FLAGS, 72, (Size){512, 2048}, &FORMS[6]);
   add_linear(table, FLAGS | CASE_SMALL, 45, (Size){768, 192}, &FORMS[6]);
 }
 
