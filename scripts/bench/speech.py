@@ -19,16 +19,6 @@ class Turbo:
     def __init__(self, study: Study) -> None:
         self.study, self.args = study, study.args
         self.batches = ",".join(map(str, self.args.batch))
-        self.peer: subprocess.Popen[str] | None = None
-
-    def start_peer(self) -> None:
-        """It imports PyTorch meanwhile, and then waits for its turn."""
-        words = ["transformers", "--device", self.args.device, "--batch", self.batches]
-        words += ["--tiny"] * self.args.tiny
-        pipe = subprocess.PIPE
-        self.peer = subprocess.Popen(
-            [sys.executable, str(PEER), *words], stdout=pipe, stderr=pipe, text=True
-        )
 
     def xfrun(self) -> None:
         model = TINY if self.args.tiny else ["--shape", "whisper-turbo", "--out-len", TOKENS]
@@ -44,11 +34,13 @@ class Turbo:
             self.study.figure(name, row["times_real_time"], "", **goal)
 
     def transformers(self) -> None:
-        assert self.peer
-        output, errors = self.peer.communicate()
-        if self.peer.returncode:
-            raise RuntimeError(errors[-500:])
-        theirs, ours = json.loads(output), self.study.parts.get("xfrun", {}).get("data", {})
+        """Only now, since importing PyTorch takes cores that xfrun's features need."""
+        words = ["transformers", "--device", self.args.device, "--batch", self.batches]
+        words += ["--tiny"] * self.args.tiny
+        peer = subprocess.run([sys.executable, str(PEER), *words], capture_output=True, text=True)
+        if peer.returncode:
+            raise RuntimeError(peer.stderr[-500:])
+        theirs, ours = json.loads(peer.stdout), self.study.parts.get("xfrun", {}).get("data", {})
         for batch, ms in theirs["ms"].items():
             note = f"{1e3 * WINDOW_SECONDS * int(batch) / ms:.0f} times real time"
             self.study.figure(f"transformers, batch {batch}, ms", ms, note)
@@ -63,11 +55,7 @@ def main() -> None:
     parser.add_argument("--tiny", action="store_true", help="unlike tiny models, to try the script")
     study = Study("speech", parser.parse_args())
     turbo = Turbo(study)
-    if "transformers" in study.args.parts:
-        turbo.start_peer()
     study.run({"xfrun": turbo.xfrun, "transformers": turbo.transformers})
-    if turbo.peer:
-        turbo.peer.kill()
     study.finish()
 
 
