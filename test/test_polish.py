@@ -58,6 +58,8 @@ def test_terms_are_whole_words_outside_spans(tmp_path: Path) -> None:
         "Source language,Target language,Source term,Target term\nen,de,house,Hütte\n",
         "cellar,Keller\nsource,\n,Quelle\nhouse,Hütte\n",
         "Cellar,Keller\nHouse,Hütte\nSource,Source\n",
+        "Target (de),Source (en)\nHütte,house\n",
+        "Term ID,English term,Comment,German term\n7,house,old,Hütte\n",
     ],
 )
 def test_a_glossary_as_people_save_it(text: str, tmp_path: Path) -> None:

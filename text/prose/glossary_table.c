@@ -124,6 +124,12 @@ static Slice without_role(Slice name) {
   return ends_so ? slice_part(name, 0, last - 1) : name;
 }
 
+static bool names_side(Slice name, int side) {
+  if (is_listed(name, side ? "translation" : "term")) return true;
+  bool of_language = name.length > 7 && starts_with_word(slice_part(name, 7, name.length), "lang");
+  return starts_with_word(name, side ? "target" : "source") && !of_language;
+}
+
 // How well the cell heads this side's column: "de", "German (DE)", "Term [de]" or "Target".
 static Fit heading_fit(Slice cell, const char *language, int side) {
   size_t bracket = 0;
@@ -131,12 +137,9 @@ static Fit heading_fit(Slice cell, const char *language, int side) {
   Slice name = utf8_trim(slice_part(cell, 0, bracket)), rest = without_role(without_role(name));
   if (!rest.length && bracket + 2 < cell.length)
     rest = slice_part(cell, bracket + 1, cell.length - 1);
-  Fit fit = language_fit(rest, language);
-  if (fit) return fit;
-  if (is_listed(name, side ? "translation" : "term")) return FIT_OWN;
-  if (!starts_with_word(name, side ? "target" : "source")) return FIT_NONE;
-  bool of_language = name.length > 7 && starts_with_word(slice_part(name, 7, name.length), "lang");
-  return of_language ? FIT_NONE : FIT_OWN;
+  bool is_key = rest.length < name.length && is_listed(rest, "id") && bracket == cell.length;
+  Fit fit = is_key ? FIT_NONE : language_fit(rest, language);
+  return (fit && language) || !names_side(name, side) ? fit : FIT_OWN;
 }
 
 // A header has a heading for both sides. Those that fit best choose their columns first.
