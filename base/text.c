@@ -120,6 +120,12 @@ bool utf8_equals_any_case(Slice a, Slice b) {
   return i >= a.length && j >= b.length;
 }
 
+void utf8_change_case(char *bytes, int32_t change(int32_t)) {
+  uint8_t other[4];
+  size_t size = (size_t)utf8proc_encode_char(change(utf8_character(bytes)), other);
+  if (size == utf8_size(*bytes)) memcpy(bytes, other, size);
+}
+
 size_t utf8_count(Slice text) {
   size_t count = 0;
   for (size_t at = 0; at < text.length; at++) count += !utf8_continues(text.bytes[at]);

@@ -49,6 +49,8 @@ int32_t utf8_character(const char *bytes);
 size_t utf8_before(const char *bytes, size_t at);  // where the character before `at` starts
 size_t utf8_count(Slice);
 bool utf8_equals_any_case(Slice, Slice);
+// Puts change(character) in the first character's place, unless it has another size.
+void utf8_change_case(char *bytes, int32_t change(int32_t));
 size_t utf8_grapheme_end(Slice, size_t at);
 Slice utf8_trim_end(Slice);  // of white space
 Slice utf8_trim(Slice);      // at both ends

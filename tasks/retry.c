@@ -22,11 +22,9 @@ static void change_case(Text *text, const ProtectedList *spans, size_t at,
   for (int next = 0; at < text->length; at += utf8_size(text->bytes[at])) {
     while (next < spans->count && spans->items[next].end <= at) next++;
     if (next < spans->count && spans->items[next].start <= at) continue;
-    uint8_t other[4];
     if (change == utf8proc_toupper && utf8_character(text->bytes + at) == U'ß')
       text->bytes[at] = text->bytes[at + 1] = 'S';
-    size_t size = (size_t)utf8proc_encode_char(change(utf8_character(text->bytes + at)), other);
-    if (size == utf8_size(text->bytes[at])) memcpy(text->bytes + at, other, size);
+    utf8_change_case(text->bytes + at, change);
   }
 }
 

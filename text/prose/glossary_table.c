@@ -265,10 +265,8 @@ static void lower_initials(GlossaryTable *glossary, const char *from) {
     char *bytes = glossary->text.bytes + (term.bytes - glossary->text.bytes);
     for (size_t at = 0, size; !slice_equals(term, entry->target) && at < term.length; at += size) {
       size = utf8_size(bytes[at]);
-      uint8_t small[4];
-      if (!slice_is_inside_word(term, at) && character_is_small(character_at(term, at + size)) &&
-          (size_t)utf8proc_encode_char(utf8proc_tolower(character_at(term, at)), small) == size)
-        memcpy(bytes + at, small, size);
+      if (!slice_is_inside_word(term, at) && character_is_small(character_at(term, at + size)))
+        utf8_change_case(bytes + at, utf8proc_tolower);
     }
   }
 }
