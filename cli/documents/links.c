@@ -54,6 +54,18 @@ static int by_page(const void *left, const void *right) {
   return order ? order : strcmp(a->anchor, b->anchor);
 }
 
+// Many pages link to the same place, and every file of that name would look each link up.
+static void sort_without_repeats(Links *links) {
+  qsort(links->items, (size_t)links->count, sizeof(Link), by_page);
+  int kept = 1;
+  for (int i = 1; i < links->count; i++)
+    if (by_page(&links->items[kept - 1], &links->items[i]))
+      links->items[kept++] = links->items[i];
+    else
+      free(links->items[i].page);
+  links->count = kept;
+}
+
 bool links_find(Links *links, const Files *files, const Options *options, Error *error) {
   bool ok = true;
 #pragma omp parallel for schedule(dynamic) num_threads(round_threads())
@@ -65,7 +77,7 @@ bool links_find(Links *links, const Files *files, const Options *options, Error 
       ok = add_link(links, target, error);
     xfrun_document_close(document);
   }
-  if (links->count) qsort(links->items, (size_t)links->count, sizeof(Link), by_page);
+  if (links->count) sort_without_repeats(links);
   return ok;
 }
 
