@@ -386,6 +386,17 @@ def test_a_page_is_read_as_it_declares(
     assert f"<pre>{word}</pre>" in old
 
 
+@pytest.mark.parametrize(("codec", "word"), [("ISO-8859-1", "Tür"), ("KOI8-R", "дверь")])
+def test_a_catalogue_is_read_as_it_declares(codec: str, word: str, tmp_path: Path) -> None:
+    header = 'msgid ""\nmsgstr ""\n"Content-Type: text/plain; charset=NAME\\n"\n'
+    entries = f'{header}\nmsgid "door"\nmsgstr "{word}"\n\nmsgid "the house"\nmsgstr ""\n'
+    (tmp_path / "old.pot").write_bytes(entries.replace("NAME", codec).encode(codec))
+    (tmp_path / "new.pot").write_text(entries.replace("NAME", "UTF-8"))
+    old, new = (translate(tmp_path / f"{n}.pot", tmp_path / f"{n}.po") for n in ("old", "new"))
+    assert old == new
+    assert f'msgstr "{word}"' in old
+
+
 @pytest.mark.parametrize(
     ("headings", "link", "anchored"),
     [

@@ -14,7 +14,7 @@ static const DocumentFormat FORMATS[] = {
     {"html", {".html", ".htm", ".xhtml"}, html_parse, NULL, html_decode},
     {"srt", {".srt"}, srt_parse, NULL},
     {"vtt", {".vtt"}, vtt_parse, NULL},
-    {"po", {".po", ".pot"}, po_parse, NULL},
+    {"po", {".po", ".pot"}, po_parse, NULL, po_decode},
     {"xliff", {".xliff", ".xlf"}, xliff_parse, NULL},
     {"json", {".json"}, json_parse, NULL},
     {"docx", {".docx"}, docx_parse, docx_pack},

@@ -8,6 +8,7 @@ bool html_decode(Document *);
 bool html_parse(Document *);
 bool srt_parse(Document *);
 bool vtt_parse(Document *);
+bool po_decode(Document *);
 bool po_parse(Document *);
 bool xliff_parse(Document *);
 bool json_parse(Document *);

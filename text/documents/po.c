@@ -1,6 +1,7 @@
 // gettext's catalogues. Each untranslated entry is marked fuzzy and gets a copy of its msgid, in
 // which the segments then lie.
 #include "text/documents/characters.h"
+#include "text/documents/encoding.h"
 #include "text/documents/formats.h"
 #include "text/documents/message.h"
 #include "text/documents/plurals.h"
@@ -196,6 +197,18 @@ static void fill_header(Catalogue *catalogue, const PoEntry *entry) {
 static bool is_wanting(Catalogue *catalogue, const PoEntry *entry) {
   return !entry->is_translated && join_strings(catalogue, entry->id).length;
 }
+
+// A template has "CHARSET" in place of a name.
+static Range find_legacy_name(const Document *document) {
+  static const char FIELD[] = "\"Content-Type: text/plain; charset=";
+  Slice file = text_slice(&document->skeleton);
+  size_t at = find_string(file, FIELD);
+  if (at == SIZE_MAX) return (Range){0};
+  Range name = {at + strlen(FIELD), skip_name(file, at + strlen(FIELD), "-_")};
+  return is_listed(skeleton_slice(document, name), "charset utf-8 utf8") ? (Range){0} : name;
+}
+
+bool po_decode(Document *document) { return decode_as_declared(document, find_legacy_name); }
 
 bool po_parse(Document *document) {
   PoEntry *entries;
